@@ -1,0 +1,1 @@
+"""Gradient-checked neural networks on a CPU."""

@@ -1,0 +1,13 @@
+"""Every op in plain NumPy: the specification of the native ones, and the float64 path.
+
+An op takes its inputs, then its settings, then the arrays that it fills. Arrays are C-contiguous,
+and floating-point ones share a dtype. An output given as None is not wanted, and is not computed.
+"""
+
+from nnframe.backends.numpy_ops.dense import DenseOps
+from nnframe.backends.numpy_ops.rows import RowOps
+from nnframe.backends.numpy_ops.rules import RuleOps
+
+
+class NumpyOps(DenseOps, RowOps, RuleOps):
+    pass

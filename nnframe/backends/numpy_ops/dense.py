@@ -1,0 +1,73 @@
+"""Matrix products and element-wise layers."""
+
+import numpy as np
+
+from nnframe.backends.numpy_ops.activations import BY_CODE
+
+Array = np.ndarray
+
+
+class DenseOps:
+    def dense(
+        self,
+        x: Array,
+        w: Array,
+        b: Array | None,
+        activation: int,
+        scale: float,
+        z: Array | None,
+        y: Array,
+        /,
+    ) -> None:
+        """z = scale * x @ w + b and y = activation(z), over the last axis of x."""
+        np.matmul(x.reshape(-1, len(w)), w, out=y.reshape(-1, w.shape[1]))
+        if scale != 1:
+            y *= scale
+        if b is not None:
+            y += b
+        if z is not None:
+            z[...] = y
+        if activation:
+            y[...] = BY_CODE[activation].function(y)
+
+    def dense_grad(
+        self,
+        x: Array,
+        w: Array,
+        dz: Array,
+        scale: float,
+        dw: Array | None,
+        db: Array | None,
+        dx: Array | None,
+        /,
+    ) -> None:
+        """The gradients of z = scale * x @ w + b."""
+        dz = dz.reshape(-1, w.shape[1])
+        if db is not None:
+            dz.sum(axis=0, out=db)
+        if scale != 1:
+            dz = dz * scale
+        if dw is not None:
+            np.matmul(x.reshape(-1, len(w)).T, dz, out=dw)
+        if dx is not None:
+            np.matmul(dz, w.T, out=dx.reshape(-1, len(w)))
+
+    def activate(self, z: Array, activation: int, y: Array, /) -> None:
+        y[...] = BY_CODE[activation].function(z)
+
+    def activate_grad(self, saved: Array, dy: Array, activation: int, dz: Array, /) -> None:
+        """`saved` is z for an activation that needs its input, and y for the others."""
+        np.multiply(dy, BY_CODE[activation].slope(saved), out=dz, casting="same_kind")
+
+    def dropout(self, x: Array, rate: float, seed: int, y: Array, /) -> None:
+        """Zeroes a share `rate` of x, and scales up the rest.
+
+        The mask is a hash of the 32-bit seed and the position, so the backward pass makes it again
+        and threads need no shared generator. The mixer is MurmurHash3's finaliser.
+        """
+        bits = np.arange(x.size, dtype=np.uint32) * np.uint32(0x9E3779B9) + np.uint32(seed)
+        for shift, factor in (16, 0x85EBCA6B), (13, 0xC2B2AE35), (16, 1):
+            bits = (bits ^ (bits >> shift)) * np.uint32(factor)
+        keep = bits.reshape(x.shape) >= int(rate * 2**32)
+        np.multiply(x, keep, out=y)
+        y *= 1 / (1 - rate)

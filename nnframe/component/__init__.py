@@ -1,0 +1,25 @@
+"""Components: dataclasses whose fields are their constructor, YAML keys and saved config."""
+
+from nnframe.component.base import Component, builtin_types, field_types
+from nnframe.component.ranges import (
+    Count,
+    Fraction,
+    Natural,
+    NonNegativeFloat,
+    Percent,
+    PositiveFloat,
+    Range,
+)
+
+__all__ = [
+    "Component",
+    "Count",
+    "Fraction",
+    "Natural",
+    "NonNegativeFloat",
+    "Percent",
+    "PositiveFloat",
+    "Range",
+    "builtin_types",
+    "field_types",
+]

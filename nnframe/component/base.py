@@ -1,0 +1,103 @@
+"""The base of every layer, cost, rule, schedule, initializer, constraint, dataset, experiment."""
+
+import dataclasses
+import functools
+import inspect
+import typing
+from collections.abc import Iterable
+from typing import Any, Self, TypeVar
+
+from nnframe.errors import NNFrameError, SettingError
+
+C = TypeVar("C", bound="Component")
+
+_builtins: list[type["Component"]] = []
+
+
+@dataclasses.dataclass(eq=False)
+class Component:
+    """A dataclass that checks its fields against their annotations, and converts to plain data.
+
+    A field that holds a component also takes what YAML would give for it: a bare name, or a mapping
+    with `type`. Components compare and hash by identity.
+    """
+
+    def __init_subclass__(cls, abstract: bool = False) -> None:
+        # @dataclass leaves these alone only if it finds them in the class itself.
+        cls.__eq__, cls.__hash__ = object.__eq__, object.__hash__  # type: ignore[method-assign]
+        for name in _declared(cls):
+            if name not in cls.__dataclass_fields__ and _is_method(cls.__mro__[1], name):
+                raise NNFrameError(
+                    f"{cls.__name__} has a field named {name!r}, which would hide "
+                    f"{cls.__mro__[1].__name__}.{name}. Give the field another name."
+                )
+        if own := vars(cls).get("__post_init__"):
+
+            @functools.wraps(own)
+            def check_then_own(self: Component, *args: Any) -> None:
+                Component.__post_init__(self)
+                own(self, *args)
+
+            cls.__post_init__ = check_then_own  # type: ignore[method-assign]
+        if cls.__module__.startswith("nnframe.") and not abstract:
+            _builtins.append(cls)
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        field_types(cls)
+        return super().__new__(cls)
+
+    def __post_init__(self) -> None:
+        from nnframe.component.reader import Reader
+
+        for name, kind in field_types(type(self)).items():
+            try:
+                setattr(self, name, Reader().convert(getattr(self, name), kind, (name,)))
+            except SettingError as error:
+                error.add_note(f"In the settings of {type(self).__name__}.")
+                raise
+
+    def get_config(self) -> dict[str, Any]:
+        """The type and the fields, as plain data that `from_config` takes."""
+        from nnframe.component.writer import to_config
+
+        return to_config(self)
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any] | str, classes: Iterable[type] = ()) -> Self:
+        """The inverse of `get_config`. Own types are looked for in `classes`, then imported."""
+        from nnframe.component.reader import Reader
+
+        return Reader([cls, *classes]).component(config, cls, ())
+
+
+def _declared(cls: type) -> list[str]:
+    annotations = inspect.get_annotations(cls).items()
+    return [name for name, kind in annotations if "ClassVar" not in str(kind) and name != "_"]
+
+
+def _is_method(cls: type, name: str) -> bool:
+    found = inspect.getattr_static(cls, name, None)
+    return inspect.isroutine(found) or isinstance(found, property)
+
+
+@functools.cache
+def field_types(cls: type[Component]) -> dict[str, Any]:
+    """The annotation of each constructor argument."""
+    for base in cls.__mro__:
+        if issubclass(base, Component) and "__dataclass_fields__" not in vars(base):  # noqa: SIM102
+            if names := _declared(base):
+                raise NNFrameError(
+                    f"{base.__name__} declares fields ({', '.join(names)}), so it needs "
+                    "@dataclass on the line above it (from dataclasses import dataclass)."
+                )
+    try:
+        hints = typing.get_type_hints(cls, include_extras=True)
+    except NameError:  # A name local to a function, in an annotation kept as text.
+        hints = {f.name: f.type for f in dataclasses.fields(cls) if not isinstance(f.type, str)}
+    fields = sorted(dataclasses.fields(cls), key=lambda field: bool(field.kw_only))
+    return {field.name: hints.get(field.name, Any) for field in fields if field.init}
+
+
+def builtin_types(family: type[C]) -> dict[str, type[C]]:
+    """nnframe's own types that derive from `family`, by the name that YAML knows them by."""
+    return {cls.__name__: cls for cls in _builtins if issubclass(cls, family)}

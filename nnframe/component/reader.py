@@ -1,0 +1,176 @@
+"""From plain data to components, guided by the fields' annotations."""
+
+import dataclasses
+import math
+import numbers
+import os
+import types
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal, Union, get_args, get_origin
+
+import numpy as np
+
+from nnframe.component.base import C, Component, builtin_types, field_types
+from nnframe.component.ranges import Range
+from nnframe.component.user_classes import import_class
+from nnframe.errors import Key, NNFrameError, SettingError, brief, suggest
+
+# For each annotation: the values that are meant for it, and what a message calls them.
+FORMS: dict[Any, tuple[Any, str]] = {
+    type(None): (type(None), "null"),
+    bool: ((bool, np.bool_), "true or false"),
+    int: (numbers.Integral, "a whole number"),
+    float: (numbers.Real, "a number"),
+    str: (str, "text"),
+    Path: ((str, os.PathLike), "a path"),
+    list: ((list, tuple), "a list"),
+    tuple: ((list, tuple), "a list"),
+    dict: (Mapping, "a mapping"),
+    np.ndarray: (np.ndarray, "an array"),
+    Callable: (Callable, "a function"),
+}
+
+
+def is_component(kind: Any) -> bool:
+    return isinstance(kind, type) and issubclass(kind, Component)
+
+
+def options(kind: Any) -> tuple[Any, ...]:
+    return get_args(kind) if get_origin(kind) in (Union, types.UnionType) else (kind,)
+
+
+def suits(value: Any, kind: Any) -> bool:
+    """Whether `value` has the outward form of `kind`, whatever is wrong within it."""
+    origin = get_origin(kind) or kind
+    if origin is Annotated:
+        return suits(value, get_args(kind)[0])
+    if origin is Literal:
+        return any(isinstance(value, type(arg)) and value == arg for arg in get_args(kind))
+    if is_component(origin):
+        return isinstance(value, origin | str | Mapping)
+    if origin in (int, float) and isinstance(value, bool):
+        return False
+    if origin is Callable and isinstance(value, type | Component):
+        return False
+    return origin not in FORMS or isinstance(value, FORMS[origin][0])
+
+
+def describe(kind: Any) -> str:
+    origin = get_origin(kind) or kind
+    if origin is Annotated:
+        return f"{describe(get_args(kind)[0])} in {get_args(kind)[1]}"
+    if origin is Literal:
+        return "one of " + ", ".join(map(str, get_args(kind)))
+    return f"a {origin.__name__}" if is_component(origin) else FORMS[origin][1]
+
+
+class Reader:
+    """Converts values to what an annotation asks for, or raises `SettingError`.
+
+    Subclasses decide where a relative path points, and whether a class may be imported.
+    """
+
+    def __init__(self, classes: Iterable[type] = ()) -> None:
+        self.classes = {cls.__name__: cls for cls in classes}
+
+    def path(self, path: Path, key: Key) -> Path:
+        return path
+
+    def user_class(self, source: str, name: str, key: Key) -> type:
+        if name in self.classes:
+            return self.classes[name]
+        return import_class(self.path(Path(source), key) if source.endswith(".py") else source, name)
+
+    def convert(self, value: Any, kind: Any, key: Key) -> Any:
+        if isinstance(value, type | np.dtype) and get_origin(kind) is Literal:
+            value = np.dtype(value).name
+        for option in options(kind):
+            if suits(value, option):
+                return self._convert_to(value, option, key)
+        literals = [option for option in options(kind) if get_origin(option) is Literal]
+        if literals and isinstance(value, str):
+            hint = suggest(value, get_args(literals[0]))
+            raise SettingError(f"{brief(value)} is not a known choice. {hint}", key)
+        wanted = " or ".join(map(describe, options(kind)))
+        hint = f" Call it: {value.__name__}()." if is_component(value) else ""
+        raise SettingError(f"must be {wanted}, got {brief(value)}.{hint}", key)
+
+    def _convert_to(self, value: Any, kind: Any, key: Key) -> Any:
+        origin, args = get_origin(kind) or kind, get_args(kind)
+        if origin is Annotated:
+            if isinstance(args[1], Range) and not args[1].admits(value):
+                raise SettingError(f"must be in {args[1]}, got {brief(value)}.", key)
+            return self._convert_to(value, args[0], key)
+        if is_component(origin):
+            return self.component(value, origin, key)
+        if origin is float and not -1e308 < value < 1e308 and value not in (math.inf, -math.inf):
+            raise SettingError(f"must be a number, got {brief(value)}.", key)
+        if origin in (bool, int, float):
+            return origin(value)
+        if origin is Path:
+            if "\0" in str(value):
+                raise SettingError(f"must be a path, got {brief(value)}.", key)
+            return self.path(Path(value), key)
+        if origin in (list, tuple) and args:
+            if origin is list or args[-1] is ...:
+                args = args[:1] * len(value)
+            if len(value) != len(args):
+                raise SettingError(f"must have {len(args)} entries, got {brief(value)}.", key)
+            return origin(self.convert(item, args[i], (*key, i)) for i, item in enumerate(value))
+        if origin is dict and args:
+            return {
+                self.convert(name, args[0], key): self.convert(item, args[1], (*key, name))
+                for name, item in value.items()
+            }
+        return value
+
+    def component(self, config: Any, family: type[C], key: Key) -> C:
+        if isinstance(config, family):
+            return config
+        settings = {"type": config} if isinstance(config, str) else dict(config)
+        cls = self._class(settings.pop("type", None), family, key)
+        kinds = field_types(cls)
+        for name in settings:
+            if name not in kinds:
+                raise SettingError(
+                    f"{cls.__name__} has no field {brief(name)}. {suggest(name, kinds)}", key, name
+                )
+        for field in dataclasses.fields(cls):
+            required = field.default is field.default_factory is dataclasses.MISSING
+            if field.init and required and field.name not in settings:
+                raise SettingError(f"{cls.__name__} needs the field {field.name!r}.", key)
+        fields = {
+            name: self.convert(value, kinds[name], (*key, name)) for name, value in settings.items()
+        }
+        try:
+            return cls(**fields)
+        except SettingError as error:
+            raise SettingError(error.problem, (*key, *error.key)) from None
+        except (TypeError, ValueError) as error:
+            raise SettingError(f"{cls.__name__}: {error}", key) from error
+
+    def _class(self, name: Any, family: type[C], key: Key) -> type[C]:
+        builtins = builtin_types(family)
+        if name is None and (family.__name__ in builtins or family.__module__[:8] != "nnframe."):
+            return family
+        if not isinstance(name, str):
+            raise SettingError(f"needs a type. {suggest('', builtins)}", key)
+        if name in builtins:
+            return builtins[name]
+        source, _, class_name = name.rpartition(":")
+        if not source:
+            raise SettingError(
+                f"there is no {family.__name__} called {brief(name)}. {suggest(name, builtins)} "
+                "(A class of your own is written my_file.py:MyClass.)",
+                key,
+                "type",
+            )
+        try:
+            cls = self.user_class(source, class_name, (*key, "type"))
+            if not (isinstance(cls, type) and issubclass(cls, family)):
+                raise NNFrameError(f"{class_name} must be a subclass of {family.__name__}.")
+            field_types(cls)
+        except NNFrameError as error:
+            raise SettingError(str(error), key, "type") from error
+        return cls

@@ -1,0 +1,38 @@
+"""From components to plain data."""
+
+import os
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from nnframe.component.base import Component, field_types
+from nnframe.component.user_classes import type_name
+from nnframe.errors import Key, SettingError
+
+
+def refuse(value: object, key: Key) -> Any:
+    what = "a Python function" if callable(value) else f"a {type(value).__name__}"
+    raise SettingError(
+        f"holds {what}, which cannot be saved. Use a number, or a component such as a schedule or "
+        "a constraint: a dataclass of your own will do.",
+        key,
+    )
+
+
+def to_config(value: Any, unsaveable: Callable[[Any, Key], Any] = refuse, key: Key = ()) -> Any:
+    """`value` as what JSON and YAML hold. What they cannot hold is handed to `unsaveable`."""
+    if isinstance(value, Component):
+        fields = {name: getattr(value, name) for name in field_types(type(value))}
+        return {"type": type_name(type(value)), **to_config(fields, unsaveable, key)}
+    if isinstance(value, Mapping):
+        return {name: to_config(item, unsaveable, (*key, name)) for name, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [to_config(item, unsaveable, (*key, i)) for i, item in enumerate(value)]
+    if isinstance(value, os.PathLike):
+        return os.path.abspath(value)
+    if isinstance(value, np.ndarray | np.generic) and value.ndim == 0:
+        return value.item()
+    if value is None or isinstance(value, str | int | float):
+        return value
+    return unsaveable(value, key)

@@ -1,0 +1,61 @@
+"""The exceptions that nnframe raises, and helpers for wording them."""
+
+import importlib
+from collections.abc import Iterable
+from types import ModuleType
+
+Key = tuple[str | int, ...]
+
+
+class NNFrameError(ValueError):
+    """Something that the user can put right. The message says where, why and how."""
+
+
+class ExperimentFailed(NNFrameError):
+    """The input was fine, but the gradient check failed or training diverged."""
+
+
+class SettingError(NNFrameError):
+    """A bad setting. `key` leads to it, so that a YAML reader can add the line.
+
+    When the key is that of a whole mapping, `entry` names the line within it to point at.
+    """
+
+    def __init__(self, problem: str, key: Key = (), entry: str = "") -> None:
+        super().__init__(problem, key, entry)
+        self.problem = problem
+        self.key = key
+        self.entry = entry
+
+    def __str__(self) -> str:
+        return f"{dotted(self.key)}: {self.problem}" if self.key else self.problem
+
+
+def dotted(key: Key) -> str:
+    return ".".join(map(str, key))
+
+
+def brief(value: object, limit: int = 60) -> str:
+    """A value as a message should quote it."""
+    text = repr(value)
+    return text if len(text) <= limit else text[: limit - 3] + "..."
+
+
+def suggest(name: object, valid: Iterable[object]) -> str:
+    """The sentence that follows an unknown name: the nearest valid one, or else the choices."""
+    import difflib
+
+    names = {str(choice).lower(): str(choice) for choice in valid}
+    if near := difflib.get_close_matches(str(name).lower()[:200], names, n=1):
+        return f"Did you mean {names[near[0]]!r}?"
+    choices = list(names.values())
+    more = f", and {len(choices) - 30} more" if len(choices) > 30 else ""
+    return f"Choose from: {', '.join(choices[:30])}{more}." if choices else "There are none."
+
+
+def require(module: str, package: str, purpose: str) -> ModuleType:
+    """Imports an optional dependency, or says what to install."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise NNFrameError(f"{purpose} needs {package}: pip install {package}") from error
