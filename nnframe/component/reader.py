@@ -80,7 +80,9 @@ class Reader:
     def user_class(self, source: str, name: str, key: Key) -> type:
         if name in self.classes:
             return self.classes[name]
-        return import_class(self.path(Path(source), key) if source.endswith(".py") else source, name)
+        return import_class(
+            self.path(Path(source), key) if source.endswith(".py") else source, name
+        )
 
     def convert(self, value: Any, kind: Any, key: Key) -> Any:
         if isinstance(value, type | np.dtype) and get_origin(kind) is Literal:

@@ -1,0 +1,64 @@
+"""Ways to divide rows: stratified, by group and by time."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+
+@dataclass
+class Splitter:
+    """Divides rows at random, unless one of its columns (an entry for each row) says how."""
+
+    rng: "np.random.Generator"
+    classes: np.ndarray | None = None  # Each part gets its share of every class.
+    groups: np.ndarray | None = None  # A group stays in one part.
+    times: np.ndarray | None = None  # The latest rows are held out.
+
+    def hold_out(self, rows: np.ndarray, percent: float) -> tuple[np.ndarray, np.ndarray]:
+        """The rows that are kept, and those that are held out. Every class keeps a row."""
+        count = min(max(round(len(rows) * percent / 100), 1), len(rows) - 1)
+        if not percent or count < 1:
+            return rows, rows[:0]
+        if self.times is not None:
+            times = self.times[rows]
+            first = np.sort(times)[-count]
+            held = times >= first if first > times.min() else times > first
+        elif self.groups is not None:
+            places = self._places(rows)
+            held = (places >= np.sort(places)[-count]) & (places > places.min())
+        else:
+            held = np.zeros(len(rows), bool)
+            held[np.argsort(self._places(rows), kind="stable")[-count:]] = True
+        held &= ~self._last_of_class(rows, held)
+        return self.rng.permutation(rows[~held]), np.sort(rows[held])
+
+    def folds(self, rows: np.ndarray, count: int) -> list[tuple[np.ndarray, np.ndarray]]:
+        """`count` divisions into kept and held-out rows, whose held-out parts do not overlap.
+
+        Divided by time, they are all alike: no model is scored on its own past.
+        """
+        if self.times is not None:
+            return [self.hold_out(rows, 100 / count)] * count
+        places = self._places(rows)
+        part = np.searchsorted(np.sort(places), places) * count // len(rows)
+        masks = [(part == i) & ~self._last_of_class(rows, part == i) for i in range(count)]
+        return [(rows[~held], rows[held]) for held in masks]
+
+    def _places(self, rows: np.ndarray) -> np.ndarray:
+        """A place in [0, 1) for each row: one per group, or evenly spread within each class."""
+        if self.groups is not None:
+            names, group = np.unique(self.groups[rows], return_inverse=True)
+            return self.rng.random(len(names))[group]
+        classes = np.zeros(len(rows), int) if self.classes is None else self.classes[rows]
+        order = np.lexsort((self.rng.random(len(rows)), classes))
+        _, starts, sizes = np.unique(classes[order], return_index=True, return_counts=True)
+        offsets = self.rng.uniform(0.25, 0.75, len(sizes)) - starts
+        places = np.empty(len(rows))
+        places[order] = (np.arange(len(rows)) + offsets.repeat(sizes)) / sizes.repeat(sizes)
+        return places
+
+    def _last_of_class(self, rows: np.ndarray, held: np.ndarray) -> np.ndarray:
+        """The rows of classes that holding out would leave with none to learn from."""
+        if self.classes is None or self.groups is not None or self.times is not None:
+            return np.zeros(len(rows), bool)
+        return ~np.isin(self.classes[rows], self.classes[rows[~held]])

@@ -1,0 +1,126 @@
+"""What a model predicts: how its outputs become answers, and how those are scored."""
+
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+import numpy as np
+
+from nnframe import metrics
+from nnframe.component import Component, Count, PositiveFloat
+from nnframe.errors import SettingError
+
+Scores = dict[str, float]
+
+
+class Target(Component, abstract=True):
+    headline: ClassVar[str]  # The metric that progress and the history show.
+
+    def width(self) -> int:
+        """How many outputs a model needs."""
+        raise NotImplementedError
+
+    def decode(self, outputs: np.ndarray) -> np.ndarray:
+        """Raw outputs as the user's own labels or units."""
+        raise NotImplementedError
+
+    def score(
+        self, outputs: np.ndarray, y: np.ndarray, weights: np.ndarray | None, only: str = ""
+    ) -> Scores:
+        """Every metric that suits, or `only` that one. `y` is as the dataset holds it."""
+        cases, weights = self._cases(outputs, y, weights)
+        return {
+            name: getattr(metrics, name)(*case, weights)
+            for name, case in cases.items()
+            if only in ("", name)
+        }
+
+    def _cases(
+        self, outputs: np.ndarray, y: np.ndarray, weights: np.ndarray | None
+    ) -> tuple[dict[str, tuple[np.ndarray, np.ndarray]], np.ndarray | None]:
+        """The two arguments of each metric, and the weights that go with them."""
+        raise NotImplementedError
+
+
+@dataclass
+class Classes(Target):
+    """One of `labels` for each row or time step. Datasets hold its index, and -1 for padding."""
+
+    labels: list[Any]
+    temperature: PositiveFloat = 1.0  # Divides the outputs, to calibrate the probabilities.
+
+    headline = "accuracy"
+
+    def width(self) -> int:
+        return len(self.labels)
+
+    def probabilities(self, outputs: np.ndarray) -> np.ndarray:
+        logits = self._logits(outputs).astype(float) / self.temperature
+        odds = np.exp(logits - logits.max(axis=-1, keepdims=True))
+        return odds / odds.sum(axis=-1, keepdims=True)
+
+    def indices(self, outputs: np.ndarray) -> np.ndarray:
+        return self._logits(outputs).argmax(axis=-1)
+
+    def decode(self, outputs: np.ndarray) -> np.ndarray:
+        return np.array(self.labels)[self.indices(outputs)]
+
+    def _logits(self, outputs: np.ndarray) -> np.ndarray:
+        if outputs.shape[-1] < len(self.labels):  # A lone output is the second class's log-odds.
+            return np.concatenate([np.zeros_like(outputs), outputs], axis=-1)
+        return outputs[..., : len(self.labels)]
+
+    def _cases(self, outputs: np.ndarray, y: np.ndarray, weights: np.ndarray | None) -> Any:
+        real = y >= 0
+        if weights is not None:
+            weights = weights[np.nonzero(real)[0]]
+        outputs, y = outputs[real], y[real]
+        called, odds = (y, self.indices(outputs)), (y, self.probabilities(outputs))
+        cases = {"accuracy": called, "balanced_accuracy": called, "f1": called}
+        return cases | {"roc_auc": odds, "log_loss": odds}, weights
+
+
+@dataclass
+class Flags(Target):
+    """Several yes-or-no answers for each row, with an output's log-odds for each."""
+
+    count: Count
+
+    headline = "accuracy"
+
+    def width(self) -> int:
+        return self.count
+
+    def probabilities(self, outputs: np.ndarray) -> np.ndarray:
+        return (1 + np.tanh(outputs.astype(float) / 2)) / 2
+
+    def decode(self, outputs: np.ndarray) -> np.ndarray:
+        return (outputs > 0).astype(int)
+
+    def _cases(self, outputs: np.ndarray, y: np.ndarray, weights: np.ndarray | None) -> Any:
+        return {"accuracy": (y > 0.5, outputs > 0)}, weights
+
+
+@dataclass
+class Values(Target):
+    """Numbers. Datasets hold (value - mean) / scale, with the last axis running over `names`."""
+
+    names: list[str]
+    mean: list[float] = field(default_factory=lambda: [0.0])
+    scale: list[float] = field(default_factory=lambda: [1.0])
+
+    headline = "rmse"
+
+    def __post_init__(self) -> None:
+        if not {len(self.mean), len(self.scale)} <= {1, len(self.names)}:
+            raise SettingError("mean and scale must have one entry, or one for each name.")
+
+    def width(self) -> int:
+        return len(self.names)
+
+    def decode(self, outputs: np.ndarray) -> np.ndarray:
+        values = outputs * np.array(self.scale) + np.array(self.mean)
+        return values[..., 0] if len(self.names) == 1 else values
+
+    def _cases(self, outputs: np.ndarray, y: np.ndarray, weights: np.ndarray | None) -> Any:
+        case = self.decode(y), self.decode(outputs)
+        return {"rmse": case, "mae": case, "r2": case}, weights
