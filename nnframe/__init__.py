@@ -1,1 +1,45 @@
-"""Gradient-checked neural networks on a CPU."""
+"""Gradient-checked neural networks on a CPU.
+
+The public names are those in `__all__`. Each is imported when it is first used, so that a program
+pays only for what it needs.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from nnframe.version import __version__
+
+if TYPE_CHECKING:
+    from nnframe.backends import *
+    from nnframe.constraints import *
+    from nnframe.costs import *
+    from nnframe.datasets import *
+    from nnframe.errors import *
+    from nnframe.experiments import *
+    from nnframe.gradcheck import *
+    from nnframe.initializers import *
+    from nnframe.layers import *
+    from nnframe.model import *
+    from nnframe.parameter import *
+    from nnframe.predictor import *
+    from nnframe.rules import *
+else:
+    # From the bottom of the package up, so that a search loads nothing above what it finds.
+    _MODULES = (
+        "errors backends constraints parameter initializers rules costs layers model datasets "
+        "gradcheck predictor experiments"
+    ).split()
+
+    def __getattr__(name: str) -> Any:
+        modules = (importlib.import_module(f"nnframe.{module}") for module in _MODULES)
+        if name == "__all__":
+            return sorted(public for module in modules for public in module.__all__)
+        if name in (*_MODULES, "metrics", "sklearn", "testing"):
+            return importlib.import_module(f"nnframe.{name}")
+        for module in modules if not name.startswith("_") else ():
+            if name in module.__all__:
+                return globals().setdefault(name, getattr(module, name))
+        raise AttributeError(f"module 'nnframe' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return __getattr__("__all__")

@@ -4,6 +4,8 @@ import importlib
 from collections.abc import Iterable
 from types import ModuleType
 
+__all__ = ["ExperimentFailed", "NNFrameError"]
+
 Key = tuple[str | int, ...]
 
 

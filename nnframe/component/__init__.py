@@ -1,6 +1,6 @@
 """Components: dataclasses whose fields are their constructor, YAML keys and saved config."""
 
-from nnframe.component.base import Component, builtin_types, field_types
+from nnframe.component.base import Component, builtin_types, field_types, is_builtin
 from nnframe.component.ranges import (
     Count,
     Fraction,
@@ -22,4 +22,5 @@ __all__ = [
     "Range",
     "builtin_types",
     "field_types",
+    "is_builtin",
 ]

@@ -39,7 +39,7 @@ class Component:
                 own(self, *args)
 
             cls.__post_init__ = check_then_own  # type: ignore[method-assign]
-        if cls.__module__.startswith("nnframe.") and not abstract:
+        if is_builtin(cls) and not abstract:
             _builtins.append(cls)
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
@@ -68,6 +68,10 @@ class Component:
         from nnframe.component.reader import Reader
 
         return Reader([cls, *classes]).component(config, cls, ())
+
+
+def is_builtin(cls: type) -> bool:
+    return cls.__module__.startswith("nnframe.")
 
 
 def _declared(cls: type) -> list[str]:

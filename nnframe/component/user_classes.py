@@ -8,6 +8,7 @@ import zlib
 from pathlib import Path
 from types import ModuleType
 
+from nnframe.component.base import is_builtin
 from nnframe.errors import NNFrameError, suggest
 
 FILE_PREFIX = "nnframe_user_"
@@ -15,7 +16,7 @@ FILE_PREFIX = "nnframe_user_"
 
 def type_name(cls: type) -> str:
     """What `type:` holds for this class."""
-    if cls.__module__.startswith("nnframe."):
+    if is_builtin(cls):
         return cls.__name__
     file = getattr(sys.modules.get(cls.__module__), "__file__", None)
     if file and cls.__module__.startswith(FILE_PREFIX):

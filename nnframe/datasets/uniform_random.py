@@ -1,7 +1,7 @@
 """Made-up data, for gradient checks and timing."""
 
 import warnings
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from fractions import Fraction
 
 import numpy as np
@@ -33,6 +33,7 @@ class UniformRandom(Dataset):
     ntest: Natural
     nin: Count | tuple[Count, ...]
     nout: Count | tuple[Count, ...]
+    _: KW_ONLY
     validation_pct: Percent = 0
 
     def _prepare(self, task: Task | None) -> Data:

@@ -1,0 +1,95 @@
+"""Layers without parameters."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from nnframe.backends.memory import Shape
+from nnframe.backends.numpy_ops import activations
+from nnframe.component import Fraction
+from nnframe.layers.base import Layer
+
+
+@dataclass
+class Activation(Layer):
+    """An element-wise function on its own. `leaky_relu` has slope 0.01, and `gelu` is the exact one.
+
+    Attributes:
+        activation: The function.
+    """
+
+    activation: activations.Name = "relu"
+
+    def build(self, shape: Shape) -> Shape:
+        self._code = activations.CODES[self.activation]
+        self._y, self._dx = self._buffer(shape), self._buffer(shape)
+        return shape
+
+    def fprop(self, x: np.ndarray, train: bool) -> np.ndarray:
+        x, y = np.ascontiguousarray(x, self._dtype), self._y[len(x)]
+        self._ops.activate(x, self._code, y)
+        self._saved = x if activations.BY_CODE[self._code].needs_input else y
+        return y
+
+    def bprop(self, dy: np.ndarray) -> np.ndarray:
+        dx = self._dx[len(dy)]
+        self._ops.activate_grad(self._saved, dy, self._code, dx)
+        return dx
+
+
+@dataclass
+class Dropout(Layer):
+    """In training, zeroes inputs at random and scales up the rest (Srivastava and others, 2014).
+
+    Attributes:
+        rate: The chance that an input is zeroed.
+    """
+
+    rate: Fraction = 0.5
+
+    def build(self, shape: Shape) -> Shape:
+        self._y, self._dx = self._buffer(shape), self._buffer(shape)
+        return shape
+
+    def fprop(self, x: np.ndarray, train: bool) -> np.ndarray:
+        if not train or not self.rate:
+            self._seed = None
+            return x
+        # Ranks share the generator, so each one shifts its draw to get masks of its own.
+        self._seed = (self.rng.bit_generator.random_raw() + 0x632BE5AB * self._site.rank) % 2**32
+        y = self._y[len(x)]
+        self._ops.dropout(np.ascontiguousarray(x, self._dtype), self.rate, self._seed, y)
+        return y
+
+    def bprop(self, dy: np.ndarray) -> np.ndarray:
+        if self._seed is None:
+            return dy
+        dx = self._dx[len(dy)]
+        self._ops.dropout(dy, self.rate, self._seed, dx)
+        return dx
+
+
+class Flatten(Layer):
+    """Makes each sample one vector."""
+
+    def build(self, shape: Shape) -> Shape:
+        return (math.prod(shape),)
+
+    def fprop(self, x: np.ndarray, train: bool) -> np.ndarray:
+        return x.reshape(len(x), *self.output_shape)
+
+    def bprop(self, dy: np.ndarray) -> np.ndarray:
+        return dy.reshape(len(dy), *self.input_shape)
+
+
+class StopGradient(Layer):
+    """Passes its input on, and no gradient back: the layers before it do not learn."""
+
+    exact_gradient = False
+
+    def fprop(self, x: np.ndarray, train: bool) -> np.ndarray:
+        return x
+
+    def bprop(self, dy: np.ndarray) -> None:
+        return None

@@ -1,0 +1,5 @@
+"""The model."""
+
+from nnframe.model.mlp import MLP
+
+__all__ = ["MLP"]

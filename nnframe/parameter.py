@@ -1,0 +1,218 @@
+"""Parameters, their gradients, and the flat arrays that hold them."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from nnframe.backends.memory import ALIGNMENT, Shape, aligned_zeros
+from nnframe.backends.numpy_ops import NumpyOps
+from nnframe.errors import NNFrameError
+
+__all__ = ["Parameter", "SparseRows"]
+
+
+class SparseRows:
+    """A gradient that is zero but for some rows: `values[i]` belongs to row `indices[i]`.
+
+    Indices may repeat; their values add up.
+    """
+
+    def __init__(self, indices: ArrayLike, values: ArrayLike) -> None:
+        self.indices, self.values = np.asarray(indices), np.asarray(values)
+        if self.indices.size and self.indices.dtype.kind not in "iu":
+            raise NNFrameError(f"SparseRows needs integer indices, got {self.indices.dtype}.")
+        if self.values.shape[: self.indices.ndim] != self.indices.shape:
+            raise NNFrameError(
+                f"SparseRows needs a row of values for each index, got indices of shape "
+                f"{self.indices.shape} and values of shape {self.values.shape}."
+            )
+        self.values = self.values.reshape(
+            self.indices.size, *self.values.shape[self.indices.ndim :]
+        )
+        self.indices = self.indices.ravel().astype(np.int64, copy=False)
+
+    def __repr__(self) -> str:
+        return f"SparseRows({self.indices!r}, {self.values!r})"
+
+    def copy(self) -> "SparseRows":
+        return SparseRows(self.indices.copy(), self.values.copy())
+
+    def summed(self) -> "SparseRows":
+        """The same gradient with each index once, in order."""
+        order = np.argsort(self.indices, kind="stable")
+        indices, values = self.indices[order], self.values[order]
+        first = np.diff(indices, prepend=-1) != 0
+        sums = values[first]
+        np.add.at(sums, first.cumsum()[~first] - 1, values[~first])
+        return SparseRows(indices[first], sums)
+
+    def to_dense(self, rows: int) -> np.ndarray:
+        """The gradient of a parameter that has this many rows."""
+        dense = np.zeros((rows, *self.values.shape[1:]), self.values.dtype)
+        np.add.at(dense, self.indices, self.values)
+        return dense
+
+
+class Store:
+    """The values and the gradients of some parameters, each in one flat array.
+
+    For float16 both are float32: `values` is the master copy that rules step, and `rounded` is what
+    layers compute with. Otherwise those two are one array.
+    """
+
+    def __init__(self, size: int, dtype: DTypeLike, ops: NumpyOps) -> None:
+        self.dtype, self.ops = np.dtype(dtype), ops
+        self.values = aligned_zeros((size,), np.promote_types(dtype, np.float32))
+        self.grads = self.zeros()
+        self.rounded = self.zeros() if self.dtype == np.float16 else self.values
+
+    def zeros(self) -> np.ndarray:
+        return aligned_zeros(self.values.shape, self.values.dtype)
+
+
+class Parameter:
+    """An array that is learned. Assigning `value` or `grad` checks the shape and copies in.
+
+    Args:
+        value: The first value. Its dtype is kept if it is a float.
+        name: What messages and slots call it.
+        trainable: Whether rules move it.
+        constraint: A function that maps the value to an allowed one, after each step.
+        learning_rate_factor: Multiplies the rule's rate for this parameter.
+    """
+
+    def __init__(
+        self,
+        value: ArrayLike,
+        name: str = "parameter",
+        trainable: bool = True,
+        constraint: Callable[[np.ndarray], np.ndarray] | None = None,
+        learning_rate_factor: float = 1.0,
+    ) -> None:
+        if not 0 <= learning_rate_factor < math.inf:
+            raise NNFrameError(
+                f"{name}: learning_rate_factor must be in [0, inf), got {learning_rate_factor}."
+            )
+        value = np.asarray(value)
+        self.name, self.trainable, self.constraint = name, trainable, constraint
+        self.learning_rate_factor = learning_rate_factor
+        self.shape: Shape = value.shape
+        self.size = value.size
+        self._wanted = True  # Whether the next backward pass must find its gradient.
+        self._current: np.ndarray | SparseRows | None = None
+        dtype = value.dtype if value.dtype.kind == "f" else float
+        self._place(Store(padded(self.size), dtype, NumpyOps()), 0)
+        self.value = value
+
+    def __repr__(self) -> str:
+        return f"Parameter({self.name!r}, shape={self.shape}, dtype={self._store.dtype})"
+
+    @property
+    def value(self) -> np.ndarray:
+        return self._data.astype(self._store.dtype, copy=False)
+
+    @value.setter
+    def value(self, value: ArrayLike) -> None:
+        self._master[...] = self._checked(value, "value")
+        self._round()
+
+    @property
+    def grad(self) -> Any:
+        """An array, `SparseRows`, or None, in which case the parameter does not move."""
+        return self._current
+
+    @grad.setter
+    def grad(self, grad: ArrayLike | SparseRows | None) -> None:
+        if grad is None:
+            self._current = None
+        elif isinstance(grad, SparseRows):
+            self._check_rows(grad)
+            self._current = SparseRows(grad.indices.copy(), grad.values.astype(self._grad.dtype))
+        else:
+            self._grad[...] = self._checked(grad, "gradient")
+            self._current = self._grad
+
+    def _grad_buffer(self) -> np.ndarray | None:
+        """The array that an op should write the gradient to, or None if it is not wanted."""
+        buffer = self._current = self._grad if self._wanted else None
+        return buffer
+
+    def _checked(self, array: ArrayLike, what: str) -> np.ndarray:
+        array = np.asarray(array)
+        if array.shape != self.shape or array.dtype.kind not in "biuf":
+            raise NNFrameError(
+                f"{self.name}: the {what} must be numbers of shape {self.shape}, "
+                f"got {array.dtype} of shape {array.shape}."
+            )
+        return array
+
+    def _check_rows(self, grad: SparseRows) -> None:
+        if not self.shape or grad.values.shape[1:] != self.shape[1:]:
+            raise NNFrameError(
+                f"{self.name}: a sparse gradient's rows must have shape {self.shape[1:]}, "
+                f"got {grad.values.shape[1:]}."
+            )
+        outside = grad.indices[(grad.indices < 0) | (grad.indices >= self.shape[0])]
+        if outside.size:
+            raise NNFrameError(
+                f"{self.name}: a sparse gradient's indices must be in [0, {self.shape[0]}), "
+                f"got {outside[0]}."
+            )
+
+    def _round(self, rows: Any = ...) -> None:
+        if self._data is not self._master:
+            self._data[rows] = self._master[rows].astype(np.float16)
+
+    def _within(self, flat: np.ndarray) -> np.ndarray:
+        """This parameter's part of an array laid out like its store."""
+        return flat[self._start : self._start + self.size].reshape(self.shape)
+
+    def _place(self, store: Store, start: int) -> None:
+        self._store, self._start = store, start
+        self._master, self._grad = self._within(store.values), self._within(store.grads)
+        self._data = self._master if store.rounded is store.values else self._within(store.rounded)
+
+    def __getstate__(self) -> dict[str, Any]:
+        # A copy of a view would no longer be part of the store, so views are made again.
+        dense = self._current is self._grad
+        views = dict.fromkeys(["_master", "_grad", "_data"])
+        return vars(self) | views | {"_current": True if dense else self._current}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._place(self._store, self._start)
+        if state["_current"] is True:
+            self._current = self._grad
+
+
+def padded(size: int) -> int:
+    """The room that a parameter takes in a store, so that the next one is aligned too."""
+    return size + -size % (ALIGNMENT // 4)
+
+
+def pack(parameters: Sequence[Parameter], dtype: DTypeLike, ops: NumpyOps) -> None:
+    """Moves the parameters into one store, in order."""
+    store, start = Store(sum(padded(p.size) for p in parameters), dtype, ops), 0
+    for parameter in parameters:
+        value = parameter._master
+        parameter._place(store, start)
+        parameter.value, parameter.grad = value, None
+        start += padded(parameter.size)
+
+
+def stretches(
+    parameters: Sequence[Parameter], alike: Callable[[Parameter, Parameter], bool]
+) -> list[tuple[Parameter, slice]]:
+    """Joins neighbours in a store that are `alike`. Returns each stretch's first, and its range."""
+    found: list[tuple[Parameter, slice]] = []
+    for p in parameters:
+        first, start = p, p._start
+        if found:
+            last, span = found[-1]
+            if last._store is p._store and span.stop == start and alike(last, p):
+                first, start = found.pop()[0], span.start
+        found.append((first, slice(start, p._start + padded(p.size))))
+    return found
