@@ -1,0 +1,102 @@
+"""What a check found: a row for each gradient, and a sentence for each fault."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field
+from typing import Any, Literal
+
+Verdict = Literal["passed", "failed", "inconclusive", "skipped"]
+
+
+@dataclass(frozen=True)
+class Finding:
+    """A fault.
+
+    Attributes:
+        where: The layer's path, such as `layers.1`, or `cost`.
+        wrt: `input`, or a parameter's name.
+        message: The whole sentence, which starts with `where`.
+    """
+
+    where: str
+    wrt: str
+    message: str
+
+
+@dataclass(frozen=True)
+class Row:
+    """The verdict on one gradient.
+
+    Attributes:
+        where: The layer's path, or `cost`.
+        type: Its class.
+        wrt: `input`, or a parameter's name.
+        verdict: Only `passed` means that the gradient was measured and found right.
+        error: The relative error, if one was measured.
+        note: Why, where the verdict does not say it all.
+    """
+
+    where: str
+    type: str
+    wrt: str
+    verdict: Verdict
+    error: float | None = None
+    note: str = ""
+
+
+@dataclass
+class Report:
+    """The result of a gradient check."""
+
+    rows: list[Row] = field(default_factory=list)
+    findings: list[Finding] = field(default_factory=list)
+    method: str = "default"
+
+    @property
+    def passed(self) -> bool:
+        """Whether no fault was found. Some rows may still be inconclusive or skipped."""
+        return not self.findings
+
+    def summary(self) -> str:
+        """One line, with the number of gradients that got each verdict."""
+        counts = Counter(row.verdict for row in self.rows)
+        order: list[Verdict] = ["failed", "passed", "inconclusive", "skipped"]
+        parts = [f"{counts[verdict]} {verdict}" for verdict in order if counts[verdict]]
+        return f"Gradient check: {', '.join(parts) or 'nothing to check'}."
+
+    def table(self) -> str:
+        """A line for each layer's input and for each parameter."""
+        lines = [
+            (
+                f"{row.where} ({row.type})" if row.type else row.where,
+                row.wrt,
+                row.verdict.upper() if row.verdict == "failed" else row.verdict,
+                "" if row.error is None else f"{row.error:.1e}",
+                row.note,
+            )
+            for row in self.rows
+        ]
+        return aligned([("layer", "gradient", "verdict", "error", ""), *lines])
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain data that JSON can hold."""
+        return {
+            "passed": self.passed,
+            "method": self.method,
+            "findings": [asdict(finding) for finding in self.findings],
+            "rows": [plain(asdict(row)) for row in self.rows],
+        }
+
+
+def aligned(lines: Sequence[Sequence[str]]) -> str:
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
+
+
+def plain(record: dict[str, Any]) -> dict[str, Any]:
+    """JSON has no NaN and no infinity."""
+    return {
+        key: None if isinstance(value, float) and not math.isfinite(value) else value
+        for key, value in record.items()
+    }
