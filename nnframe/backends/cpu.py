@@ -1,8 +1,7 @@
 """The CPU backend: precision, seed, threads, and the choice of kernels."""
 
-import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+import warnings
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal
@@ -10,7 +9,16 @@ from typing import Any, Literal
 import numpy as np
 
 from nnframe.backends.numpy_ops import NumpyOps
+from nnframe.backends.threads import available_cores, limit_blas
 from nnframe.component import Component, Count, Natural
+from nnframe.errors import SettingError
+
+try:
+    from nnframe.backends import native
+
+    BUILT = True
+except ImportError:
+    BUILT = False
 
 
 @dataclass
@@ -22,8 +30,13 @@ class CPU(Component):
         dtype: The precision of weights and activations. With float16, sums, gradients and the
             rules' state are float32.
         batch_size: Rows in a training step.
-        threads: By default, as many as this process may use.
+        threads: By default, as many as the CPU affinity, the container's quota and
+            OMP_NUM_THREADS allow. The native kernels give the same bits with any number.
         kernels: `auto` takes the native kernels if they were built, and NumPy otherwise.
+            float64 always uses NumPy.
+        matmul: With `bfloat16`, matrix products round their factors to bfloat16 and sum in
+            float32. That needs the native kernels and AVX512-BF16; elsewhere it warns and uses
+            float32.
     """
 
     rng_seed: Natural = 0
@@ -31,6 +44,15 @@ class CPU(Component):
     batch_size: Count = 128
     threads: Count | None = None
     kernels: Literal["auto", "native", "numpy"] = "auto"
+    matmul: Literal["float32", "bfloat16"] = "float32"
+
+    def __post_init__(self) -> None:
+        if self.kernels == "native" and not BUILT:
+            raise SettingError(
+                "is native, but the native kernels were not built. Install a C compiler and then "
+                "nnframe again, or set kernels to auto.",
+                ("kernels",),
+            )
 
     @property
     def work_dtype(self) -> np.dtype:
@@ -39,29 +61,50 @@ class CPU(Component):
 
     @property
     def thread_count(self) -> int:
-        return self.threads or os.cpu_count() or 1
+        return self.threads or available_cores()
 
     @property
     def kernels_used(self) -> str:
         """Either "native" or "numpy"."""
-        return "numpy"
+        return (
+            "native" if BUILT and self.kernels != "numpy" and self.dtype != "float64" else "numpy"
+        )
 
     @cached_property
     def ops(self) -> NumpyOps:
-        return NumpyOps()
+        if self.matmul == "bfloat16" and not self._bfloat16 and self.dtype != "float64":
+            warnings.warn(
+                "matmul: bfloat16 needs the native kernels on a processor with AVX512-BF16. "
+                "Using float32.",
+                stacklevel=3,
+            )
+        if self.kernels_used == "numpy":
+            return NumpyOps()
+        return native.best_ops(self.thread_count, self._bfloat16)
+
+    @property
+    def _bfloat16(self) -> bool:
+        wanted = self.matmul == "bfloat16" and self.kernels_used == "native"
+        return wanted and native.can_run(native.instruction_set(), True)
 
     def describe(self) -> str:
         """The line with which a run states its kernels."""
-        return f"{self.kernels_used} kernels, {self.dtype}, {self.thread_count} threads"
+        kernels = f"{self.kernels_used} kernels"
+        if self.kernels_used == "native":
+            kernels += f" ({native.instruction_set()})"
+        elif not BUILT:
+            kernels += " (the native ones were not built: installing them needs a C compiler)"
+        precision = self.dtype + (" with bfloat16 products" if self._bfloat16 else "")
+        count = self.thread_count
+        return f"{kernels}, {precision}, {count} thread{'s' if count > 1 else ''}"
 
     def generator(self, purpose: str) -> "np.random.Generator":
         """A stream that depends on the seed and the purpose alone, so that no use shifts another."""
         return np.random.default_rng([self.rng_seed, *purpose.encode()])
 
-    @contextmanager
-    def running(self) -> Iterator[None]:
+    def running(self) -> AbstractContextManager[None]:
         """Wraps a stretch of work, to keep BLAS's threads out of the way of ours."""
-        yield
+        return limit_blas(1 if self.kernels_used == "native" else self.thread_count)
 
     def __getstate__(self) -> dict[str, Any]:
         return {key: value for key, value in vars(self).items() if key != "ops"}

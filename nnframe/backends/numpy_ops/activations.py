@@ -1,5 +1,6 @@
 """Each activation as a function and its slope."""
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Literal, NamedTuple
@@ -34,9 +35,26 @@ def elu(z: np.ndarray, alpha: float = 1.0) -> np.ndarray:
     return np.maximum(z, 0) + alpha * np.expm1(np.minimum(z, 0))
 
 
+@functools.cache
+def tail_factor() -> Callable[[np.ndarray], np.ndarray]:
+    """The normal tail beyond a, over t * exp(-a² / 2), as a polynomial in t = 5 / (5 + a).
+
+    NumPy has no erfc, so this interpolates Python's. The tail is then right to 2e-15.
+    """
+
+    def exact(t: float) -> float:
+        a = 5 / t - 5
+        return math.erfc(a / math.sqrt(2)) * math.exp(a * a / 2) / (2 * t)
+
+    series = np.polynomial.Chebyshev.interpolate(np.vectorize(exact), 18, [5 / 17, 1])
+    return series.convert(series.domain, np.polynomial.Polynomial)
+
+
 def normal_cdf(z: np.ndarray) -> np.ndarray:
-    erfc = np.frompyfunc(math.erfc, 1, 1)
-    return erfc(z * -math.sqrt(0.5)).astype(z.dtype) / 2
+    a = np.minimum(np.abs(z), 40, dtype=np.float64)
+    t = 5 / (5 + a)
+    tail = tail_factor()(t) * t * np.exp(-a * a / 2)
+    return np.where(z < 0, tail, 1 - tail).astype(z.dtype)
 
 
 def gelu_slope(z: np.ndarray) -> np.ndarray:

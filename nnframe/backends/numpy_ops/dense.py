@@ -1,10 +1,16 @@
 """Matrix products and element-wise layers."""
 
+import math
+
 import numpy as np
 
 from nnframe.backends.numpy_ops.activations import BY_CODE
 
 Array = np.ndarray
+
+
+def as_matrix(array: Array) -> Array:
+    return array.reshape(math.prod(array.shape[:-1]), array.shape[-1])
 
 
 class DenseOps:
@@ -20,7 +26,7 @@ class DenseOps:
         /,
     ) -> None:
         """z = scale * x @ w + b and y = activation(z), over the last axis of x."""
-        np.matmul(x.reshape(-1, len(w)), w, out=y.reshape(-1, w.shape[1]))
+        np.matmul(as_matrix(x), w, out=as_matrix(y))
         if scale != 1:
             y *= scale
         if b is not None:
@@ -42,15 +48,15 @@ class DenseOps:
         /,
     ) -> None:
         """The gradients of z = scale * x @ w + b."""
-        dz = dz.reshape(-1, w.shape[1])
+        dz = as_matrix(dz)
         if db is not None:
             dz.sum(axis=0, out=db)
         if scale != 1:
             dz = dz * scale
         if dw is not None:
-            np.matmul(x.reshape(-1, len(w)).T, dz, out=dw)
+            np.matmul(as_matrix(x).T, dz, out=dw)
         if dx is not None:
-            np.matmul(dz, w.T, out=dx.reshape(-1, len(w)))
+            np.matmul(dz, w.T, out=as_matrix(dx))
 
     def activate(self, z: Array, activation: int, y: Array, /) -> None:
         y[...] = BY_CODE[activation].function(z)

@@ -1,0 +1,37 @@
+"""The float32 ops in C. Importing this raises ImportError if the extension was not built."""
+
+import os
+from typing import Any
+
+from nnframe.backends.native._kernels import Ops, can_run
+from nnframe.backends.numpy_ops import NumpyOps
+from nnframe.errors import NNFrameError
+
+INSTRUCTION_SETS = [isa for isa in ("avx512", "avx2", "portable") if can_run(isa)]
+
+
+def instruction_set() -> str:
+    """The widest that this processor runs, unless NNFRAME_ISA names another."""
+    isa = os.environ.get("NNFRAME_ISA", "").strip().lower() or INSTRUCTION_SETS[0]
+    if isa not in INSTRUCTION_SETS:
+        raise NNFrameError(
+            f"NNFRAME_ISA is {isa!r}, but this processor runs {', '.join(INSTRUCTION_SETS)}. "
+            "Name one of those, or unset it."
+        )
+    return isa
+
+
+class NativeOps(Ops, NumpyOps):
+    """Each op is one call into C; those that have no kernel are NumPy's."""
+
+    def __init__(self, isa: str, threads: int, bfloat16: bool, /) -> None:
+        self.isa, self.threads, self.bfloat16 = isa, threads, bfloat16
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return best_ops, (self.threads, self.bfloat16)
+
+
+def best_ops(threads: int, bfloat16: bool) -> NativeOps:
+    """The ops for this processor, which need not be the one on which a model was pickled."""
+    isa = instruction_set()
+    return NativeOps(isa, threads, bfloat16 and can_run(isa, True))

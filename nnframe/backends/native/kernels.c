@@ -1,0 +1,22 @@
+// Every kernel. setup.py compiles this file once for each instruction set, and names the table.
+#include "kernels/activations.c"
+#include "kernels/cross_entropy.c"
+#include "kernels/dense.c"
+#include "kernels/dropout.c"
+#include "kernels/gather.c"
+#include "kernels/product.c"
+#include "kernels/rows.c"
+#include "kernels/rules.c"
+
+#include "ops.h"
+
+#define UNPACK(name, Arguments, letters)                         \
+    static Error unpack_##name(Call *call, const void *fields) { \
+        Arguments arguments;                                     \
+        memcpy(&arguments, fields, sizeof arguments);            \
+        return name(call, arguments);                            \
+    }
+EACH_OP(UNPACK)
+
+#define TABLE_ENTRY(name, Arguments, letters) unpack_##name,
+const Kernels TABLE = {EACH_OP(TABLE_ENTRY)};

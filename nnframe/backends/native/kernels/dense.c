@@ -1,0 +1,67 @@
+// A dense layer and its gradients.
+#include "product.h"
+#include "vector.h"
+
+typedef struct {
+    Array x, w, b;
+    int64_t activation;
+    double scale;
+    Array z, y;
+} Dense;
+
+static Error dense(Call *call, Dense op) {
+    long rows = op.x.rows, nin = op.w.rows, nout = op.w.cols;
+    REQUIRE(op.w.ndim == 2 && is_matrix(op.x, rows, nin) && is_matrix(op.y, rows, nout));
+    REQUIRE(absent(op.b) || is_vector(op.b, nout));
+    REQUIRE(absent(op.z) || same_shape(op.z, op.y));
+    REQUIRE(op.activation >= 0 && op.activation < ACTIVATIONS);
+    REQUIRE(apart(op.x, op.y) && apart(op.x, op.z));
+    Product product = {
+        .m = rows,
+        .n = nout,
+        .k = nin,
+        .a = row_major(op.x.data, nin),
+        .b = row_major(op.w.data, nout),
+        .scale = op.scale,
+        .addend = row_major(op.b.data, 0),
+        .activation = op.activation,
+        .z = op.z.data,
+        .y = op.y.data,
+        .stride = nout,
+    };
+    multiply(call, &product);
+    return NULL;
+}
+
+typedef struct {
+    Array x, w, dz;
+    double scale;
+    Array dw, db, dx;
+} DenseGrad;
+
+static void sum_columns(const void *job, Span span) {
+    const DenseGrad *op = job;
+    for (long j = span.begin, n; (n = span.end - j) > 0; j += LANES) {
+        Floats sum = {0};
+        for (long i = 0; i < op->dz.rows; i++)
+            sum += load_some(op->dz.data + i * op->dz.cols + j, n);
+        store_some(op->db.data + j, sum, n);
+    }
+}
+
+static Error dense_grad(Call *call, DenseGrad op) {
+    long rows = op.x.rows, nin = op.w.rows, nout = op.w.cols;
+    REQUIRE(op.w.ndim == 2 && is_matrix(op.x, rows, nin) && is_matrix(op.dz, rows, nout));
+    REQUIRE(absent(op.dw) || same_shape(op.dw, op.w));
+    REQUIRE(absent(op.db) || is_vector(op.db, nout));
+    REQUIRE(absent(op.dx) || is_matrix(op.dx, rows, nin));
+    REQUIRE(apart(op.dz, op.dx));
+    Matrix x = row_major(op.x.data, nin), w = row_major(op.w.data, nout),
+           dz = row_major(op.dz.data, nout);
+    Product dw = {nin, nout, rows, transposed(x), dz, op.scale, .y = op.dw.data, .stride = nout};
+    Product dx = {rows, nin, nout, dz, transposed(w), op.scale, .y = op.dx.data, .stride = nin};
+    if (!absent(op.dw)) multiply(call, &dw);
+    if (!absent(op.db)) parallel(call, sum_columns, &op, nout, round_up(grain_for(rows), LANES));
+    if (!absent(op.dx)) multiply(call, &dx);
+    return NULL;
+}

@@ -1,0 +1,86 @@
+// Copies of parts of a matrix, laid out in the order in which tiles read them.
+#pragma once
+
+#include "tile.h"
+
+INLINE Matrix from(Matrix m, long row, long col) {
+    m.data += row * m.row_stride + col * m.col_stride;
+    return m;
+}
+
+// Cuts b into strips of TILE_COLS columns, each row-major, and pads the last to a whole vector.
+static void pack_b(Matrix b, long depth, long cols, float *out) {
+    if (b.col_stride == 1) {
+        for (long p = 0; p < depth; p++, b.data += b.row_stride, out += TILE_COLS)
+            for (unsigned long j = 0; j < (unsigned long)cols; j += LANES)
+                store(out + j / TILE_COLS * TILE_COLS * depth + j % TILE_COLS,
+                      load_some(b.data + j, cols - j));
+        return;
+    }
+    for (long j = 0; j < cols; j += LANES) {
+        float *strip = out + j / TILE_COLS * TILE_COLS * depth + j % TILE_COLS;
+        for (long p = 0; p < depth; p += LANES) {
+            Floats block[LANES];
+            UNROLLED for (int i = 0; i < LANES; i++) {
+                block[i] = j + i < cols ? load_some(b.data + (j + i) * b.col_stride + p, depth - p)
+                                        : splat(0);
+            }
+            transpose(block);
+            UNROLLED for (int i = 0; i < LANES; i++) {
+                if (p + i < depth) store(strip + (p + i) * TILE_COLS, block[i]);
+            }
+        }
+    }
+}
+
+// Cuts a, which is column-major, into strips of TILE_ROWS rows that are column-major too.
+static void pack_a(Matrix a, long rows, long depth, float *out) {
+    long whole = rows / TILE_ROWS * TILE_ROWS;
+    for (long first = 0; first < depth; first += 8) {
+        long end = least(first + 8, depth);
+        for (long i = 0; i < whole; i += TILE_ROWS)
+            for (long p = first; p < end; p++)
+                memcpy(out + i * depth + p * TILE_ROWS, a.data + p * a.col_stride + i,
+                       sizeof(float[TILE_ROWS]));
+    }
+    for (long p = 0; p < depth && whole < rows; p++)
+        for (long i = 0; i < TILE_ROWS; i++)
+            out[whole * depth + p * TILE_ROWS + i] =
+                whole + i < rows ? a.data[p * a.col_stride + whole + i] : 0;
+}
+
+// Rounds to the nearest bfloat16, and a tie to the even one, in the high half of each lane.
+INLINE Bits to_bfloat16(Floats x) {
+    Floats rounded = (Floats)((Bits)x + 0x7FFF + ((Bits)x >> 16 & 1));
+    return (Bits)where(x == x, rounded, splat(NAN)) >> 16 << 16;
+}
+
+INLINE Floats pair_up(Floats first, Floats second) {
+    return (Floats)(to_bfloat16(first) | to_bfloat16(second) >> 16);
+}
+
+// Turns packed strips into bfloat16 pairs, in place. Each keeps its start, and halves its depth.
+static void pair_strips(float *strip, long lines, long width, long depth) {
+    for (; lines > 0; lines -= width, strip += width * depth)
+        for (long p = 0; p < depth; p += 2)
+            for (long j = 0, n; (n = least(width, round_up(lines, LANES)) - j) > 0; j += LANES) {
+                Floats first = load_some(strip + p * width + j, n);
+                Floats second =
+                    p + 1 < depth ? load_some(strip + (p + 1) * width + j, n) : splat(0);
+                store_some(strip + p / 2 * width + j, pair_up(first, second), n);
+            }
+}
+
+#define EVEN_LANES(i) (2 * (i))
+#define ODD_LANES(i) (2 * (i) + 1)
+
+// Copies a, which is row-major, as bfloat16 pairs. The rows of the copy are `depth` apart.
+static void pair_rows(Matrix a, long rows, long depth, float *out) {
+    for (long i = 0; i < rows; i++, a.data += a.row_stride, out += depth)
+        for (long p = 0, n; (n = depth - p) > 0; p += 2 * LANES) {
+            Floats low = load_some(a.data + p, n);
+            Floats high = n > LANES ? load_some(a.data + p + LANES, n - LANES) : splat(0);
+            Floats pairs = pair_up(SHUFFLE(low, high, EVEN_LANES), SHUFFLE(low, high, ODD_LANES));
+            store_some(out + p / 2, pairs, divide_up(n, 2));
+        }
+}

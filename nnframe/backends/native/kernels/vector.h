@@ -1,0 +1,174 @@
+// Vectors as wide as the instruction set has. What differs between the sets is all in this file.
+#pragma once
+
+#include <math.h>
+
+#include "../pool.h"
+
+#define INLINE static inline __attribute__((always_inline))
+#define UNROLLED _Pragma("GCC unroll 16")
+
+#if defined(__AVX512F__)
+#include <immintrin.h>
+#define LANES 16
+#define X86(name) _mm512_##name
+#define EACH_LANE(f)                                                                               \
+    f(0), f(1), f(2), f(3), f(4), f(5), f(6), f(7), f(8), f(9), f(10), f(11), f(12), f(13), f(14), \
+        f(15)
+#elif defined(__AVX2__)
+#include <immintrin.h>
+#define LANES 8
+#define X86(name) _mm256_##name
+#define EACH_LANE(f) f(0), f(1), f(2), f(3), f(4), f(5), f(6), f(7)
+#else
+#define LANES 4
+#define EACH_LANE(f) f(0), f(1), f(2), f(3)
+#endif
+
+typedef float Floats __attribute__((vector_size(4 * LANES)));
+typedef int32_t Ints __attribute__((vector_size(4 * LANES))); // Also a comparison's -1 or 0.
+typedef uint32_t Bits __attribute__((vector_size(4 * LANES)));
+
+// Lane i of the result is lane pick(i) of a followed by b.
+#if defined(__clang__)
+#define SHUFFLE(a, b, pick) __builtin_shufflevector(a, b, EACH_LANE(pick))
+#else
+#define SHUFFLE(a, b, pick) __builtin_shuffle(a, b, (Ints){EACH_LANE(pick)})
+#endif
+
+#define SAME_LANE(i) (i)
+#define LOW_HALVES(i) ((i) / 2 + (i) % 2 * LANES)
+#define HIGH_HALVES(i) (LOW_HALVES(i) + LANES / 2)
+
+static const Ints LANE_NUMBERS = {EACH_LANE(SAME_LANE)};
+
+INLINE Floats splat(float x) {
+    return x - (Floats){0};
+}
+
+// Unlike splat, keeps every bit, even of what would be a denormal.
+INLINE Floats broadcast(const float *p) {
+    uint32_t bits;
+    memcpy(&bits, p, sizeof bits);
+    return (Floats)(bits + (Bits){0});
+}
+
+INLINE Floats load(const float *p) {
+    Floats v;
+    memcpy(&v, p, sizeof v);
+    return v;
+}
+
+INLINE void store(float *p, Floats v) {
+    memcpy(p, &v, sizeof v);
+}
+
+// The first n lanes, or all if there are no more; the others are zero. Nothing past n is touched.
+INLINE Floats load_some(const float *p, long n) {
+    if (__builtin_expect(n >= LANES, 1)) return load(p);
+#if LANES == 16
+    return _mm512_maskz_loadu_ps((1 << n) - 1, p);
+#elif LANES == 8
+    return _mm256_maskload_ps(p, (__m256i)(LANE_NUMBERS < (int)n));
+#else
+    return (Floats){n > 0 ? p[0] : 0, n > 1 ? p[1] : 0, n > 2 ? p[2] : 0, 0};
+#endif
+}
+
+INLINE void store_some(float *p, Floats v, long n) {
+    if (__builtin_expect(n >= LANES, 1)) {
+        store(p, v);
+        return;
+    }
+#if LANES == 16
+    _mm512_mask_storeu_ps(p, (1 << n) - 1, v);
+#elif LANES == 8
+    _mm256_maskstore_ps(p, (__m256i)(LANE_NUMBERS < (int)n), v);
+#else
+    if (n > 0) p[0] = v[0];
+    if (n > 1) p[1] = v[1];
+    if (n > 2) p[2] = v[2];
+#endif
+}
+
+INLINE Ints first_lanes(long n) {
+    return LANE_NUMBERS < (int)least(n, LANES);
+}
+
+INLINE Floats where(Ints condition, Floats a, Floats b) {
+    return (Floats)((condition & (Ints)a) | (~condition & (Ints)b));
+}
+
+// If x is NaN, so is the result: the same holds for at_most.
+INLINE Floats at_least(Floats x, Floats low) {
+#ifdef X86
+    return X86(max_ps)(low, x);
+#else
+    return where(x < low, low, x);
+#endif
+}
+
+INLINE Floats at_most(Floats x, Floats high) {
+#ifdef X86
+    return X86(min_ps)(high, x);
+#else
+    return where(x > high, high, x);
+#endif
+}
+
+INLINE Floats magnitude(Floats x) {
+    return (Floats)((Ints)x & INT32_MAX);
+}
+
+INLINE Floats multiply_add(Floats a, Floats b, Floats c) {
+#ifdef X86
+    return X86(fmadd_ps)(a, b, c);
+#else
+    return a * b + c;
+#endif
+}
+
+INLINE Floats square_root(Floats x) {
+#ifdef X86
+    return X86(sqrt_ps)(x);
+#else
+    return (Floats){sqrtf(x[0]), sqrtf(x[1]), sqrtf(x[2]), sqrtf(x[3])};
+#endif
+}
+
+// Each lane of a and b holds two bfloat16. Adds the product of the high ones, then of the low.
+INLINE Floats multiply_add_pairs(Floats a, Floats b, Floats c) {
+#if LANES == 16
+    // As assembly, because the intrinsic would let the compiler assume AVX512-BF16 everywhere.
+    __asm__("vdpbf16ps %2, %1, %0" : "+v"(c) : "v"(a), "v"(b));
+    return c;
+#else
+    c = multiply_add((Floats)((Bits)a >> 16 << 16), (Floats)((Bits)b >> 16 << 16), c);
+    return multiply_add((Floats)((Bits)a << 16), (Floats)((Bits)b << 16), c);
+#endif
+}
+
+INLINE float sum_of_lanes(Floats v) {
+    UNROLLED for (int n = LANES; n > 1; n /= 2) {
+        v = SHUFFLE(v, v, LOW_HALVES) + SHUFFLE(v, v, HIGH_HALVES);
+    }
+    return v[0];
+}
+
+INLINE float largest_lane(Floats v) {
+    UNROLLED for (int n = LANES; n > 1; n /= 2) {
+        v = at_least(SHUFFLE(v, v, LOW_HALVES), SHUFFLE(v, v, HIGH_HALVES));
+    }
+    return v[0];
+}
+
+INLINE void transpose(Floats rows[LANES]) {
+    UNROLLED for (int n = LANES; n > 1; n /= 2) {
+        Floats mixed[LANES];
+        UNROLLED for (int i = 0; i < LANES / 2; i++) {
+            mixed[2 * i] = SHUFFLE(rows[i], rows[i + LANES / 2], LOW_HALVES);
+            mixed[2 * i + 1] = SHUFFLE(rows[i], rows[i + LANES / 2], HIGH_HALVES);
+        }
+        UNROLLED for (int i = 0; i < LANES; i++) rows[i] = mixed[i];
+    }
+}

@@ -1,0 +1,194 @@
+// The Python face of the kernels: a type whose methods are the ops of ops.h.
+#define PY_SSIZE_T_CLEAN
+#define NPY_NO_DEPRECATED_API NPY_2_0_API_VERSION
+#include <Python.h>
+#include <numpy/arrayobject.h>
+
+#include "denormals.h"
+#include "ops.h"
+#include "pool.h"
+#include "scratch.h"
+
+enum { MAX_ARGUMENTS = 24 };
+
+// An op on fewer elements than this is over sooner than the GIL could change hands.
+enum { TINY = 16384 };
+
+typedef struct {
+    PyObject ob_base;
+    const Kernels *kernels;
+    int threads;
+    bool bfloat16;
+} Ops;
+
+typedef struct {
+    char *end;            // Of the fields so far.
+    int64_t elements;     // In all of the arrays.
+    PyArray_Descr *dtype; // Of the last array that may have any.
+} Reader;
+
+static bool has_dtype(Reader *reader, PyArrayObject *array, char letter) {
+    PyArray_Descr *dtype = PyArray_DESCR(array), *last = reader->dtype;
+    if (letter == 'a') {
+        reader->dtype = dtype;
+        return !PyDataType_REFCHK(dtype) && (!last || PyArray_EquivTypes(last, dtype));
+    }
+    char kind = letter == 'f' ? 'f' : letter == 'l' ? 'i' : 'u';
+    int itemsize = letter == 'f' ? 4 : letter == 'l' ? 8 : 1;
+    return dtype->kind == kind && PyArray_ITEMSIZE(array) == itemsize &&
+           PyArray_ISNOTSWAPPED(array) && PyArray_ISALIGNED(array);
+}
+
+static const char *dtype_wanted(char letter) {
+    switch (letter) {
+    case 'f': return "an aligned array of float32";
+    case 'l': return "an aligned array of int64";
+    case 'b': return "an array of uint8";
+    default: return "an array of plain data, in the same dtype as the other";
+    }
+}
+
+// The readers return NULL, or what the argument should have been.
+static const char *read_array(Reader *reader, PyObject *object, const char *letters) {
+    Array *out = (Array *)reader->end;
+    reader->end += sizeof *out;
+    *out = (Array){.shape = {1, 1, 1, 1}, .rows = 1, .cols = 1};
+    if (object == Py_None && letters[1] == '?') return NULL;
+    PyArrayObject *array = (PyArrayObject *)object;
+    char letter = Py_TOLOWER(*letters);
+    if (!PyArray_Check(object) || !has_dtype(reader, array, letter)) return dtype_wanted(letter);
+    if (!PyArray_IS_C_CONTIGUOUS(array)) return "C-contiguous";
+    if (letter != *letters && !PyArray_ISWRITEABLE(array)) return "writable";
+    out->data = PyArray_DATA(array);
+    out->itemsize = PyArray_ITEMSIZE(array);
+    out->ndim = PyArray_NDIM(array);
+    for (int axis = 0; axis < out->ndim; axis++) {
+        out->rows *= out->cols;
+        out->cols = PyArray_DIM(array, axis);
+        if (axis < (int)Py_ARRAY_LENGTH(out->shape)) out->shape[axis] = out->cols;
+    }
+    out->size = out->rows * out->cols;
+    reader->elements += out->size;
+    return NULL;
+}
+
+static const char *read_number(Reader *reader, PyObject *object, char letter) {
+    void *out = reader->end;
+    reader->end += sizeof(int64_t);
+    if (letter == 'd')
+        *(double *)out = PyFloat_AsDouble(object);
+    else
+        *(int64_t *)out = PyLong_AsLongLong(object);
+    if (!PyErr_Occurred()) return NULL;
+    PyErr_Clear();
+    return letter == 'd' ? "a number" : "an integer";
+}
+
+static PyObject *call_kernel(Ops *self, Kernel *kernel, const char *name, const char *letters,
+                             PyObject *const *args, Py_ssize_t count) {
+    Array fields[MAX_ARGUMENTS];
+    Reader reader = {.end = (char *)fields};
+    Py_ssize_t n = 0;
+    bool returns = false;
+    for (const char *letter = letters; *letter; letter++) {
+        returns = *letter == '=';
+        if (!Py_ISALPHA(*letter) || n++ >= count) continue;
+        const char *wanted = *letter == 'i' || *letter == 'd'
+                                 ? read_number(&reader, args[n - 1], *letter)
+                                 : read_array(&reader, args[n - 1], letter);
+        if (wanted)
+            return PyErr_Format(PyExc_ValueError, "%s: argument %zd must be %s.", name, n, wanted);
+    }
+    if (n != count)
+        return PyErr_Format(PyExc_TypeError, "%s takes %zd arguments, got %zd.", name, n, count);
+
+    Call call = {.threads = self->threads, .bfloat16 = self->bfloat16};
+    PyThreadState *released = reader.elements < TINY ? NULL : PyEval_SaveThread();
+    uint64_t mode = float_mode();
+    set_float_mode(mode | FLUSH_DENORMALS);
+    Error error = kernel(&call, fields);
+    set_float_mode(mode);
+    if (released) PyEval_RestoreThread(released);
+
+    if (error) return PyErr_Format(PyExc_ValueError, "%s needs %s.", name, error);
+    if (call.out_of_memory) return PyErr_NoMemory();
+    return returns ? PyFloat_FromDouble(call.result) : Py_NewRef(Py_None);
+}
+
+#define METHOD(name, Arguments, letters)                                             \
+    static PyObject *op_##name(Ops *self, PyObject *const *args, Py_ssize_t count) { \
+        return call_kernel(self, self->kernels->name, #name, letters, args, count);  \
+    }
+EACH_OP(METHOD)
+
+#define METHOD_ENTRY(name, Arguments, letters) \
+    {#name, (PyCFunction)(void (*)(void))op_##name, METH_FASTCALL, NULL},
+static PyMethodDef ops_methods[] = {EACH_OP(METHOD_ENTRY){0}};
+
+// NULL if this processor cannot run them.
+static const Kernels *kernels_for(const char *isa) {
+#if defined(__x86_64__)
+    if (!strcmp(isa, "avx512") && __builtin_cpu_supports("avx512f") &&
+        __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512bw") &&
+        __builtin_cpu_supports("avx512dq"))
+        return &avx512_kernels;
+    if (!strcmp(isa, "avx2") && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))
+        return &avx2_kernels;
+#endif
+    return strcmp(isa, "portable") ? NULL : &portable_kernels;
+}
+
+static bool has_bfloat16(const char *isa) {
+#if defined(__x86_64__)
+    if (__builtin_cpu_supports("avx512bf16")) return kernels_for(isa) == &avx512_kernels;
+#endif
+    (void)isa;
+    return false;
+}
+
+static PyObject *ops_new(PyTypeObject *type, PyObject *args, PyObject *keywords) {
+    (void)keywords;
+    const char *isa;
+    Py_ssize_t threads;
+    int bfloat16;
+    if (!PyArg_ParseTuple(args, "snp", &isa, &threads, &bfloat16)) return NULL;
+    // The portable kernels emulate bfloat16, so that its packing can be tested on any processor.
+    if (!kernels_for(isa) || (bfloat16 && !has_bfloat16(isa) && strcmp(isa, "portable")))
+        return PyErr_Format(PyExc_ValueError, "This processor cannot run %s kernels%s.", isa,
+                            bfloat16 ? " in bfloat16" : "");
+    Ops *self = (Ops *)type->tp_alloc(type, 0);
+    if (!self) return NULL;
+    self->kernels = kernels_for(isa);
+    self->threads = (int)most(1, least(threads, MAX_THREADS));
+    self->bfloat16 = bfloat16;
+    return (PyObject *)self;
+}
+
+static PyTypeObject ops_type = {
+    .ob_base = PyVarObject_HEAD_INIT(NULL, 0).tp_name = "nnframe.backends.native._kernels.Ops",
+    .tp_basicsize = sizeof(Ops),
+    .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE,
+    .tp_new = ops_new,
+    .tp_methods = ops_methods,
+};
+
+static PyObject *can_run(PyObject *module, PyObject *args) {
+    (void)module;
+    const char *isa;
+    int bfloat16 = false;
+    if (!PyArg_ParseTuple(args, "s|p", &isa, &bfloat16)) return NULL;
+    return PyBool_FromLong(bfloat16 ? has_bfloat16(isa) : kernels_for(isa) != NULL);
+}
+
+static PyMethodDef functions[] = {{"can_run", can_run, METH_VARARGS, NULL}, {0}};
+
+static PyModuleDef definition = {
+    .m_base = PyModuleDef_HEAD_INIT, .m_name = "_kernels", .m_size = -1, .m_methods = functions};
+
+PyMODINIT_FUNC PyInit__kernels(void) {
+    import_array();
+    if ((errno = pool_init()) || (errno = scratch_init())) return PyErr_SetFromErrno(PyExc_OSError);
+    PyObject *module = PyModule_Create(&definition);
+    if (module && PyModule_AddType(module, &ops_type) < 0) Py_CLEAR(module);
+    return module;
+}

@@ -1,0 +1,35 @@
+// The table of native ops. To add one, write it in kernels/, include that file in kernels.c, and
+// give it a line here and in _kernels.pyi.
+//
+// A line has the op's name, the struct of its arguments, and a letter for each of its fields:
+//   f  a float32 Array    l  an int64 Array    b  a uint8 Array    a  an Array of any one dtype
+//   i  an int64_t         d  a double
+// A capital is an array that the op writes. "?" follows an array that may be None, whose data is
+// then NULL. A final "=" returns call->result.
+#pragma once
+
+#include "call.h"
+
+#define EACH_OP(OP)                               \
+    OP(activate, Activate, "f i F")               \
+    OP(activate_grad, ActivateGrad, "f f i F")    \
+    OP(adam, Adam, "F f F F d d d d i")           \
+    OP(dense, Dense, "f f f? i d F? F")           \
+    OP(dense_grad, DenseGrad, "f f f d F? F? F?") \
+    OP(dot, Dot, "f f =")                         \
+    OP(dropout, Dropout, "f d i F")               \
+    OP(gather, Gather, "a l A")                   \
+    OP(gather_scaled, GatherScaled, "b l d F")    \
+    OP(scale_rows, ScaleRows, "f f F")            \
+    OP(sgd, Sgd, "F f F? d d i")                  \
+    OP(softmax_cross_entropy, SoftmaxCrossEntropy, "f l f? d F F")
+
+// `arguments` holds the fields of the op's struct, end to end.
+typedef Error Kernel(Call *call, const void *arguments);
+
+#define KERNEL_FIELD(name, Arguments, letters) Kernel *name;
+typedef struct {
+    EACH_OP(KERNEL_FIELD)
+} Kernels;
+
+extern const Kernels avx512_kernels, avx2_kernels, portable_kernels;

@@ -1,0 +1,286 @@
+"""Each native op against its NumPy twin, which computes in float64.
+
+A case is a list of arguments. The arrays that an op fills start as NaN, inputs are read-only, and
+every array is compared afterwards.
+"""
+
+import itertools
+
+import numpy as np
+import pytest
+
+from nnframe.backends.numpy_ops import NumpyOps
+from nnframe.backends.numpy_ops.activations import BY_CODE, CODES
+
+SIZES = [0, 1, 3, 7, 8, 9, 15, 16, 17, 31, 65, 40_009]
+EXTREMES = [0, 1e-20, 1e-4, 0.3, 5, 19, 21, 50, 87, 89, 200, 1e4, 1e20]
+# Rows, inputs, outputs: nothing, one, primes, one off a tile or a block, and deep enough to be cut.
+PRODUCTS = [
+    *itertools.product([0, 1, 5], [0, 1, 7], [0, 1, 17]),
+    *((rows, 19, nout) for rows in range(1, 8) for nout in (4, 9, 31, 33, 63)),
+    (33, 257, 129),
+    (128, 64, 128),
+    (13, 1031, 65),
+    (1031, 67, 70),
+    (7, 70, 2053),
+    (300, 521, 80),
+]
+
+
+def frozen(array):
+    array.flags.writeable = False
+    return array
+
+
+def normal(*shape, scale=1.0):
+    rng = np.random.default_rng(next(normal.seeds))
+    return frozen(np.asarray(scale * rng.standard_normal(shape), np.float32))
+
+
+def integers(low, end, *shape, dtype=np.int64):
+    return frozen(np.random.default_rng(next(normal.seeds)).integers(low, end, shape, dtype))
+
+
+def out(*shape):
+    return np.full(shape, np.nan, np.float32)
+
+
+def dense_cases():
+    for (rows, nin, nout), code in zip(PRODUCTS, itertools.cycle(CODES.values())):
+        x, w = normal(rows, nin), normal(nin, nout, scale=max(nin, 1) ** -0.5)
+        yield x, w, normal(nout), code, 0.7, out(rows, nout), out(rows, nout)
+        yield x, w, None, code, 1.0, None, out(rows, nout)
+    yield normal(2, 3, 4, 1, 5), normal(5, 6), normal(6), 0, 1.0, None, out(2, 3, 4, 1, 6)
+
+
+def dense_grad_cases():
+    for rows, nin, nout in PRODUCTS:
+        dz = normal(rows, nout, scale=max(rows, nout, 1) ** -0.5)
+        yield (
+            normal(rows, nin),
+            normal(nin, nout),
+            dz,
+            0.7,
+            out(nin, nout),
+            out(nout),
+            out(rows, nin),
+        )
+    for grads in itertools.product([None, (5, 6)], [None, (6,)], [None, (2, 3, 5)]):
+        yield normal(2, 3, 5), normal(5, 6), normal(2, 3, 6), 1.0, *(g and out(*g) for g in grads)
+
+
+def activate_cases():
+    extremes = frozen(np.float32([EXTREMES, np.negative(EXTREMES)]))
+    for code in CODES.values():
+        for z in extremes, *(normal(size, scale=4) for size in SIZES):
+            yield z, code, out(*z.shape)
+
+
+def activate_grad_cases():
+    for z, code, dz in activate_cases():
+        saved = z if BY_CODE[code].needs_input else frozen(BY_CODE[code].function(z))
+        yield saved, normal(*z.shape), code, dz
+
+
+def dropout_cases():
+    for size, (rate, seed) in itertools.product(SIZES, [(0, 0), (0.3, 5), (0.99, 2**32 - 1)]):
+        yield normal(size), rate, seed, out(size)
+
+
+def gather_cases():
+    for shape, rows in ((9,), 0), ((9,), 20), ((4, 0), 3), ((5, 3, 7), 6), ((50, 785), 101):
+        for dtype in "float32", "int64", "uint8", "bool", "float16", ">i2", "U3":
+            source = frozen(integers(0, 99, *shape).astype(dtype))
+            yield source, integers(0, shape[0], rows), np.zeros((rows, *shape[1:]), dtype)
+
+
+def gather_scaled_cases():
+    for source, index, filled in gather_cases():
+        if source.dtype == np.uint8:
+            yield source, index, 1 / 255, out(*filled.shape)
+
+
+def softmax_cross_entropy_cases():
+    for rows, classes in (0, 3), (1, 1), (5, 2), (7, 8), (7, 16), (600, 17), (3, 1009):
+        for scale, weights, smoothing in (
+            (1, None, 0),
+            (5, abs(normal(classes)), 0.1),
+            (1e4, None, 0),
+        ):
+            logits, labels = normal(rows, classes, scale=scale), integers(-1, classes, rows)
+            weights = weights if weights is None else frozen(weights)
+            yield logits, labels, weights, smoothing, out(rows), out(rows, classes)
+
+
+def scale_rows_cases():
+    for shape in (0, 4), (3, 0), (5,), (7, 17), (3, 4, 5), (301, 129):
+        yield normal(*shape), normal(shape[0]), out(*shape)
+
+
+def dot_cases():
+    for size in [*SIZES, 1_100_003]:
+        yield normal(size), normal(size)
+
+
+def sgd_cases():
+    for size, nesterov in itertools.product(SIZES, [False, True]):
+        yield normal(size).copy(), normal(size), None, 0.1, 0.0, nesterov
+        yield normal(size).copy(), normal(size), normal(size).copy(), 0.1, 0.9, nesterov
+
+
+def adam_cases():
+    for size, nesterov, scale in itertools.product(SIZES, [False, True], [1, 1e-8, 0]):
+        m, v = normal(size, scale=scale).copy(), normal(size, scale=scale) ** 2
+        yield normal(size).copy(), normal(size, scale=scale), m, v, 0.1, 0.9, 0.99, 1e-8, nesterov
+
+
+CASES = {name.removesuffix("_cases"): f for name, f in globals().items() if name.endswith("_cases")}
+
+
+def cases(op):
+    normal.seeds = itertools.count()
+    return CASES[op]()
+
+
+def run(ops, op, arguments):
+    """The op's result, if it has one, and each array that it may have written."""
+    result = getattr(ops, op)(*arguments)
+    written = [a for a in arguments if isinstance(a, np.ndarray) and a.flags.writeable]
+    return written if result is None else [np.array(result)]
+
+
+def widened(argument):
+    if not isinstance(argument, np.ndarray):
+        return argument
+    copy = argument.astype(np.float64 if argument.dtype == np.float32 else argument.dtype)
+    return copy if argument.flags.writeable else frozen(copy)
+
+
+@pytest.mark.parametrize("op", CASES)
+def test_op_matches_numpy(ops, op):
+    for arguments in cases(op):
+        expected = run(NumpyOps(), op, list(map(widened, arguments)))
+        for got, wanted in zip(run(ops, op, arguments), expected, strict=True):
+            if op == "gather":
+                np.testing.assert_array_equal(got, wanted)
+            else:
+                rtol, atol = (1e-12, 0) if op == "dot" else (3e-6, 5e-6)
+                np.testing.assert_allclose(got, wanted, rtol, atol, equal_nan=False)
+
+
+@pytest.mark.parametrize("op", CASES)
+def test_op_gives_the_same_bits_with_any_number_of_threads(native, isa, op):
+    def results(threads):
+        ops = native.NativeOps(isa, threads, False)
+        large = (case for case in cases(op) if case[0].size > 2000)
+        return [array.tobytes() for case in large for array in run(ops, op, case)]
+
+    alone = results(1)
+    assert alone
+    assert all(results(threads) == alone for threads in (2, 3, 7))
+
+
+@pytest.mark.parametrize("op", CASES)
+def test_op_refuses_any_array_of_the_wrong_shape_dtype_or_layout(native, op):
+    ops = native.best_ops(2, False)
+    arguments = max(cases(op), key=lambda case: sum(np.size(a) for a in case if a is not None))
+    for place, array in enumerate(arguments):
+        if isinstance(array, np.ndarray):
+            wrong = [array[..., 1:].copy(), array.astype(np.complex64), array[::-1], "text"]
+            for bad in wrong + ([frozen(array.copy())] if array.flags.writeable else []):
+                with pytest.raises(ValueError, match=op):
+                    getattr(ops, op)(*arguments[:place], bad, *arguments[place + 1 :])
+    for miscounted in arguments[:-1], (*arguments, 0):
+        with pytest.raises(TypeError, match="arguments"):
+            getattr(ops, op)(*miscounted)
+
+
+def test_indices_labels_and_settings_out_of_range_are_refused(ops):
+    x, objects = np.ones((3, 2), np.float32), np.full(3, None)
+    for op, *arguments in [
+        ("gather", x, np.int64([3]), out(1, 2)),
+        ("gather", x, np.int64([-1]), out(1, 2)),
+        ("gather", objects, np.int64([0, 1, 2]), objects.copy()),
+        ("gather_scaled", x.astype(np.uint8), np.int64([2**40]), 1.0, out(1, 2)),
+        ("softmax_cross_entropy", x, np.int64([0, 1, 2]), None, 0.0, out(3), out(3, 2)),
+        ("softmax_cross_entropy", x, np.int64([0, 1, -2]), None, 0.0, out(3), out(3, 2)),
+        ("activate", x, len(CODES), out(3, 2)),
+        ("activate", x, "relu", out(3, 2)),
+        ("dropout", x, 1.0, 0, out(3, 2)),
+        ("dropout", x, 0.5, 2**32, out(3, 2)),
+        ("dense", x, out(2, 2), None, 0, 1.0, None, x),
+    ]:
+        with pytest.raises(ValueError, match=op):
+            getattr(ops, op)(*arguments)
+
+
+@pytest.mark.parametrize("name", CODES)
+def test_nan_passes_through_an_activation(ops, name):
+    y = np.zeros((1, 2), np.float32)
+    ops.dense(out(1, 1), np.ones((1, 2), np.float32), None, CODES[name], 1.0, None, y)
+    assert np.isnan(y).all()
+
+
+@pytest.mark.parametrize("bad", [np.nan, np.inf])
+def test_a_logit_that_is_not_finite_shows_in_its_rows_loss_alone(ops, bad):
+    logits, losses = np.float32([[0, 0, bad], [0, 0, 0]]), out(2)
+    ops.softmax_cross_entropy(logits, np.int64([0, 0]), None, 0.0, losses, out(2, 3))
+    assert not np.isfinite(losses[0])
+    assert losses[1] == pytest.approx(np.log(3))
+
+
+def test_a_rows_output_does_not_depend_on_its_batch(ops):
+    x, w, b, code, scale, _, y = next(c for c in cases("dense") if c[0].shape == (13, 1031))
+    ops.dense(x, w, b, code, scale, None, y)
+    for row in 0, 12:
+        ops.dense(x[row : row + 1], w, b, code, scale, None, alone := out(1, len(b)))
+        np.testing.assert_array_equal(alone[0], y[row])
+
+
+def test_rows_are_scaled_in_place(ops):
+    x = np.ones((2, 19), np.float32)
+    ops.scale_rows(x, np.float32([2, 3]), x)
+    assert x.tolist() == [[2] * 19, [3] * 19]
+
+
+def test_rows_are_gathered_from_a_memory_map(ops, tmp_path):
+    np.save(tmp_path / "x.npy", np.arange(6, dtype=np.float32).reshape(3, 2))
+    ops.gather(np.load(tmp_path / "x.npy", mmap_mode="r"), np.int64([2, 0]), rows := out(2, 2))
+    assert rows.tolist() == [[4, 5], [0, 1]]
+
+
+def test_denormals_are_back_after_an_op(ops):
+    ops.dot(np.ones(3, np.float32), np.ones(3, np.float32))
+    assert np.float32(1e-30) * np.float32(1e-10) > 0
+
+
+def rounded_to_bfloat16(array):
+    """To eight significant bits, with ties to even."""
+    fraction, exponent = np.frexp(array.astype(np.float64))
+    return frozen(np.ldexp(np.rint(fraction * 256) / 256, exponent))
+
+
+@pytest.fixture(params=["avx512", "portable"])
+def bfloat16_ops(native, request):
+    """The portable kernels emulate the one instruction; the packing and rounding are shared."""
+    if request.param != "portable" and not native.can_run(request.param, True):
+        pytest.skip("This processor has no AVX512-BF16.")
+    return native.NativeOps(request.param, 3, True)
+
+
+@pytest.mark.parametrize(("op", "factors"), [("dense", 2), ("dense_grad", 3)])
+def test_bfloat16_rounds_the_factors_and_sums_in_float32(bfloat16_ops, op, factors):
+    for arguments in cases(op):
+        wide = [*map(rounded_to_bfloat16, arguments[:factors]), *map(widened, arguments[factors:])]
+        for got, wanted in zip(
+            run(bfloat16_ops, op, arguments), run(NumpyOps(), op, wide), strict=True
+        ):
+            if got.ndim > 1:  # The bias's gradient is no product.
+                np.testing.assert_allclose(got, wanted, 3e-6, 5e-6, equal_nan=False)
+
+
+def test_bfloat16_rounds_ties_to_even_and_keeps_nan(bfloat16_ops):
+    x = np.float32([[1 + 2**-8], [1 + 3 * 2**-8], [np.inf], [0]])
+    x.view(np.uint32)[3] = 0x7FFFFFFF  # A NaN that plain rounding would carry into the sign.
+    bfloat16_ops.dense(x, np.ones((1, 1), np.float32), None, 0, 1.0, None, y := out(4, 1))
+    np.testing.assert_array_equal(y.ravel(), [1, 1 + 2**-6, np.inf, np.nan])
