@@ -99,7 +99,7 @@ class CPU(Component):
         return f"{kernels}, {precision}, {count} thread{'s' if count > 1 else ''}"
 
     def generator(self, purpose: str) -> "np.random.Generator":
-        """A stream that depends on the seed and the purpose alone, so that no use shifts another."""
+        """A stream that depends on the seed and the purpose alone, so no use shifts another."""
         return np.random.default_rng([self.rng_seed, *purpose.encode()])
 
     def running(self) -> AbstractContextManager[None]:
