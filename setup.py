@@ -11,6 +11,7 @@ from setuptools.command.build_ext import build_ext
 
 NATIVE = Path("nnframe/backends/native")
 FLAGS = "-std=gnu11 -O3 -g0 -Wall -Wextra -ffp-contract=fast -fno-math-errno -fvisibility=hidden"
+EXTRA_FLAGS = os.environ.get("NNFRAME_CFLAGS", "").split()  # Unlike CFLAGS, these come last.
 X86_SETS = {
     "avx512": "-mavx512f -mavx512vl -mavx512bw -mavx512dq -mfma -mprefer-vector-width=512",
     "avx2": "-mavx2 -mfma",
@@ -41,8 +42,8 @@ kernels = Extension(
     sources=[str(NATIVE / name) for name in ("module.c", "pool.c", "scratch.c")],
     depends=sorted(map(str, NATIVE.rglob("*.[ch]"))),
     include_dirs=[numpy.get_include()],
-    extra_compile_args=FLAGS.split() + os.environ.get("NNFRAME_CFLAGS", "").split(),
-    extra_link_args=["-pthread", "-lm"],
+    extra_compile_args=FLAGS.split() + EXTRA_FLAGS,
+    extra_link_args=["-pthread", "-lm", *EXTRA_FLAGS],
     optional=True,
 )
 

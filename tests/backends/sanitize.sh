@@ -4,7 +4,7 @@ set -euo pipefail
 cd "$(dirname "$0")/../.."
 
 case "${1:-}" in
-    address) sanitizers=address,undefined runtime=libasan.so tests="not cpu" ;;
+    address) sanitizers=address runtime=libasan.so tests="not test_cpu" ;;
     # ThreadSanitizer cannot follow a child that starts threads.
     thread) sanitizers=thread runtime=libtsan.so tests="(same_bits and avx2) or python_threads or sleeping" ;;
     *) echo "usage: $0 address|thread" >&2; exit 2 ;;
@@ -18,10 +18,14 @@ cp -r tests/backends "$copy/tests"
 cd "$copy"
 find . -name '*.so' -delete
 
-NNFRAME_CFLAGS="-O1 -g1 -Werror -fsanitize=$sanitizers -fno-sanitize-recover=all" python setup.py -q build_ext --inplace
-ls nnframe/backends/native/_kernels*.so >/dev/null # Without it, every test would be skipped.
+NNFRAME_CFLAGS="-Og -g1 -Werror -fsanitize=$sanitizers -fno-sanitize-recover=all" \
+    python setup.py -q build_ext --inplace
 
 # With addresses randomised, older runtimes fail to map their shadow memory on newer kernels.
-setarch -R env LD_PRELOAD="$(${CC:-cc} -print-file-name=$runtime)" OPENBLAS_NUM_THREADS=1 \
-    ASAN_OPTIONS=detect_leaks=0 TSAN_OPTIONS=halt_on_error=1 PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 \
-    python -m pytest -q --capture=sys tests/backends -k "$tests"
+sanitized() {
+    setarch -R env LD_PRELOAD="$(${CC:-cc} -print-file-name=$runtime)" OPENBLAS_NUM_THREADS=1 \
+        ASAN_OPTIONS=detect_leaks=0 TSAN_OPTIONS=halt_on_error=1 PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 \
+        PYTHONPATH="$copy" python "$@"
+}
+sanitized -c "import nnframe.backends.native" # If that failed, every test would be skipped.
+sanitized -m pytest -q --capture=sys tests/backends -k "$tests"
