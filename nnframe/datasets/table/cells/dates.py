@@ -1,0 +1,96 @@
+"""Dates and times as people write them, read as seconds since 1970."""
+
+import datetime
+import re
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from nnframe.datasets.table.cells.parser import Parser
+from nnframe.datasets.table.cells.words import tidy
+
+MONTHS = "january february march april may june july august september october november december"
+MONTH_NUMBERS = {name[:n]: i + 1 for i, name in enumerate(MONTHS.split()) for n in (3, 4, 9)}
+EPOCH = datetime.datetime(1970, 1, 1)
+
+YEAR = r"(?P<year>\d{4}|\d\d)"
+EITHER_ORDER = re.compile(rf"(?P<day>\d\d?)(?P<mark>[-/.]) ?(?P<month>\d\d?)(?P=mark) ?{YEAR}")
+DAYS = [
+    re.compile(r"(?P<year>\d{4})(?P<mark>[-/.])(?P<month>\d\d?)(?P=mark)(?P<day>\d\d?)"),
+    EITHER_ORDER,
+    re.compile(rf"(?P<day>\d\d?)(?:st|nd|rd|th|\.)?[- /]?(?P<month>[a-z]+)[.,]?[- /]?{YEAR}"),
+    re.compile(rf"(?P<month>[a-z]+)\.? (?P<day>\d\d?)(?:st|nd|rd|th)?,? {YEAR}"),
+    re.compile(r"(?P<year>[12]\d{3})[-/](?P<month>\d\d)"),
+    re.compile(r"(?P<month>[a-z]+|\d\d?)[- /](?P<year>[12]\d{3})"),
+]
+WEEKDAY = re.compile(r"^(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? ")
+CLOCK = re.compile(
+    r"(?:^|t|,? )(\d\d?):([0-5]\d)(?::([0-5]\d(?:[.,]\d+)?))? ?([ap]m)?"
+    r" ?(?:z|utc|gmt)?(?:([-+])(\d\d):?(\d\d)?)?$"
+)
+PLAIN = re.compile(r"(?:(?:\d{4}-\d\d-\d\d(?:[ T]\d\d:\d\d(?::\d\d(?:\.\d{1,6})?)?)?)?\n)*+")
+
+
+class Dates(Parser):
+    """A time with an offset is moved to UTC. A time alone falls on the first day of 1970."""
+
+    kind = "date"
+
+    def __init__(self, missing: list[str] | None, day_first: bool | None = None) -> None:
+        super().__init__(missing)
+        self.day_first = day_first  # If None, a date that can be read in two ways is not read.
+
+    def read_plain(self, cells: Sequence[str]) -> np.ndarray:
+        if not PLAIN.fullmatch("\n".join(cells) + "\n"):
+            raise ValueError
+        return (np.array(cells, "M8[us]") - np.datetime64(EPOCH)) / np.timedelta64(1, "s")
+
+    def _parse(self, cell: str) -> float | None:
+        day, seconds = _split(cell)
+        if not day:
+            return seconds
+        if not (match := next(filter(None, (form.fullmatch(day) for form in DAYS)), None)):
+            return None
+        year, day_number = int(match["year"]), int(match.groupdict().get("day", 1))
+        month = int(m) if (m := match["month"]).isdigit() else MONTH_NUMBERS.get(m, 0)
+        if len(match["year"]) == 2:
+            year += 2000 if year < 69 else 1900  # As POSIX has it.
+        if match.re is EITHER_ORDER:
+            if match["mark"] == "." and len(match["year"]) == 2 and len(day) < 8:
+                return None  # 1.2.10 is a version.
+            if self.day_first is None and month != day_number:
+                return None
+            if not self.day_first:
+                month, day_number = day_number, month
+        try:
+            moment = datetime.datetime(year, month, day_number)
+        except ValueError:
+            return None
+        return (moment - EPOCH).total_seconds() + (seconds or 0)
+
+
+def _split(cell: str) -> tuple[str, float | None]:
+    """The text of the day, and the time in seconds if there is one."""
+    cell = WEEKDAY.sub("", cell.lower())
+    if not (clock := CLOCK.search(cell)):
+        return cell, None
+    hours, minutes, seconds, half, sign, zone_hours, zone_minutes = clock.groups("0")
+    hour = int(hours) if half == "0" else int(hours) % 12 + 12 * (half == "pm")
+    offset = (int(zone_hours) * 60 + int(zone_minutes)) * (-1 if sign == "-" else 1)
+    time = (hour * 60 + int(minutes) - offset) * 60 + float(seconds.replace(",", "."))
+    return cell[: clock.start()], time
+
+
+def is_date(cell: str) -> bool:
+    return any(Dates([], first)._parse(tidy(cell)) is not None for first in (True, False))
+
+
+def day_first_shown(cells: Iterable[str]) -> bool | None:
+    """Whether the day comes before the month, if the cells tell: 31/01/24 and 01.02.24 do."""
+    dotted = None
+    for cell in cells:
+        if match := EITHER_ORDER.match(WEEKDAY.sub("", cell.strip().lower())):
+            if max(int(match["day"]), int(match["month"])) > 12:
+                return int(match["day"]) > 12
+            dotted = match["mark"] == "." or None
+    return dotted

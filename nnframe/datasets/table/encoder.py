@@ -1,0 +1,212 @@
+"""From new rows to a model's inputs, as the training rows were turned into them."""
+
+import itertools
+import warnings
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+
+from nnframe.backends.memory import check_fits
+from nnframe.datasets.encoders import Chunk, Encoder
+from nnframe.datasets.table.cells.parser import Parser
+from nnframe.datasets.table.cells.words import as_text, missing_words
+from nnframe.datasets.table.features import Category, Code, Date, Feature, Number
+from nnframe.datasets.table.files import open_table
+from nnframe.datasets.table.files.source import Block, Format, Source
+from nnframe.datasets.table.names import Places
+from nnframe.datasets.table.parsers import date_parser, number_parser, read_cells
+from nnframe.datasets.table.target import LabelMatcher
+from nnframe.datasets.targets import Classes, Target, Values
+from nnframe.errors import NNFrameError, SettingError, brief, suggest
+
+Reader = Callable[[Block], np.ndarray]
+
+
+@dataclass
+class TableEncoder(Encoder):
+    """All that was learned about a table's columns.
+
+    Attributes:
+        features: One for each column that is used, in the order in which they fill x.
+        names: Every column of the training table, in order.
+        targets: The columns that are predicted.
+        ids: The columns that come back with the predictions.
+        format: How the training file was written.
+        dtype: The precision of x.
+    """
+
+    features: list[Feature]
+    names: list[str]
+    targets: list[str]
+    ids: list[str] = field(default_factory=list)
+    format: Format = field(default_factory=lambda: Format(binding=False))
+    dtype: Literal["float32", "float64"] = "float32"
+
+    def __post_init__(self) -> None:
+        used = [feature.column for feature in self.features] + self.targets + self.ids
+        if not self.features or len(set(used)) < len(used) or not set(used) <= set(self.names):
+            raise SettingError("needs features, targets and ids that are different ones of names.")
+
+    @cached_property
+    def slices(self) -> dict[str, slice]:
+        """The part of a row of x that each column fills."""
+        ends = [0, *itertools.accumulate(feature.width() for feature in self.features)]
+        return {f.column: slice(*ends[i : i + 2]) for i, f in enumerate(self.features)}
+
+    def width(self) -> int:
+        return self.slices[self.features[-1].column].stop
+
+    def scaled_inputs(self) -> list[int]:
+        """The columns of x that hold a scaled number."""
+        return [self.slices[f.column].start for f in self.features if isinstance(f, Number)]
+
+    def coded_inputs(self) -> dict[int, int]:
+        """The columns of x that hold a category's code, each with how many codes there are."""
+        coded = (feature for feature in self.features if isinstance(feature, Code))
+        return {self.slices[f.column].start: len(f.labels) + 1 for f in coded}
+
+    def empty(self, rows: int) -> np.ndarray:
+        size = rows * self.width() * np.dtype(self.dtype).itemsize
+        check_fits(size, f"A table of {rows:,} rows", "Use fewer rows, or drop columns.")
+        return np.zeros((rows, self.width()), self.dtype)
+
+    def encode(self, values: Sequence[np.ndarray], out: np.ndarray) -> np.ndarray:
+        """Fills `out` from each feature's floats or codes."""
+        for feature, column in zip(self.features, values, strict=True):
+            feature.encode(column, out[:, self.slices[feature.column]])
+        return out
+
+    def chunks(self, rows: Any, target: Target) -> Iterator[Chunk]:
+        with open_table(rows, self.format, self.names) as source:
+            places = self.locate(source)
+            surprises = _Surprises()
+            readers = [_reader(f, source, places[f.column], surprises) for f in self.features]
+            matcher, read_target = self._target_reader(source, places, target)
+            for block in source.blocks():
+                x = self.encode([read(block) for read in readers], self.empty(len(block.lines)))
+                ids = {
+                    name: [cell.strip() for cell in as_text(block.columns[places[name]])]
+                    for name in self.ids
+                    if name in places
+                }
+                yield Chunk(x, ids, read_target(block) if read_target else None)
+            surprises.warn(source.name)
+            if matcher:
+                matcher.warn(source.name)
+
+    def locate(self, source: Source) -> dict[str, int]:
+        """Where the source has the training table's columns. It must have every feature."""
+        needed = [feature.column for feature in self.features]
+        if source.header and self.format.header:
+            finder, taken = Places(source.names), set(self.names)
+            found = {name: finder.find(name) for name in self.names}
+            places = {
+                name: place
+                for name, place in found.items()
+                if place is not None
+                and (source.names[place] == name or source.names[place] not in taken)
+            }
+            if absent := [name for name in needed if name not in places]:
+                spare = [name for name in source.names if name not in taken]
+                hint = suggest(absent[0], spare) if spare else ""
+                raise NNFrameError(
+                    f"{source.name} lacks {_columns(absent)}, which the model needs. "
+                    + (hint if hint.startswith("Did") else "Add it; its cells may be empty.")
+                )
+            return places
+        inputs = [name for name in self.names if name not in self.targets]
+        for names in self.names, inputs, needed:
+            if len(names) == len(source.names):
+                return {name: place for place, name in enumerate(names)}
+        raise NNFrameError(
+            f"{source.name} has {len(source.names)} columns. Without names on both sides they are "
+            f"matched by position, so it needs the training table's {len(self.names)}, or "
+            f"{len(inputs)} without the target."
+        )
+
+    def _target_reader(
+        self, source: Source, places: dict[str, int], target: Target
+    ) -> tuple[LabelMatcher | None, Reader | None]:
+        if not self.targets or not all(name in places for name in self.targets):
+            return None, None
+        at = [places[name] for name in self.targets]
+        if isinstance(target, Classes):
+            matcher = LabelMatcher(target, missing_words(self.format.missing))
+            return matcher, lambda block: matcher.read(block.columns[at[0]])
+        assert isinstance(target, Values)
+        parsers = [number_parser(source, source.first.columns[place]) for place in at]
+
+        def read(block: Block) -> np.ndarray:
+            y = np.stack(
+                [p.read_leniently(block.columns[i]) for p, i in zip(parsers, at, strict=True)], 1
+            )
+            return ((y - target.mean) / target.scale).astype(self.dtype)
+
+        return None, read
+
+
+class _Surprises:
+    """Counts the cells that are unlike any in training, for one warning at the end."""
+
+    def __init__(self) -> None:
+        self.counts: Counter[tuple[str, str]] = Counter()
+        self.examples: dict[tuple[str, str], str] = {}
+
+    def note(self, column: str, what: str, which: np.ndarray, cells: Any = None) -> None:
+        if count := np.count_nonzero(which):
+            self.counts[column, what] += int(count)
+            if cells is not None:
+                cell = as_text(cells[(first := int(which.argmax())) : first + 1])[0].strip()
+                self.examples.setdefault((column, what), f" (such as {brief(cell, 30)})")
+
+    def warn(self, name: str) -> None:
+        parts = [
+            f"{column!r} has {count:,} {what}{self.examples.get((column, what), '')}"
+            for (column, what), count in self.counts.most_common(8)
+        ]
+        if parts:
+            more = f"; and {len(self.counts) - 8} more" if len(self.counts) > 8 else ""
+            warnings.warn(
+                f"{name} has cells unlike those in training, so their rows' predictions are less "
+                f"sure: {'; '.join(parts)}{more}.",
+                stacklevel=2,
+            )
+
+
+def _reader(feature: Feature, source: Source, place: int, surprises: _Surprises) -> Reader:
+    """From a block to what `feature` takes."""
+    name, first = feature.column, source.first.columns[place]
+    if isinstance(feature, Category):
+        missing = missing_words(source.form.missing)
+
+        def read_codes(block: Block) -> np.ndarray:
+            codes = feature.codes(as_text(block.columns[place]), missing)
+            surprises.note(name, "unseen or rare", codes == 0, block.columns[place])
+            surprises.note(name, "missing", codes < 0)
+            return np.maximum(codes, 0)
+
+        return read_codes
+    assert isinstance(feature, Number)
+    parser: Parser
+    if isinstance(feature, Date):
+        parser = date_parser(source, first, feature.day_first)
+    else:
+        parser = number_parser(source, first, feature.unit)
+
+    def read_floats(block: Block) -> np.ndarray:
+        values = read_cells(source, place, parser, block.columns[place], block.lines)
+        surprises.note(name, "far out of range", feature.far_out(values), block.columns[place])
+        if not feature.indicator:
+            surprises.note(name, "missing", np.isnan(values))
+        return values
+
+    return read_floats
+
+
+def _columns(names: list[str]) -> str:
+    more = f" and {len(names) - 10} more" if len(names) > 10 else ""
+    return f"the column{'s' * (len(names) > 1)} {', '.join(map(repr, names[:10]))}{more}"

@@ -1,0 +1,218 @@
+"""How one column becomes some of a model's inputs. Each kind holds what it learned as fields."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Annotated, ClassVar, Self
+
+import numpy as np
+
+from nnframe.component import Component, Natural, Range
+from nnframe.datasets.table.cells.words import key
+from nnframe.errors import SettingError
+
+Finite = Annotated[float, Range(ends="()")]
+Scale = Annotated[float, Range(0, ends="()")]
+
+LIMIT = 3.0  # Scaled numbers stay within this.
+HUGE = 1e150  # Numbers are held within this, so that their squares are finite.
+DAY = 86_400.0
+PERIODS = (DAY, 7 * DAY, 365.2425 * DAY)
+
+
+@dataclass
+class Feature(Component, abstract=True):
+    """Takes floats (`Number`, `Date`) or a category's codes, one for each row."""
+
+    column: str
+
+    kind: ClassVar[str]
+
+    def width(self) -> int:
+        """How many inputs it fills."""
+        raise NotImplementedError
+
+    def encode(self, values: np.ndarray, out: np.ndarray) -> None:
+        """Fills `out`, which holds zeros and has shape (rows, width)."""
+        raise NotImplementedError
+
+
+@dataclass
+class Number(Feature):
+    """A robustly scaled, smoothly clipped number (Holzmüller, Grinsztajn and Steinwart, 2024).
+
+        z = (value - median) / scale, or 0 if the value is missing
+        inputs: z / sqrt(1 + (z / 3)**2), then 1 or 0 for missing if `indicator`
+
+    The subtraction needs float64: float32 cannot tell the seconds of a timestamp apart.
+    """
+
+    median: Finite = 0.0
+    scale: Scale = 1.0
+    low: Finite = 0.0
+    high: Finite = 0.0
+    indicator: bool = False
+    unit: str = ""
+
+    kind = "number"
+
+    @classmethod
+    def fit(cls, column: str, values: np.ndarray) -> Self:
+        known = np.sort(values[np.isfinite(values)].clip(-HUGE, HUGE))
+        if not len(known):
+            return cls(column, indicator=True)
+        low, lower, median, upper, high = _quartiles(known)
+        scale = upper - lower or (high - low) / 2 or 1.0
+        return cls(column, median, scale, low, high, bool(np.isnan(values).any()))
+
+    def width(self) -> int:
+        return 1 + self.indicator
+
+    def encode(self, values: np.ndarray, out: np.ndarray) -> None:
+        missing = np.isnan(values)
+        with np.errstate(over="ignore"):
+            z = ((values - self.median) / self.scale).clip(-HUGE, HUGE)
+        z[missing] = 0
+        out[:, 0] = z / np.sqrt(1 + (z / LIMIT) ** 2)
+        if self.indicator:
+            out[:, 1] = missing
+
+    def far_out(self, values: np.ndarray) -> np.ndarray:
+        """Which values lie further outside the training range than that range is wide."""
+        span = self.high - self.low
+        return (values < self.low - span) | (values > self.high + span)
+
+
+def _quartiles(ordered: np.ndarray) -> list[float]:
+    """With the least and the greatest. np.quantile is slow to import, and to sort."""
+    places = np.linspace(0, len(ordered) - 1, 5)
+    below, above = ordered[np.floor(places).astype(int)], ordered[np.ceil(places).astype(int)]
+    return (below + (above - below) * (places % 1)).tolist()
+
+
+@dataclass
+class Date(Number):
+    """Seconds since 1970 as a `Number`, then their place in the day, the week and the year.
+
+    more inputs, for each period: sin(2 pi value / period), cos(...); both 0 if missing
+    """
+
+    periods: list[Scale] = field(default_factory=list)
+    day_first: bool | None = None
+
+    kind = "date"
+
+    @classmethod
+    def fit(cls, column: str, values: np.ndarray) -> Self:
+        date = super().fit(column, values)
+        # A cycle that training saw only a part of, or only one point of, cannot be learned.
+        date.periods = [
+            period
+            for period in PERIODS
+            if date.high - date.low > 0.8 * period and ((values - date.low) % period > 0).any()
+        ]
+        return date
+
+    def width(self) -> int:
+        return super().width() + 2 * len(self.periods)
+
+    def encode(self, values: np.ndarray, out: np.ndarray) -> None:
+        super().encode(values, out)
+        angles = 2 * math.pi * (values[:, None] / np.array(self.periods) % 1)
+        start = super().width()
+        out[:, start::2] = np.nan_to_num(np.sin(angles))
+        out[:, start + 1 :: 2] = np.nan_to_num(np.cos(angles))
+
+
+@dataclass
+class Category(Feature, abstract=True):
+    """`labels[i]` has the code i + 1, and any other text has 0. The label "" is a missing cell."""
+
+    labels: list[str]
+
+    kind = "category"
+
+    @cached_property
+    def _codes(self) -> dict[str, int]:
+        return {key(label): code for code, label in enumerate(self.labels, 1)}
+
+    def codes(self, cells: Sequence[str], missing: set[str]) -> np.ndarray:
+        """The code of each cell, where -1 is a missing cell that has no code of its own."""
+        known, blank = self._codes, self._codes.get("", -1)
+        keys = {cell: key(cell) for cell in dict.fromkeys(cells)}
+        codes = {cell: known.get(k, blank if k in missing else 0) for cell, k in keys.items()}
+        return np.fromiter(map(codes.get, cells), np.intc, len(cells))
+
+
+@dataclass
+class OneHot(Category):
+    """An input for each label: 1 for the row's own, and 0 for the others."""
+
+    def width(self) -> int:
+        return len(self.labels)
+
+    def encode(self, values: np.ndarray, out: np.ndarray) -> None:
+        _mark(values, out)
+
+
+@dataclass
+class Code(Category):
+    """One input, the code itself, for a model that looks it up in an embedding."""
+
+    def width(self) -> int:
+        return 1
+
+    def encode(self, values: np.ndarray, out: np.ndarray) -> None:
+        out[:, 0] = values
+
+
+@dataclass
+class Frequency(Category):
+    """Many categories, for a model that has no embedding. Labels run from the commonest down.
+
+    inputs: log(1 + count) / log(1 + greatest count), then one-hot for the first `common`
+    """
+
+    counts: list[Annotated[int, Range(1, 2**53)]]
+    common: Natural
+
+    def __post_init__(self) -> None:
+        if not self.common <= len(self.counts) == len(self.labels):
+            raise SettingError("needs a count for each label, and at least `common` labels.")
+
+    @cached_property
+    def levels(self) -> np.ndarray:
+        """The first input for each code."""
+        return np.log1p([0, *self.counts]) / np.log1p(max(self.counts, default=1))
+
+    def width(self) -> int:
+        return 1 + self.common
+
+    def encode(self, values: np.ndarray, out: np.ndarray) -> None:
+        out[:, 0] = self.levels[values]
+        _mark(values, out[:, 1:])
+
+
+def _mark(codes: np.ndarray, out: np.ndarray) -> None:
+    rows = np.flatnonzero((codes > 0) & (codes <= out.shape[1]))
+    out[rows, codes[rows] - 1] = 1
+
+
+MAX_ONE_HOT = 32
+MIN_COUNT = 2  # Rarer labels share the code 0, which so gets trained for unseen ones.
+COMMON_SHARE = 0.005
+
+
+def fit_category(column: str, counts: Counter[str], embed: bool) -> Category:
+    """`counts` tells how many training rows have each label."""
+    if len(counts) <= MAX_ONE_HOT:
+        return OneHot(column, sorted(counts, key=key))
+    labels = [label for label, count in counts.items() if count >= MIN_COUNT]
+    labels.sort(key=lambda label: (-counts[label], label))
+    if embed:
+        return Code(column, labels)
+    least = max(COMMON_SHARE * counts.total(), 5)
+    common = sum(counts[label] >= least for label in labels)
+    return Frequency(column, labels, [counts[label] for label in labels], common)

@@ -1,0 +1,122 @@
+"""Tables whose columns have types: data frames, dicts of columns, arrays and Parquet files."""
+
+import contextlib
+import itertools
+import numbers
+from collections.abc import Iterable, Iterator, Mapping
+from typing import IO, Any
+
+import numpy as np
+
+from nnframe.datasets.table.cells.words import Cells, spell
+from nnframe.datasets.table.files.source import Block, Format, Source, check_width, column_names
+from nnframe.datasets.table.files.text import check_expansion
+from nnframe.errors import NNFrameError, require
+
+BLOCK_ROWS = 8192
+NAME = "The table"
+
+
+def from_memory(rows: Any, form: Format) -> Source:
+    labels, columns = _columns(rows)
+    check_width(NAME, len(columns))
+    if len(lengths := sorted(set(map(len, columns)))) != 1:
+        raise NNFrameError(f"{NAME} needs columns, all of one length; it has lengths {lengths}.")
+    columns = [getattr(column, "iloc", column) for column in columns]
+    pieces = (
+        [column[start : start + BLOCK_ROWS] for column in columns]
+        for start in range(0, lengths[0] or 1, BLOCK_ROWS)
+    )
+    return _source(NAME, labels, pieces, form)
+
+
+def from_parquet(file: IO[bytes], name: str, form: Format) -> Source:
+    parquet = require("pyarrow.parquet", "pyarrow", f"Reading {name}")
+    with refusing_damage(name):
+        table = parquet.ParquetFile(file)
+        about, schema = table.metadata, table.schema_arrow
+        check_width(name, about.num_columns)
+        # Runs of one value take no room in the file, so count a byte for each cell too.
+        size = sum(about.row_group(i).total_byte_size for i in range(about.num_row_groups))
+        check_expansion(name, file.seek(0, 2), max(size, about.num_rows * about.num_columns))
+
+    def pieces() -> Iterator[list[Any]]:
+        with refusing_damage(name):
+            batches = table.iter_batches(BLOCK_ROWS) if about.num_rows else [schema.empty_table()]
+            for batch in batches:
+                yield [column.to_numpy(zero_copy_only=False) for column in batch.columns]
+
+    return _source(name, schema.names, pieces(), form)
+
+
+@contextlib.contextmanager
+def refusing_damage(name: str) -> Iterator[None]:
+    """For calls into another library's reader, whose exceptions are its own affair."""
+    try:
+        yield
+    except (NNFrameError, KeyboardInterrupt, GeneratorExit, SystemExit):
+        raise
+    except BaseException as error:  # A panic in Rust is not an Exception.
+        raise NNFrameError(
+            f"{name}: the file is damaged, or is not a table ({error}). Save it again, or as CSV."
+        ) from error
+
+
+def _columns(rows: Any) -> tuple[list[Any], list[Any]]:
+    """The labels of the columns, and each as something that can be sliced."""
+    if hasattr(rows, "column_names"):  # Arrow
+        return rows.column_names, rows.columns
+    if hasattr(rows, "get_columns"):  # polars
+        return rows.columns, rows.get_columns()
+    if isinstance(rows, list) and rows and all(isinstance(row, Mapping) for row in rows):
+        labels = dict.fromkeys(itertools.chain.from_iterable(rows))
+        rows = {label: [row.get(label) for row in rows] for label in labels}
+    if hasattr(rows, "items"):  # pandas, or a dict, whose values may be those of one row.
+        items = list(rows.items())
+        single = all(isinstance(v, str) or not isinstance(v, Iterable) for _, v in items)
+        columns = [v if hasattr(v, "__getitem__") and not single else [v] for _, v in items]
+        return [label for label, _ in items], [[v] if np.isscalar(v) else v for v in columns]
+    array = np.asarray(rows, object if isinstance(rows, list | tuple) else None)
+    if array.dtype.names and array.ndim == 1:
+        return list(array.dtype.names), [array[label] for label in array.dtype.names]
+    if array.ndim != 2:
+        raise NNFrameError(
+            f"{NAME} must be a path, a data frame, a dict of columns or a dense 2-D array; got a "
+            f"{type(rows).__name__} of shape {array.shape}. Reshape your data: one row is [[1, 2]]."
+        )
+    return list(range(array.shape[1])), list(array.T)
+
+
+def _source(name: str, labels: list[Any], pieces: Iterator[list[Any]], form: Format) -> Source:
+    def blocks() -> Iterator[Block]:
+        start = 0
+        for piece in pieces:
+            columns = [_cells(name, *pair) for pair in zip(labels, piece, strict=True)]
+            yield Block(columns, range(start, start := start + len(columns[0])))
+
+    if not labels:
+        raise NNFrameError(f"{name} has no columns.")
+    names = column_names(name, list(map(spell, labels)))
+    header = names != [str(i) for i in range(len(names))]
+    rest = blocks()
+    return Source(name, names, header, next(rest), rest, form, has_lines=False)
+
+
+def _cells(name: str, label: Any, column: Any) -> Cells:
+    array = np.asarray(column, object if isinstance(column, list | tuple) else None)
+    if array.ndim != 1 or array.dtype.kind == "c":
+        raise NNFrameError(
+            f"{name}: column {label!r} must hold a real number or a text in each row."
+        )
+    if array.dtype.kind in "biuf":
+        return array
+    if array.dtype.kind == "m":
+        return array / np.timedelta64(1, "s")
+    if array.dtype.kind == "M":
+        return [cell.removeprefix("NaT") for cell in array.astype("M8[us]").astype(str).tolist()]
+    values = array.tolist()
+    types = set(map(type, values))
+    numeric = types and all(issubclass(kind, numbers.Real | np.bool_) for kind in types)
+    if numeric and (typed := np.array(values)).dtype != object:
+        return typed
+    return values if types == {str} else list(map(spell, values))

@@ -1,0 +1,166 @@
+"""Where a table lies among rows of text: title rows, the header, its width, a row of totals."""
+
+import re
+import warnings
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from nnframe.datasets.table.cells.dates import is_date
+from nnframe.datasets.table.cells.numbers import is_number
+from nnframe.datasets.table.cells.words import key, missing_numbers
+from nnframe.datasets.table.files.source import Block, Format, check_width, column_names
+from nnframe.datasets.table.names import loose
+from nnframe.errors import NNFrameError, brief
+
+Row = list[str]
+SAMPLE_ROWS = 200
+BLANKS = missing_numbers(None)
+TOTAL = re.compile(r"(grand )?totals?:?|sum:?", re.IGNORECASE)
+
+
+class Layout(NamedTuple):
+    names: list[str]
+    header: bool
+    start: int  # How many of the rows come before the data.
+    notes: list[str]
+
+
+def find_layout(
+    name: str, rows: list[Row], lines: list[int], form: Format, known: Sequence[str]
+) -> Layout:
+    """`rows` are the file's first, less the blank ones, and `lines` tell where they start."""
+    wanted = set(map(loose, known))
+    if form.skip_rows is None:
+        top = _title_rows(rows[:SAMPLE_ROWS], wanted)
+    else:
+        top = sum(line <= form.skip_rows for line in lines)
+    if top == len(rows):
+        raise NNFrameError(f"{name} holds no table: it has no rows. Check the file.")
+    first, body = rows[top], rows[top + 1 : top + SAMPLE_ROWS]
+    check_width(f"{name}:{lines[top]}", len(first))
+    header = form.header
+    if header is None or not form.binding:
+        header = _is_header(first, body, wanted, form.header)
+    notes = ["a header" if header else "no header"]
+    if top:
+        notes.append(f"the table starts on line {lines[top]}")
+    # Trailing separators make columns that have neither a name nor a value.
+    width = max(_extent(row[: len(first)]) for row in rows[top:])
+    if not header:
+        return Layout([str(i) for i in range(width)], False, top, notes)
+    first = first[:width]
+    if len(body) > 1 and all(len(row) == width + 1 for row in body) and _has_row_names(body):
+        first = ["", *first]
+    first[0] = first[0].removeprefix("# ")  # As numpy.savetxt writes a header.
+    return Layout(column_names(f"{name}:{lines[top]}", first), True, top + 1, notes)
+
+
+def to_block(name: str, rows: list[Row], lines: list[int], width: int) -> Block:
+    if set(map(len, rows)) - {width}:
+        for row, line in zip(rows, lines, strict=True):
+            if len(row) < width or _extent(row) > width:
+                remedy = "Put quotes around a cell that holds the separator"
+                raise NNFrameError(
+                    f"{name}:{line}: the table has {width} columns, but this row has {len(row)}: "
+                    f"{brief(row)}. {remedy if len(row) > width else 'Complete or remove it'}, "
+                    "or set separator or skip_rows if the file was misread."
+                )
+        rows = [row[:width] for row in rows]
+    return Block(list(zip(*rows, strict=True)) if rows else [()] * width, lines)
+
+
+def without_totals(name: str, blocks: Iterator[Block]) -> Iterator[Block]:
+    """Leaves out a last row that alone starts with `Total`, and blocks after the first if empty."""
+    last = next(blocks)
+    for block in blocks:
+        if len(block.lines):
+            yield last
+            last = block
+    cells = last.columns[0]
+    if len(cells) > 1 and TOTAL.fullmatch(str(cells[-1]).strip()) and cells[-1] not in cells[:-1]:
+        warnings.warn(f"{name}:{last.lines[-1]}: left out this row of totals.", stacklevel=2)
+        last = Block([cells[:-1] for cells in last.columns], last.lines[:-1])
+    yield last
+
+
+def _extent(row: Row) -> int:
+    return next((i for i in range(len(row), 0, -1) if row[i - 1].strip()), 0)
+
+
+def _filled(row: Row) -> int:
+    return sum(map(bool, map(str.strip, row)))
+
+
+def _has_row_names(body: list[Row]) -> bool:
+    """R's write.table numbers the rows, in a column that the header leaves out."""
+    return all(row[0].isdigit() and row[-1] for row in body) and [
+        int(row[0][:18]) for row in body
+    ] == list(range(1, len(body) + 1))
+
+
+def _title_rows(rows: list[Row], wanted: set[str]) -> int:
+    """Titles and comments are short or sparse, and come before a header or a fuller row."""
+    if not rows:
+        return 0
+    width = max(Counter(map(len, rows)).items(), key=lambda item: item[::-1])[0]
+    usual = sorted(map(_filled, rows))[len(rows) // 2]
+    for top, row in enumerate(rows[:-1]):
+        if len(row) >= width and _filled(row) > 1 and _names_a_column(row, rows[top + 1 :], wanted):
+            return top
+        comment = row[0].startswith("#") and (len(row) != width or rows[top + 1][0][:1] == "#")
+        short = len(row) <= width / 2 or (len(row) < width and _filled(row) <= 2 and usual > 3)
+        sparse = _filled(row) < max(usual, _filled(rows[top + 1])) and any(
+            _filled(below) > _filled(row) and _votes(below, rows[i + 1 :]) > 0
+            for i, below in enumerate(rows[top + 1 : top + 20], top + 1)
+        )
+        lone = _filled(row) == 1 and usual > 2 and not any(map(_is_value, row))
+        if not (comment or short or sparse or lone):
+            return top
+    return len(rows) - 1
+
+
+def _is_value(cell: str) -> bool:
+    return is_number(cell) or is_date(cell)
+
+
+def _votes(first: Row, body: list[Row]) -> int:
+    """Over columns of numbers or dates: how many more are headed by a word than by a value."""
+    votes = 0
+    for i, cell in enumerate(first[:200]):
+        below = [row[i] for row in body[:20] if i < len(row) and key(row[i]) not in BLANKS]
+        if key(cell) not in BLANKS and sum(map(_is_value, below)) > len(below) / 2:
+            votes += -1 if _is_value(cell) else 1
+    return votes
+
+
+def _recurs(i: int, first: Row, body: list[Row]) -> bool:
+    return any(row[i].strip() == first[i].strip() for row in body if i < len(row))
+
+
+def _names_a_column(first: Row, body: list[Row], wanted: set[str]) -> bool:
+    return any(
+        loose(cell) in wanted
+        and cell.strip()
+        and not is_number(cell)
+        and not _recurs(i, first, body)
+        for i, cell in enumerate(first)
+    )
+
+
+def _is_header(first: Row, body: list[Row], wanted: set[str], usual: bool | None) -> bool:
+    if _names_a_column(first, body, wanted):
+        return True
+    votes = _votes(first, body)
+    if usual is False:
+        return votes > 0
+    # Numbers can be names too: pandas counts columns from 0, and reports have one for each year.
+    numbers = [int(cell) for cell in first if cell.strip().isdecimal() and len(cell) < 7]
+    if len(numbers) > 2 and numbers == list(range(numbers[0], numbers[0] + len(numbers))):
+        counted = numbers[0] == 0 and len(numbers) >= len(first) - 2
+        if counted or 1900 <= numbers[0] <= 2100:
+            return True
+    if votes:
+        return votes > 0
+    recurring = sum(_recurs(i, first, body) for i, cell in enumerate(first[:200]) if cell.strip())
+    return not recurring and sum(map(_is_value, first[:200])) <= len(first[:200]) / 2

@@ -1,0 +1,108 @@
+"""An open table, and the settings for opening one."""
+
+import codecs
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Literal, NamedTuple
+
+from nnframe.component import Component, Natural
+from nnframe.datasets.table.cells.numbers import decimal_shown
+from nnframe.datasets.table.cells.words import Cells
+from nnframe.errors import NNFrameError, SettingError, brief
+
+MAX_COLUMNS = 100_000
+SEPARATOR_NAMES = {",": "comma", ";": "semicolon", "\t": "tab", "|": "bar", " ": "space"}
+
+
+@dataclass
+class Format(Component):
+    """How a file is written, in the fields that `Table` describes. What is None is worked out.
+
+    Unless `binding`, they tell how the training file was written, and only settle a doubt.
+    """
+
+    separator: str | None = None
+    quote: str | None = None
+    header: bool | None = None
+    skip_rows: Natural | None = None
+    encoding: str | None = None
+    decimal: Literal[".", ","] | None = None
+    day_first: bool | None = None
+    missing: list[str] | None = None
+    sheet: str | int | None = None
+    binding: bool = True
+
+    def __post_init__(self) -> None:
+        by_name = {name: sign for sign, name in SEPARATOR_NAMES.items()} | {"\\t": "\t"}
+        self.separator = by_name.get(self.separator or "", self.separator)
+        if self.separator is not None and (len(self.separator) != 1 or self.separator in "\r\n\"'"):
+            raise SettingError(
+                f"must be one character, or one of {', '.join(SEPARATOR_NAMES.values())}; "
+                f"got {brief(self.separator)}.",
+                ("separator",),
+            )
+        if self.quote not in (None, '"', "'", ""):
+            raise SettingError(f"must be \", ' or empty, got {brief(self.quote)}.", ("quote",))
+        try:
+            codecs.decode("".encode(self.encoding or "utf-8"), self.encoding or "utf-8")
+        except (LookupError, ValueError):
+            raise SettingError(
+                f"{brief(self.encoding)} is not an encoding. Try utf-8, cp1251 or shift_jis.",
+                ("encoding",),
+            ) from None
+
+
+class Block(NamedTuple):
+    columns: list[Cells]
+    lines: Sequence[int]  # Where each row starts.
+
+
+@dataclass
+class Source:
+    """A table whose first block has been read. It can be gone through once."""
+
+    name: str
+    names: list[str]  # Without a header: "0", "1", ...
+    header: bool
+    first: Block
+    rest: Iterator[Block]
+    form: Format
+    notes: list[str] = field(default_factory=list)  # What was worked out, for the log.
+    has_lines: bool = True
+    separator: str | None = None
+    # A reader adds the columns that it will take as floats, which is faster than as text.
+    as_floats: set[int] = field(default_factory=set)
+
+    def blocks(self) -> Iterator[Block]:
+        return itertools.chain([self.first], self.rest)
+
+    def where(self, line: int) -> str:
+        return f"{self.name}:{line}" if self.has_lines else f"{self.name}, row {line}"
+
+    @cached_property
+    def decimal(self) -> str | None:
+        """The decimal sign that the table as a whole shows."""
+        texts = (cells[:200] for cells in self.first.columns if isinstance(cells, Sequence))
+        return decimal_shown(itertools.islice(itertools.chain.from_iterable(texts), 10_000))
+
+
+def check_width(where: str, width: int) -> None:
+    if width > MAX_COLUMNS:
+        raise NNFrameError(
+            f"{where}: the table has {width:,} columns, and the limit is {MAX_COLUMNS:,}. "
+            "Use Arrays for data that wide."
+        )
+
+
+def column_names(where: str, cells: Sequence[str]) -> list[str]:
+    names = [" ".join(cell.split()) or f"unnamed_{i}" for i, cell in enumerate(cells)]
+    places: dict[str, int] = {}
+    for place, name in enumerate(names):
+        if places.setdefault(name, place) != place:
+            raise NNFrameError(
+                f"{where}: columns {places[name] + 1} and {place + 1} are both called "
+                f"{brief(name)}. Rename one, or set header: false if this row is data."
+            )
+    return names

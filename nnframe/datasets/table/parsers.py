@@ -1,0 +1,93 @@
+"""Which parser suits a column of a file, and what to say when a cell does not."""
+
+import warnings
+from collections.abc import Sequence
+
+import numpy as np
+
+from nnframe.datasets.table.cells.dates import Dates, day_first_shown, is_date
+from nnframe.datasets.table.cells.numbers import Numbers, decimal_shown, unit_shown
+from nnframe.datasets.table.cells.parser import BadCell, Parser
+from nnframe.datasets.table.cells.words import Cells
+from nnframe.datasets.table.files.source import Source
+from nnframe.errors import NNFrameError, brief
+
+
+def spread(cells: Sequence[str], count: int) -> Sequence[str]:
+    return cells[:: len(cells) // count + 1]
+
+
+def number_parser(source: Source, cells: Cells, unit: str | None = None) -> Numbers:
+    """The decimal sign is the one that the column shows, else the file, else the training file."""
+    form = source.form
+    if isinstance(cells, np.ndarray):
+        return Numbers(form.missing, unit=unit or "")
+    sample = spread(cells, 50)
+    unit = unit_shown(sample) if unit is None else unit
+    if form.decimal and form.binding:
+        return Numbers(form.missing, form.decimal, unit)
+    usual = form.decimal if form.separator == source.separator else None
+    shown = decimal_shown(sample) or decimal_shown(cells) or source.decimal
+    return Numbers(form.missing, shown or usual or ".", unit)
+
+
+def date_parser(source: Source, cells: Cells, usual: bool | None = None) -> Dates:
+    form = source.form
+    if form.day_first is not None and form.binding:
+        return Dates(form.missing, form.day_first)
+    shown = None if isinstance(cells, np.ndarray) else day_first_shown(cells)
+    orders = (order for order in (shown, usual, form.day_first) if order is not None)
+    return Dates(form.missing, next(orders, None))
+
+
+def warn_if_in_doubt(source: Source, name: str, parser: Parser, cells: Sequence[str]) -> None:
+    """Nothing in `1,234` tells its size, though in a comma-separated file it is rarely 1.234."""
+    doubt = isinstance(parser, Numbers) and source.separator in (";", "\t", "|", " ")
+    if doubt and not (source.form.decimal or source.decimal or decimal_shown(cells)):
+        for cell in (cell for cell in cells if "," in cell and parser.parse(cell)):
+            warnings.warn(
+                f"{source.name}: {brief(cell.strip())} in column {name!r} is read as "
+                f"{parser.parse(cell):g}. If its comma is a decimal sign, set decimal: ','.",
+                stacklevel=2,
+            )
+            break
+
+
+def read_cells(
+    source: Source, place: int, parser: Parser, cells: Cells, lines: Sequence[int]
+) -> np.ndarray:
+    """Reads one block of a column, and tells the source whether the next can come as floats."""
+    try:
+        values = parser.read(cells)
+    except BadCell as bad:
+        raise refusal(source, place, parser, bad.cell, lines[bad.index]) from None
+    if isinstance(parser, Numbers) and not isinstance(cells, np.ndarray):
+        plain = parser.decimal == "." and _are_floats(cells)
+        (source.as_floats.add if plain else source.as_floats.discard)(place)
+    return values
+
+
+def refusal(source: Source, place: int, parser: Parser, cell: str, line: int) -> NNFrameError:
+    name, training = source.names[place], source.form.binding
+    start = f"{source.where(line)}: column {name!r}"
+    if isinstance(parser, Dates) and parser.day_first is None and is_date(cell):
+        remedy = "Set day_first to true or false, or write" if training else "Write"
+        return NNFrameError(
+            f"{start} holds {brief(cell)}, and no date in it shows whether the day or the month "
+            f"comes first. {remedy} dates like 2024-01-31."
+        )
+    what = "is numeric" if parser.kind == "number" else "holds dates"
+    remedy = (
+        f"list it under missing, or set columns.{name}: category" if training else "or empty it"
+    )
+    return NNFrameError(
+        f"{start} {what}, but this row holds {brief(cell)}. Fix the cell, {remedy}."
+    )
+
+
+def _are_floats(cells: Sequence[str]) -> bool:
+    try:
+        list(map(float, cells))
+    except ValueError:
+        return False
+    return True

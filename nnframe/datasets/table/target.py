@@ -1,0 +1,173 @@
+"""The target: whether it holds classes or values, and its cells as a model's targets."""
+
+import warnings
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from nnframe.datasets.table.cells.numbers import Numbers, is_number
+from nnframe.datasets.table.cells.words import Cells, as_text, key, missing_words, spell
+from nnframe.datasets.table.columns import Column
+from nnframe.datasets.table.features import HUGE
+from nnframe.datasets.table.files.source import Source
+from nnframe.datasets.table.names import words
+from nnframe.datasets.table.parsers import number_parser, spread
+from nnframe.datasets.table.understanding import merge_spellings
+from nnframe.datasets.targets import Classes, Values
+from nnframe.errors import NNFrameError, brief
+
+MAX_CLASSES = 10_000
+CLASS_WORDS = {"class", "label", "category", "type", "digit", "cluster", "code", "id"}
+
+
+def reading_of(source: Source, place: int, task: str | None) -> str | None:
+    """The kind to read a target as. It stays text while it may hold labels, for their spelling."""
+    if task:
+        return "number" if task == "regression" else "category"
+    cells = as_text(source.first.columns[place])
+    values = set(map(number_parser(source, cells).parse, spread(cells, 3000)))
+    return "number" if len(values) > 1000 and None not in values else "category"
+
+
+def infer_task(column: Column, lines: Sequence[int], hint: str | None) -> tuple[str, str]:
+    """The task and the reason for it. If it is regression, the column then holds numbers."""
+    if column.parser is None:
+        probe = column.as_guessed(lines)
+        if not isinstance(probe.parser, Numbers):
+            return "classification", "it holds text"
+        values = probe.values
+    else:
+        values = column.values
+    distinct, counts = np.unique(values[~np.isnan(values)], return_counts=True)
+    whole = bool((distinct == np.floor(distinct)).all())
+    reason = f"it holds {len(distinct):,} different {'whole ' * whole}numbers"
+    if column.parser or (not whole and len(distinct) > 2):
+        return "regression", reason
+    if hint:
+        return "regression" if hint == "regression" else "classification", "the cost says so"
+    coded = _are_codes(column.name, distinct, counts)
+    return "classification" if coded else "regression", reason
+
+
+def _are_codes(name: str, distinct: np.ndarray, counts: np.ndarray) -> bool:
+    """Classes are few, or are numbered from 0 or 1; counts and scores thin out at their ends."""
+    if len(distinct) <= 2:
+        return True
+    if counts.mean() < 2:
+        return False
+    if len(distinct) <= 4 or (CLASS_WORDS & set(words(name)) and counts.mean() >= 5):
+        return True
+    if distinct[0] not in (0, 1):
+        return False
+    if len(distinct) <= 10:
+        return bool(distinct[-1] <= 10)
+    gapless = distinct[-1] - distinct[0] == len(distinct) - 1
+    return bool(gapless and len(distinct) <= 100 and counts.min() >= max(counts.max() / 4, 5))
+
+
+def classes_of(column: Column) -> tuple[np.ndarray, Classes]:
+    """Each row's class, or -1 if it has none."""
+    texts, where = list(column.texts), f"{column.source.name}: the target {column.name!r}"
+    counts = np.bincount(column.values, minlength=len(texts))
+    missing = missing_words(column.source.form.missing, texts)
+    spellings = merge_spellings(texts, counts, missing)
+    labels = sorted(set(spellings) - {""})
+    if len(labels) > MAX_CLASSES or len(labels) > max(0.9 * counts.sum(), 50):
+        raise NNFrameError(
+            f"{where} has {len(labels):,} different values in {counts.sum():,} rows, such as "
+            f"{_some(labels)}, which is too many for classes. Choose another target, or set "
+            "task: regression."
+        )
+    if len(labels) == 1:
+        raise NNFrameError(
+            f"{where} has only one class, {brief(labels[0])}, so there is nothing to learn. "
+            "Choose another target, or add rows."
+        )
+    if all(map(is_number, labels)):
+        numbers = number_parser(column.source, labels)
+        labels.sort(key=lambda label: numbers.parse(label) or 0)
+    _warn_of_spellings(where, texts, spellings, labels)
+    index = {label: i for i, label in enumerate(labels)}
+    y = np.array([index.get(label, -1) for label in spellings], np.int64)[column.values]
+    return y, Classes([_native(label, column.dtype) for label in labels])
+
+
+def _warn_of_spellings(
+    where: str, texts: list[str], spellings: list[str], labels: list[str]
+) -> None:
+    pairs = zip(map(str.strip, texts), spellings, strict=True)
+    if merged := [
+        f"{brief(text)} as {brief(label)}" for text, label in pairs if "" != label != text
+    ]:
+        warnings.warn(f"{where} has several spellings: read {', '.join(merged[:5])}.", stacklevel=2)
+    if stopped := sorted({label + "." for label in labels} & set(labels)):
+        warnings.warn(
+            f"{where} has the classes {brief(stopped[0])} and {brief(stopped[0][:-1])}. "
+            "If they are one class, spell them alike.",
+            stacklevel=2,
+        )
+
+
+def _native(label: str, dtype: np.dtype | None) -> Any:
+    if dtype is None or not (is_number(label) or label in ("True", "False")):
+        return label
+    if label in ("True", "False"):
+        return label == "True"
+    return int(label) if dtype.kind in "iu" and label.lstrip("-").isdigit() else float(label)
+
+
+def values_of(columns: list[Column], lines: Sequence[int]) -> np.ndarray:
+    """Shape (rows, targets), with NaN where a cell is missing."""
+    for column in columns:
+        column.kind = "number"
+        column.settle(lines, last=True)
+        if (bad := np.flatnonzero(abs(column.values) > HUGE)).size:
+            raise NNFrameError(
+                f"{column.source.where(lines[bad[0]])}: the target {column.name!r} is "
+                f"{column.values[bad[0]]}, which cannot be learned. Fix the cell, or empty it."
+            )
+    return np.stack([column.values for column in columns], axis=1)
+
+
+def fit_values(names: list[str], y: np.ndarray) -> Values:
+    scale = y.std(axis=0)
+    return Values(names, y.mean(axis=0).tolist(), np.where(scale > 0, scale, 1).tolist())
+
+
+class LabelMatcher:
+    """Finds the classes of another file's labels, and remembers those that it could not."""
+
+    def __init__(self, classes: Classes, missing: set[str]) -> None:
+        self.labels = list(map(spell, classes.labels))
+        self.index = dict.fromkeys(missing, -1) | {key(t): i for i, t in enumerate(self.labels)}
+        self.unknown: Counter[str] = Counter()
+        self.stopped: set[str] = set()
+
+    def read(self, cells: Cells) -> np.ndarray:
+        cells, found = as_text(cells), {}
+        for cell, count in Counter(cells).items():
+            found[cell] = self.index.get(key(cell), self.index.get(key(cell.rstrip(". ")), -1))
+            if key(cell) not in self.index:
+                if found[cell] >= 0:
+                    self.stopped.add(cell.strip())
+                elif cell.strip() in self.unknown or len(self.unknown) < 100:
+                    self.unknown[cell.strip()] += count
+        return np.fromiter(map(found.get, cells), np.int64, len(cells))
+
+    def warn(self, name: str) -> None:
+        for labels, outcome in (
+            (self.stopped, "They are read without their full stop."),
+            (self.unknown, "Their rows are not scored."),
+        ):
+            if labels:
+                warnings.warn(
+                    f"{name}: the labels {_some(sorted(labels))} match no training label "
+                    f"({_some(self.labels)}). {outcome}",
+                    stacklevel=2,
+                )
+
+
+def _some(labels: list[str]) -> str:
+    return ", ".join(brief(label, 40) for label in labels[:8]) + ", ..." * (len(labels) > 8)

@@ -1,0 +1,147 @@
+"""What each column is: a number, a date, a category, an id, or of no use."""
+
+from collections import Counter
+from typing import NamedTuple
+
+import numpy as np
+
+from nnframe.datasets.table.cells.dates import Dates
+from nnframe.datasets.table.cells.numbers import Numbers
+from nnframe.datasets.table.cells.words import key, missing_words, spell
+from nnframe.datasets.table.columns import MAX_TEXTS, Column
+from nnframe.datasets.table.features import Category, Date, Feature, Number, OneHot, fit_category
+from nnframe.datasets.table.names import words
+from nnframe.errors import brief
+
+ID_WORDS = {"id", "uuid", "guid"}
+# These end the names of ids, but also of counts and measures, so only unique values settle it.
+WEAK_ID_WORDS = {"no", "nr", "num", "number", "key", "code", "index", "ref", "name", "unnamed"}
+MIN_ROWS = 20  # With fewer, it is no surprise if no value repeats.
+
+
+class Verdict(NamedTuple):
+    kind: str
+    reason: str
+    feature: Feature | None = None
+    values: np.ndarray | None = None  # What the feature takes, for every row of the file.
+
+
+def has_id_name(name: str) -> bool:
+    parts = words(name)
+    return bool(ID_WORDS & {*parts[:1], *parts[-1:]})
+
+
+def understand(column: Column, train: np.ndarray, embed: bool) -> Verdict:
+    """A column's type shows in all of its rows, but only `train` rows are learned from."""
+    if column.too_varied:
+        return Verdict("id", f"over {MAX_TEXTS:,} different values")
+    if column.parser is None:
+        return _text(column, list(column.texts), column.values, train, embed)
+    values, numbers = column.values, isinstance(column.parser, Numbers)
+    if numbers and column.kind is None and (values == np.floor(values)).all():
+        if reason := _numeric_id(column, values):
+            return Verdict("id", reason)
+        if has_id_name(column.name):
+            distinct, codes = np.unique(values, return_inverse=True)
+            return _text(column, list(map(spell, distinct.tolist())), codes, train, embed)
+    learned = values[train]
+    feature = (Number if numbers else Date).fit(column.name, learned)
+    missing = int(np.isnan(values).sum())
+    if isinstance(column.parser, Numbers):
+        feature.unit = column.parser.unit
+        reason = f"{feature.low:.6g} to {feature.high:.6g} {feature.unit}".strip()
+        reason += ", decimal comma" * (column.parser.decimal == ",")
+    elif isinstance(column.parser, Dates) and isinstance(feature, Date):
+        feature.day_first = column.parser.day_first
+        reason = " to ".join(_moment(seconds) for seconds in (feature.low, feature.high))
+        reason += {None: "", True: ", day first", False: ", month first"}[feature.day_first]
+    if column.kind is None and missing == len(values):
+        return Verdict("ignored", "empty", feature, values)
+    if column.kind is None and feature.low == feature.high and _is_constant(learned):
+        return Verdict("ignored", "constant in the training rows", feature, values)
+    for count, what in (missing, "missing"), (np.isinf(values).sum(), "infinite"):
+        reason += f", {count:,} {what}" if count else ""
+    return Verdict(feature.kind, reason, feature, values)
+
+
+def merge_spellings(texts: list[str], counts: np.ndarray, missing: set[str]) -> list[str]:
+    """For each text, the commonest spelling of it; for a missing one, ""."""
+    keys, best = list(map(key, texts)), dict.fromkeys(missing, "")
+    for code in np.argsort(-counts, kind="stable").tolist():
+        best.setdefault(keys[code], texts[code].strip())
+    return [best[k] for k in keys]
+
+
+def _text(
+    column: Column, texts: list[str], codes: np.ndarray, train: np.ndarray, embed: bool
+) -> Verdict:
+    missing = missing_words(column.source.form.missing, texts)
+    learned = np.bincount(codes[train], minlength=len(texts))
+    labels = merge_spellings(texts, learned, missing)
+    everywhere = _tally(labels, np.bincount(codes))
+    blank = everywhere.pop("", 0)
+    if column.kind is None and (verdict := _useless_text(column.name, everywhere)):
+        return verdict
+    counts = _tally(labels, learned)
+    feature: Category = fit_category(column.name, counts, embed)
+    code_of = {label: code for code, label in enumerate(feature.labels, 1)}
+    values = np.array([code_of.get(label, 0) for label in labels], np.intc)[codes]
+    if column.kind is None and (len(counts) < 2 or not feature.labels):
+        reason = "constant in the training rows" if len(counts) < 2 else "no value repeats"
+        return Verdict("ignored", reason, feature, values)
+    shown = ", ".join(brief(label, 24) for label, _ in everywhere.most_common(3))
+    reason = f"{len(everywhere):,} values ({shown}{', ...' * (len(everywhere) > 3)})"
+    if not isinstance(feature, OneHot):
+        reason += ", embedded" if embed else ", by frequency"
+    return Verdict("category", reason + (f", {blank:,} missing" if blank else ""), feature, values)
+
+
+def _tally(labels: list[str], counts: np.ndarray) -> Counter[str]:
+    tally: Counter[str] = Counter()
+    for label, count in zip(labels, counts.tolist(), strict=True):
+        if count:
+            tally[label] += count
+    return tally
+
+
+def _useless_text(name: str, counts: Counter[str]) -> Verdict | None:
+    rows = counts.total()
+    if not rows:
+        return None
+    varied = len(counts) / rows
+    if varied > 0.5 and has_id_name(name):
+        return Verdict("id", "named like an id")
+    wordy = sum(label.count(" ") + 1 for label in counts) / len(counts) >= 5
+    if wordy and varied > 0.1 and len(counts) >= 8:
+        return Verdict("ignored", "free text")
+    if varied > 0.9 and (rows >= MIN_ROWS or (rows > 1 and _has_weak_id_name(name))):
+        return Verdict("id", "nearly every row has its own value")
+    return None
+
+
+def _has_weak_id_name(name: str) -> bool:
+    return bool(WEAK_ID_WORDS & set(words(name)[-1:])) or name.lower().startswith("unnamed")
+
+
+def _numeric_id(column: Column, values: np.ndarray) -> str:
+    """Why a column of whole numbers holds ids, if it does."""
+    name, rows = column.name, len(values)
+    named = has_id_name(name)
+    if named or _has_weak_id_name(name) or name.lower().endswith("id"):
+        varied = (np.count_nonzero(np.diff(np.sort(values))) + 1) / rows
+        if varied > 0.5 if named else varied == 1 and rows >= MIN_ROWS:
+            return "named like an id"
+    # In memory, a column without a name was put there to be used.
+    candidate = column.source.header or column.source.has_lines
+    if candidate and rows >= MIN_ROWS and values[0] in (0, 1) and (np.diff(values) == 1).all():
+        return "counts the rows"
+    return ""
+
+
+def _is_constant(values: np.ndarray) -> bool:
+    return bool(np.isnan(values).all() or (values == values[0]).all())
+
+
+def _moment(seconds: float) -> str:
+    text = str(np.datetime64(round(seconds), "s")).removesuffix("T00:00:00")
+    return text.removeprefix("1970-01-01T").replace("T", " ")
