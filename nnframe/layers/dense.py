@@ -40,6 +40,11 @@ class Dense(Layer):
             raise NNFrameError("needs nout, since there are no targets to tell it from.")
         if not shape:
             raise NNFrameError("needs samples of at least one axis, got shape (). Add Flatten.")
+        if len(shape) > 2:
+            raise NNFrameError(
+                f"needs samples of shape (features,) or (steps, features), got {shape}. "
+                "Add Flatten before it or, to treat each pixel alone, use Conv2D with size 1."
+            )
         initializer = self.initializer or default_for(self.activation)
         self.weights = self._draw("weights", initializer, (shape[-1], nout))
         self.bias = self._draw("bias", self.bias_initializer, (nout,)) if self.use_bias else None

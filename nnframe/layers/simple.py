@@ -2,13 +2,17 @@
 
 import math
 from dataclasses import dataclass
+from typing import Annotated
 
 import numpy as np
 
 from nnframe.backends.memory import Shape
 from nnframe.backends.numpy_ops import activations
-from nnframe.component import Fraction
+from nnframe.component import Fraction, Range
+from nnframe.errors import NNFrameError, SettingError, brief
 from nnframe.layers.base import Layer
+
+MAX_AXES = 16
 
 
 @dataclass
@@ -81,6 +85,35 @@ class Flatten(Layer):
 
     def bprop(self, dy: np.ndarray) -> np.ndarray:
         return dy.reshape(len(dy), *self.input_shape)
+
+
+@dataclass
+class Reshape(Flatten):
+    """Gives each sample another shape, with its values in the same order.
+
+    Attributes:
+        shape: Of one sample. One size may be -1, which stands for what is left.
+    """
+
+    shape: list[Annotated[int, Range(-1)]]
+
+    def __post_init__(self) -> None:
+        if 0 in self.shape or self.shape.count(-1) > 1 or len(self.shape) > MAX_AXES:
+            raise SettingError(
+                f"must be at most {MAX_AXES} sizes above 0, of which one may be -1, "
+                f"got {brief(self.shape)}.",
+                ("shape",),
+            )
+
+    def build(self, shape: Shape) -> Shape:
+        size, given = math.prod(shape), abs(math.prod(self.shape))
+        result = tuple(size // given if each == -1 else each for each in self.shape)
+        if math.prod(result) != size:
+            raise NNFrameError(
+                f"needs samples of {'a multiple of ' * (-1 in self.shape)}{given} values for shape "
+                f"{self.shape}, got shape {shape}, which has {size}. Change shape."
+            )
+        return result
 
 
 class StopGradient(Layer):

@@ -5,9 +5,12 @@ and floating-point ones share a dtype. An output given as None is not wanted, an
 """
 
 from nnframe.backends.numpy_ops.dense import DenseOps
+from nnframe.backends.numpy_ops.images import ImageOps
+from nnframe.backends.numpy_ops.norms import NormOps
+from nnframe.backends.numpy_ops.recurrent import RecurrentOps
 from nnframe.backends.numpy_ops.rows import RowOps
 from nnframe.backends.numpy_ops.rules import RuleOps
 
 
-class NumpyOps(DenseOps, RowOps, RuleOps):
+class NumpyOps(ImageOps, DenseOps, NormOps, RecurrentOps, RowOps, RuleOps):
     pass

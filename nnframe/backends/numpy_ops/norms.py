@@ -1,0 +1,83 @@
+"""Normalisation. The last axis holds the features, and all others count as rows."""
+
+import numpy as np
+
+Array = np.ndarray
+
+
+def mean_of_rows(x: Array) -> Array:
+    # Across rows NumPy adds one at a time, and float32 would lose digits over a batch of images.
+    return x.mean(axis=tuple(range(x.ndim - 1)), dtype=np.float64).astype(x.dtype)
+
+
+def affine_grad(normal: Array, dy: Array, dgain: Array | None, dbias: Array | None) -> None:
+    """The gradients of y = normal * gain + bias."""
+    for out, terms in (dgain, dy * normal), (dbias, dy):
+        if out is not None:
+            out[...] = terms.reshape(-1, len(out)).sum(axis=0, dtype=np.float64)
+
+
+class NormOps:
+    def moments(self, x: Array, mean: Array, variance: Array, /) -> None:
+        """Of each feature, over the rows."""
+        mean[...] = mean_of_rows(x)
+        variance[...] = mean_of_rows(np.square(x - mean))
+
+    def batch_norm(
+        self,
+        x: Array,
+        mean: Array,
+        variance: Array,
+        gain: Array,
+        bias: Array,
+        epsilon: float,
+        y: Array,
+        /,
+    ) -> None:
+        y[...] = (x - mean) * (gain / np.sqrt(variance + epsilon)) + bias
+
+    def batch_norm_grad(
+        self,
+        x: Array,
+        mean: Array,
+        variance: Array,
+        gain: Array,
+        dy: Array,
+        epsilon: float,
+        own_moments: bool,
+        dgain: Array | None,
+        dbias: Array | None,
+        dx: Array | None,
+        /,
+    ) -> None:
+        """With `own_moments`, the mean and the variance are those of x, and so move with it."""
+        spread = np.sqrt(variance + epsilon)
+        normal = (x - mean) / spread
+        affine_grad(normal, dy, dgain, dbias)
+        if dx is not None:
+            if own_moments:
+                dy = dy - mean_of_rows(dy) - normal * mean_of_rows(dy * normal)
+            dx[...] = dy * (gain / spread)
+
+    def layer_norm(self, x: Array, gain: Array, bias: Array, epsilon: float, y: Array, /) -> None:
+        spread = np.sqrt(x.var(axis=-1, keepdims=True) + epsilon)
+        y[...] = (x - x.mean(axis=-1, keepdims=True)) / spread * gain + bias
+
+    def layer_norm_grad(
+        self,
+        x: Array,
+        gain: Array,
+        dy: Array,
+        epsilon: float,
+        dgain: Array | None,
+        dbias: Array | None,
+        dx: Array | None,
+        /,
+    ) -> None:
+        spread = np.sqrt(x.var(axis=-1, keepdims=True) + epsilon)
+        normal = (x - x.mean(axis=-1, keepdims=True)) / spread
+        affine_grad(normal, dy, dgain, dbias)
+        if dx is not None:
+            dnormal = dy * gain
+            along = (dnormal * normal).mean(axis=-1, keepdims=True)
+            dx[...] = (dnormal - dnormal.mean(axis=-1, keepdims=True) - normal * along) / spread
