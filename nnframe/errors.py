@@ -1,7 +1,8 @@
 """The exceptions that nnframe raises, and helpers for wording them."""
 
 import importlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from types import ModuleType
 
 __all__ = ["ExperimentFailed", "NNFrameError"]
@@ -31,6 +32,20 @@ class SettingError(NNFrameError):
 
     def __str__(self) -> str:
         return f"{dotted(self.key)}: {self.problem}" if self.key else self.problem
+
+
+class Interrupted(KeyboardInterrupt):
+    """A run stopped by a signal, and saved. The message says how to resume it."""
+
+
+@contextmanager
+def within(*key: str | int) -> Iterator[None]:
+    """Marks the settings that the enclosed code complains of as lying under `key`."""
+    try:
+        yield
+    except SettingError as error:
+        error.key = (*key, *error.key)
+        raise
 
 
 def dotted(key: Key) -> str:

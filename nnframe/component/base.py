@@ -5,7 +5,7 @@ import functools
 import inspect
 import typing
 from collections.abc import Iterable
-from typing import Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from nnframe.errors import NNFrameError, SettingError
 
@@ -21,6 +21,9 @@ class Component:
     A field that holds a component also takes what YAML would give for it: a bare name, or a mapping
     with `type`. Components compare and hash by identity.
     """
+
+    if TYPE_CHECKING:
+        _given: set[str] = dataclasses.field(init=False)  # The fields not left to their defaults.
 
     def __init_subclass__(cls, abstract: bool = False) -> None:
         # @dataclass leaves these alone only if it finds them in the class itself.
@@ -43,8 +46,9 @@ class Component:
             _builtins.append(cls)
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
-        field_types(cls)
-        return super().__new__(cls)
+        self = super().__new__(cls)
+        self._given = {*list(field_types(cls))[: len(args)], *kwargs}
+        return self
 
     def __post_init__(self) -> None:
         from nnframe.component.reader import Reader

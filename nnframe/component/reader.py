@@ -13,8 +13,8 @@ import numpy as np
 
 from nnframe.component.base import C, Component, builtin_types, field_types, is_builtin
 from nnframe.component.ranges import Range
-from nnframe.component.user_classes import import_class
-from nnframe.errors import Key, NNFrameError, SettingError, brief, suggest
+from nnframe.component.user_classes import import_class, type_name
+from nnframe.errors import Key, NNFrameError, SettingError, brief, suggest, within
 
 # For each annotation: the values that are meant for it, and what a message calls them.
 FORMS: dict[Any, tuple[Any, str]] = {
@@ -142,13 +142,17 @@ class Reader:
             required = field.default is field.default_factory is dataclasses.MISSING
             if field.init and required and field.name not in settings:
                 raise SettingError(f"{cls.__name__} needs the field {field.name!r}.", key)
+            if is_component(field.default_factory) and isinstance(settings.get(field.name), dict):
+                default: Any = field.default_factory
+                settings[field.name] = {"type": type_name(default), **settings[field.name]}
         fields = {
             name: self.convert(value, kinds[name], (*key, name)) for name, value in settings.items()
         }
         try:
-            return cls(**fields)
-        except SettingError as error:
-            raise SettingError(error.problem, (*key, *error.key)) from None
+            with within(*key):
+                return cls(**fields)
+        except SettingError:
+            raise
         except (TypeError, ValueError) as error:
             raise SettingError(f"{cls.__name__}: {error}", key) from error
 

@@ -55,10 +55,15 @@ def _run(path: Path) -> ModuleType:
     return sys.modules[name]
 
 
-def explain(error: BaseException) -> str:
-    """An exception in a user's code as one line, with the last place in it that was reached."""
+def in_users_code(error: BaseException) -> str:
+    """The file and line of the last frame that is neither nnframe's nor a library's, or ""."""
     libraries = (str(Path(__file__).parents[1]), sys.prefix, sys.base_prefix, "<")
     frames = traceback.extract_tb(error.__traceback__)
     own = [frame for frame in frames if not frame.filename.startswith(libraries)]
-    place = f" ({own[-1].filename}:{own[-1].lineno})" if own else ""
-    return f"{type(error).__name__}: {error}{place}"
+    return f"{own[-1].filename}:{own[-1].lineno}" if own else ""
+
+
+def explain(error: BaseException) -> str:
+    """An exception in a user's code as one line, with its place."""
+    place = in_users_code(error)
+    return f"{type(error).__name__}: {error}" + (f" ({place})" if place else "")

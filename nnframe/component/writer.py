@@ -1,7 +1,7 @@
 """From components to plain data."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -36,3 +36,13 @@ def to_config(value: Any, unsaveable: Callable[[Any, Key], Any] = refuse, key: K
     if value is None or isinstance(value, str | int | float):
         return value
     return unsaveable(value, key)
+
+
+def components(value: Any) -> Iterator[Component]:
+    """`value` if it is a component, and every component in its fields, at any depth."""
+    if isinstance(value, Component):
+        yield value
+        value = [getattr(value, name) for name in field_types(type(value))]
+    if isinstance(value, list | tuple | dict):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from components(item)

@@ -1,5 +1,6 @@
 """What a model predicts: how its outputs become answers, and how those are scored."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
@@ -29,15 +30,15 @@ class Target(Component, abstract=True):
         """Every metric that suits, or `only` that one. `y` is as the dataset holds it."""
         cases, weights = self._cases(outputs, y, weights)
         return {
-            name: getattr(metrics, name)(*case, weights)
+            name: getattr(metrics, name)(*case(), weights)
             for name, case in cases.items()
             if only in ("", name)
         }
 
     def _cases(
         self, outputs: np.ndarray, y: np.ndarray, weights: np.ndarray | None
-    ) -> tuple[dict[str, tuple[np.ndarray, np.ndarray]], np.ndarray | None]:
-        """The two arguments of each metric, and the weights that go with them."""
+    ) -> tuple[dict[str, Callable[[], tuple[np.ndarray, np.ndarray]]], np.ndarray | None]:
+        """For each metric, a function that gives its two arguments; and the rows' weights."""
         raise NotImplementedError
 
 
@@ -74,7 +75,7 @@ class Classes(Target):
         if weights is not None:
             weights = weights[np.nonzero(real)[0]]
         outputs, y = outputs[real], y[real]
-        called, odds = (y, self.indices(outputs)), (y, self.probabilities(outputs))
+        called, odds = (lambda: (y, self.indices(outputs))), lambda: (y, self.probabilities(outputs))
         cases = {"accuracy": called, "balanced_accuracy": called, "f1": called}
         return cases | {"roc_auc": odds, "log_loss": odds}, weights
 
@@ -97,7 +98,7 @@ class Flags(Target):
         return (outputs > 0).astype(int)
 
     def _cases(self, outputs: np.ndarray, y: np.ndarray, weights: np.ndarray | None) -> Any:
-        return {"accuracy": (y > 0.5, outputs > 0)}, weights
+        return {"accuracy": lambda: (y > 0.5, outputs > 0)}, weights
 
 
 @dataclass
@@ -123,4 +124,4 @@ class Values(Target):
 
     def _cases(self, outputs: np.ndarray, y: np.ndarray, weights: np.ndarray | None) -> Any:
         case = self.decode(y), self.decode(outputs)
-        return {"rmse": case, "mae": case, "r2": case}, weights
+        return dict.fromkeys(["rmse", "mae", "r2"], lambda: case), weights

@@ -1,0 +1,86 @@
+"""The commands and their options."""
+
+import argparse
+import sys
+from pathlib import Path
+
+from nnframe.errors import suggest
+from nnframe.version import __version__
+
+STATUSES = "Exit status: 0 done, 1 the experiment failed, 2 bad input, 130 interrupted."
+
+
+def parse(argv: list[str]) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        "nnframe", description="Gradient-checked neural networks on a CPU.", epilog=STATUSES
+    )
+    version = {"action": "version", "version": f"nnframe {__version__}"}
+    parser.add_argument("--version", **version)  # type: ignore[arg-type]
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+
+    def command(name: str, function: str, purpose: str) -> argparse.ArgumentParser:
+        sub = commands.add_parser(name, help=purpose, description=purpose, epilog=STATUSES)
+        sub.set_defaults(command=function)
+        sub.add_argument("--quiet", action="store_true", help="no progress; only results and warnings")
+        sub.add_argument("--version", **version)  # type: ignore[arg-type]
+        return sub
+
+    def overrides(sub: argparse.ArgumentParser, example: str) -> None:
+        sub.add_argument("overrides", nargs="*", default=[], metavar="key.path=value", help=f"such as {example}")
+
+    def out(sub: argparse.ArgumentParser, purpose: str, metavar: str = "DIR") -> None:
+        sub.add_argument("--out", type=Path, metavar=metavar, help=purpose)
+
+    def model(sub: argparse.ArgumentParser, nargs: str | None = None) -> None:
+        sub.add_argument("model", type=Path, nargs=nargs, help="a model file or a run directory")  # type: ignore[arg-type]
+        sub.add_argument(
+            "--class",
+            action="append",
+            default=[],
+            dest="classes",
+            metavar="FILE.py:NAME",
+            help="a class of your own that the model uses; may be repeated",
+        )
+
+    new_directory = "the run directory (default: a new runs/<name>-<n>)"
+
+    sub = command("fit", "experiments:fit", "Train a model on a table, with no settings.")
+    sub.add_argument("file", help="a CSV, Parquet or Excel file")
+    sub.add_argument("--target", required=True, metavar="COLUMN", help="the column to predict")
+    overrides(sub, "dataset.drop=[id]")
+    out(sub, new_directory)
+
+    sub = command("predict", "predict:predict", "Predict for the rows of a file.")
+    model(sub)
+    sub.add_argument("file", type=Path, help="the rows")
+    out(sub, "where to write the predictions (default: standard output)", "FILE")
+
+    sub = command("run", "experiments:run", "Run an experiment file.")
+    sub.add_argument("file", help="the experiment, in YAML")
+    overrides(sub, "epochs=5")
+    out(sub, new_directory)
+
+    sub = command("check", "experiments:check", "Check an experiment's gradients; train nothing.")
+    sub.add_argument("file", help="the experiment, in YAML")
+    overrides(sub, "method=full")
+    out(sub, "a directory for the findings")
+
+    sub = command("resume", "experiments:resume", "Continue a stopped run, or extend a finished one.")
+    sub.add_argument("file", metavar="DIR", help="the run directory")
+    overrides(sub, "epochs=50")
+
+    sub = command("info", "info:info", "Describe this installation, or a model.")
+    model(sub, "?")
+
+    if not argv or argv[0].startswith("-"):
+        return parser.parse_args(argv or ["--help"])
+    if argv[0] not in commands.choices:
+        print(f"nnframe has no command {argv[0]!r}. {suggest(argv[0], commands.choices)}", file=sys.stderr)
+        sys.exit(2)
+    arguments = commands.choices[argv[0]].parse_intermixed_args(argv[1:])
+    if "overrides" in arguments:  # They may stand before the file as well as after it.
+        words = [arguments.file, *arguments.overrides]
+        arguments.file = next((w for w in words if "=" not in w or Path(w).exists()), words[0])
+        words.remove(arguments.file)
+        arguments.file, arguments.overrides = Path(arguments.file), words
+    return arguments

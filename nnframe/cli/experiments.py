@@ -1,0 +1,127 @@
+"""nnframe run, fit, check and resume."""
+
+import os
+from argparse import Namespace
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import singledispatch
+from pathlib import Path
+from typing import Any
+
+from nnframe.cli.terminal import score_table
+from nnframe.component import field_types
+from nnframe.config.document import Document
+from nnframe.errors import NNFrameError
+from nnframe.experiments import Experiment
+from nnframe.experiments.ranks import current_ranks
+from nnframe.experiments.result import Result
+from nnframe.gradcheck.report import Report
+from nnframe.storage.run_directory import CONFIG, RunDirectory
+
+RUNS = Path("runs")
+
+
+def run(arguments: Namespace) -> int:
+    return _run(Document.read(arguments.file), arguments)
+
+
+def fit(arguments: Namespace) -> int:
+    target = int(arguments.target) if arguments.target.isdecimal() else arguments.target
+    dataset = {"type": "Table", "path": str(arguments.file), "target": target}
+    return _run(Document({"dataset": dataset}), arguments)
+
+
+def check(arguments: Namespace) -> int:
+    from nnframe.experiments import GradientChecker, Train
+
+    document = Document.read(arguments.file)
+    document.override(arguments.overrides)
+    if document.data.get("type", "Train") == "Train":
+        # A file for training may carry the checker's own fields as overrides, such as method=full.
+        own = field_types(GradientChecker).keys() - field_types(Train).keys()
+        options = {name: document.data.pop(name) for name in own & document.data.keys()}
+        train = document.build(Train, "Train")
+        checker = Document(options, document.origins).build(GradientChecker, "GradientChecker")
+        checker.transfer(train)
+    else:
+        checker = document.build(GradientChecker, "GradientChecker")
+    with document.located():
+        return show(checker.run(arguments.out))
+
+
+def resume(arguments: Namespace) -> int:
+    directory = RunDirectory(arguments.file)
+    directory.refuse_if_no_run()
+    document = Document.read(directory.path / CONFIG)
+    document.override(arguments.overrides)
+    with suppress(NNFrameError):
+        result = directory.read_result()
+        same_length = result.get("epochs") == document.data.get("epochs")
+        others = [setting for setting in arguments.overrides if not setting.startswith("epochs=")]
+        if result.get("status") == "completed" and same_length and not others:
+            print(f"{directory.path} is finished already. To train for longer, add epochs=N.")
+            return 0
+    if "given in Python>" in str(document.data.get("dataset")):
+        raise NNFrameError(
+            f"{directory.path} trained on data held in memory, so resume it from Python: make the "
+            "same Train, and call its resume(directory)."
+        )
+    experiment = document.build(Experiment, "Train")
+    with document.located():
+        return _show_run(experiment.resume(directory.path), directory.path)
+
+
+def _run(document: Document, arguments: Namespace) -> int:
+    document.override(arguments.overrides)
+    experiment = document.build(Experiment, "Train")
+    name = arguments.file.name.lstrip(".").split(".")[0] or "run"
+    with document.located(), _directory(arguments.out or experiment.out, name) as out:
+        return _show_run(experiment.run(out), out)
+
+
+@contextmanager
+def _directory(chosen: Path | None, name: str) -> Iterator[Path]:
+    """The chosen directory or a new one, which is removed again if nothing came to be in it."""
+    if chosen:
+        yield chosen
+        return
+    ranks = current_ranks()
+    path = ranks.broadcast(RUNS if ranks.rank else RunDirectory.next_free(RUNS, name))
+    try:
+        yield path
+    except BaseException:
+        with suppress(OSError):
+            os.removedirs(path)
+        raise
+
+
+def _show_run(result: Any, out: Path) -> int:
+    status = show(result)
+    print(f"Saved in {out}")
+    return status
+
+
+@singledispatch
+def show(result: Any) -> int:
+    """Prints what an experiment returned, and gives the exit status."""
+    if result is not None:
+        print(result)
+    return 0
+
+
+@show.register
+def _(result: Result) -> int:
+    split = "test" if "test" in result.metrics else "validation"
+    scores = result.metrics | {f"{split}, {name} baseline": s for name, s in result.baselines.items()}
+    if len(result.predictor.models) > 1 and "validation" in scores:
+        scores = {"validation, out of fold": scores.pop("validation")} | scores
+    rows = ", ".join(f"{count:,} {name}" for name, count in result.rows.items())
+    print(f"Best epoch: {result.best_epoch} of {len(result.history)}. Rows: {rows}.")
+    print(score_table(scores or {"train": {"cost": result.history[-1]["train_cost"]}}))
+    return 0
+
+
+@show.register
+def _(report: Report) -> int:
+    print(report.table(), *(finding.message for finding in report.findings), report.summary(), sep="\n\n")
+    return 0 if report.passed else 1

@@ -1,0 +1,84 @@
+"""Where messages go, and how a failure becomes one of them and an exit status."""
+
+import io
+import logging
+import os
+import signal
+import sys
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from nnframe.component.user_classes import explain, in_users_code
+from nnframe.errors import ExperimentFailed, NNFrameError
+from nnframe.experiments.ranks import Ranks, current_ranks, launcher_rank
+
+
+class Terminal:
+    """Results go to standard output, and the rest to standard error. Only rank 0 speaks."""
+
+    def __init__(self, quiet: bool) -> None:
+        self.speaks = not launcher_rank()
+        for stream in sys.stdout, sys.stderr:
+            if isinstance(stream, io.TextIOWrapper):
+                stream.reconfigure(errors="backslashreplace")
+        log = logging.getLogger("nnframe")
+        log.handlers, log.propagate = [logging.StreamHandler()], False
+        log.setLevel(logging.INFO if self.speaks and not quiet else logging.ERROR)
+        warnings.showwarning = self._warn
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        if not self.speaks:
+            sys.stdout = io.StringIO()
+
+    def _warn(self, message: Warning | str, *place: Any, **more: Any) -> None:
+        if self.speaks:
+            print(f"Warning: {message}", file=sys.stderr)
+
+    def carry_out(self, command: Callable[[], int | None]) -> int:
+        ranks = Ranks()
+        try:
+            ranks = current_ranks()
+            status = command() or 0
+            sys.stdout.flush()
+            return status
+        except BrokenPipeError:  # As in `nnframe predict ... | head`.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            return 0
+        except KeyboardInterrupt as error:
+            status, message = 130, str(error) or "Interrupted."
+        except NNFrameError as error:
+            status, message = 1 if isinstance(error, ExperimentFailed) else 2, str(error)
+        except MemoryError as error:
+            status, message = 2, f"Out of memory. {error} Use a smaller model, batch or dataset."
+        except Exception as error:
+            if in_users_code(error):
+                status, message = 1, f"Your code raised {explain(error)}"
+            elif isinstance(error, OSError):
+                status, message = 2, f"{error.filename or 'Output'}: {error.strerror or error}."
+            else:
+                raise
+        together = ranks.all_failed()
+        if self.speaks or not together:
+            print(message if together else f"Rank {ranks.rank}: {message}", file=sys.stderr)
+        if not together:
+            ranks.abort(status)
+        return status
+
+
+def table(rows: Sequence[Sequence[object]]) -> str:
+    """Columns under the first row's headings."""
+    cells = [[_cell(value) for value in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
+
+
+def _cell(value: object) -> str:
+    if isinstance(value, float):
+        return f"{value:.4f}" if 1e-3 <= abs(value) < 1e3 or not value else f"{value:.5g}"
+    return "" if value is None else str(value)
+
+
+def score_table(scores: dict[str, dict[str, float]]) -> str:
+    """A row for each set of scores, and a column for each metric."""
+    names = list(dict.fromkeys(name for row in scores.values() for name in row))
+    return table([["", *names], *([title, *map(row.get, names)] for title, row in scores.items())])

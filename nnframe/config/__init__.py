@@ -1,0 +1,1 @@
+"""Experiment files: YAML text and overrides to plain data, with line numbers, and back."""

@@ -1,0 +1,96 @@
+"""An experiment's settings, with where each came from: a line of a file, or an override."""
+
+import codecs
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+from nnframe.component.base import C
+from nnframe.component.reader import Reader
+from nnframe.config import paths, yaml_text
+from nnframe.errors import Key, NNFrameError, SettingError, brief
+
+
+class Origin(NamedTuple):
+    place: str  # For messages.
+    folder: Path  # What a relative path is relative to.
+
+
+class Document(Reader):
+    def __init__(self, data: dict[str, Any], origins: dict[Key, Origin] | None = None) -> None:
+        super().__init__()
+        self.data, self.origins = data, {(): Origin("", Path())} | (origins or {})
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        data, lines = yaml_text.parse(_read_text(path), lambda line: f"{path}:{line}")
+        if not isinstance(data, dict):
+            found = "the file is empty" if data is None else f"the file holds {brief(data, 40)}"
+            raise NNFrameError(
+                f"{path}:1: {found}, but an experiment is a mapping. The least is\n"
+                "  dataset: {type: Table, path: data.csv, target: column}"
+            )
+        return cls(data, {key: Origin(f"{path}:{line}", path.parent) for key, line in lines.items()})
+
+    def override(self, settings: Iterable[str]) -> None:
+        """Applies settings of the form key.path=value."""
+        for setting in settings:
+            path, equals, text = setting.partition("=")
+            place = f"override {brief(setting)}"
+            if not equals or not all(path.split(".")):
+                raise NNFrameError(f"{place}: write it as key.path=value, such as epochs=5.")
+            value, _ = yaml_text.parse(text, lambda line: place)  # noqa: B023
+            try:
+                key = paths.assign(self.data, path, value)
+            except SettingError as error:
+                raise NNFrameError(f"{place}: {error}") from None
+            self.origins = {k: origin for k, origin in self.origins.items() if k[: len(key)] != key}
+            for end in range(1, len(key) + 1):
+                self.origins.setdefault(key[:end], Origin(place, Path()))
+
+    def build(self, family: type[C], default_type: str) -> C:
+        with self.located():
+            return self.component({"type": default_type} | self.data, family, ())
+
+    @contextmanager
+    def located(self) -> Iterator[None]:
+        """Adds the file and line to the settings that the enclosed code complains of."""
+        try:
+            yield
+        except SettingError as error:
+            place = self._origin((*error.key, error.entry)).place
+            raise NNFrameError(f"{place}: {error}" if place else str(error)) from error
+
+    def path(self, path: Path, key: Key) -> Path:
+        return Path(os.path.normpath(self._origin(key).folder / os.path.expanduser(path)))
+
+    def component(self, config: Any, family: type[C], key: Key) -> C:
+        if key[-1:] == ("backend",) and isinstance(config, dict):
+            for name, instead in ("rng_seed", "seed"), ("batch_size", "batch_size"):
+                if name in config:
+                    problem = f"in a file this stands at the top level. Write `{instead}:` there."
+                    raise SettingError(problem, (*key, name))
+        return super().component(config, family, key)
+
+    def _origin(self, key: Key) -> Origin:
+        return self.origins.get(key) or self._origin(key[:-1])
+
+
+def _read_text(path: Path) -> str:
+    try:
+        with open(path, "rb") as file:
+            raw = file.read(yaml_text.MAX_BYTES + 1)
+    except OSError as error:
+        raise NNFrameError(f"{path} cannot be read: {error.strerror}. Check the path.") from error
+    if len(raw) > yaml_text.MAX_BYTES:
+        raise NNFrameError(
+            f"{path} is larger than the limit of {yaml_text.MAX_BYTES:,} bytes for an experiment "
+            "file. To train on a table, use: nnframe fit FILE --target COLUMN"
+        )
+    wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        return raw.decode("utf-16" if wide else "utf-8-sig")
+    except UnicodeDecodeError:
+        return raw.decode("cp1252", errors="replace")

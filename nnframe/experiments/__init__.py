@@ -1,0 +1,7 @@
+"""Experiments: what an experiment file describes, and what `run()` carries out."""
+
+from nnframe.experiments.base import Experiment
+from nnframe.experiments.callbacks import Callback
+from nnframe.experiments.train import Train
+
+__all__ = ["Callback", "Experiment", "Train"]

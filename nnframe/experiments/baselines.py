@@ -1,0 +1,56 @@
+"""What a model has to beat: a constant, and a linear model. Both are solved for directly."""
+
+import numpy as np
+
+from nnframe.datasets.data import Data
+from nnframe.datasets.targets import Classes, Scores, Values
+
+MAX_VALUES = 4_000_000  # The linear model is fitted on as many rows as hold this many inputs.
+MAX_INPUTS = 1000  # It sees at most this many, evenly spread.
+RIDGE = 1e-3
+
+
+def baselines(data: Data, split: str) -> dict[str, Scores]:
+    """The scores on a split of each baseline that suits the task, fitted on the training rows."""
+    train, rows = data.rows["train"], data.rows[split]
+    classes = isinstance(data.target, Classes) and data.y.ndim == 1
+    if not len(rows) or not (classes or (isinstance(data.target, Values) and data.y.ndim == 2)):
+        return {}
+    stride = -(-data.x[0].size // MAX_INPUTS)
+
+    def inputs(rows: np.ndarray) -> np.ndarray:
+        return data.inputs(rows).reshape(len(rows), -1)[:, ::stride].astype(float)
+
+    sample = np.sort(train[:: -(-len(train) * data.x[0].size // MAX_VALUES)])
+    x = inputs(sample)
+    centre, spread = x.mean(axis=0), x.std(axis=0)
+    spread[spread < 1e-12] = np.inf
+    x = (x - centre) / spread
+    if classes:
+        constant = np.log((np.bincount(data.y[train], minlength=data.target.width()) + 1e-9) / len(train))
+        slopes, offsets = _discriminant(x, data.y[sample], constant)
+    else:
+        constant = offsets = data.y[train].mean(axis=0)
+        slopes = _solve(x, x.T @ (data.y[sample] - constant) / len(x))
+    pieces = np.array_split(rows, -(-len(rows) * data.x[0].size // MAX_VALUES))
+    linear = np.concatenate([(inputs(p) - centre) / spread @ slopes for p in pieces if len(p)]) + offsets
+    weights = None if data.weights is None or not data.weights[rows].any() else data.weights[rows]
+    plain = Classes(list(range(data.target.width()))) if classes else data.target  # Uncalibrated.
+    return {
+        name: plain.score(outputs, data.y[rows], weights)
+        for name, outputs in [("constant", np.broadcast_to(constant, linear.shape)), ("linear", linear)]
+    }
+
+
+def _discriminant(x: np.ndarray, y: np.ndarray, log_priors: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Linear discriminant analysis: classes as normal distributions with one covariance."""
+    means = np.zeros((len(log_priors), x.shape[1]))
+    for label in np.unique(y):
+        means[label] = x[y == label].mean(axis=0)
+    slopes = _solve(x - means[y], means.T)
+    return slopes, log_priors - (means.T * slopes).sum(axis=0) / 2
+
+
+def _solve(x: np.ndarray, right: np.ndarray) -> np.ndarray:
+    ridge = RIDGE + x.shape[1] / len(x) / 10  # More where there are few rows for each input.
+    return np.linalg.solve(x.T @ x / len(x) + ridge * np.eye(x.shape[1]), right)

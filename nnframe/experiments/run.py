@@ -1,0 +1,138 @@
+"""A training run in progress: what callbacks see, and what a checkpoint saves."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from nnframe.datasets.data import Data
+from nnframe.experiments.member import Member, NotFinite
+from nnframe.model import MLP
+from nnframe.model.state import Tensors, has_users_code, prefixed, rules, under
+from nnframe.model.step import bound_cost
+
+TRAIN_SAMPLE = 1000  # Training rows that are scored after each epoch, for the history.
+
+
+class Run:
+    """What a callback is given.
+
+    Attributes:
+        model: The model; of an ensemble, the first member.
+        models: Every member.
+        epoch: The number of finished epochs.
+        epochs: The number that is planned.
+        epoch_steps: Steps in an epoch.
+        history: A dict for each finished epoch. What a callback adds goes into history.csv.
+        best_epoch: The epoch that has validated best, counting from 1.
+    """
+
+    def __init__(
+        self, members: list[Member], data: Data, epochs: int, advance: Callable[[], None]
+    ) -> None:
+        self._members, self._data, self._advance = members, data, advance
+        self.models: list[MLP] = [member.model for member in members]
+        self.model = self.models[0]
+        self.epochs, self.epoch_steps = epochs, max(member.epoch_steps for member in members)
+        self.history: list[dict[str, float]] = []
+        self.best_epoch = 0
+        self._best: Tensors = {}  # Its weights.
+        self._stopped = False
+        self._runs_users_code = has_users_code(self.model)
+        self._longest = max(members, key=lambda member: member.epoch_steps)
+
+    @property
+    def epoch(self) -> int:
+        return len(self.history)
+
+    @property
+    def step(self) -> int:
+        """The number of steps taken in this run."""
+        return self.epoch * self.epoch_steps + self._longest.steps_taken
+
+    def stop(self) -> None:
+        """Ends the run once the present epoch is finished."""
+        self._stopped = True
+
+    def _unfinished(self) -> bool:
+        return self._longest.steps_taken > 0 or (self.epoch < self.epochs and not self._stopped)
+
+    def _begin_epoch(self) -> None:
+        for member in self._members:
+            member.begin_schedules(self.epoch, self.epochs)
+            member.begin_epoch(self.epoch)
+
+    def _end_epoch(self, monitor: str) -> None:
+        members, headline = self._members, self._data.target.headline
+        for member in members:
+            _share_running_state(member)
+        rows = sum(len(member.train_rows) for member in members)
+        sample = [_spread(member.train_rows, TRAIN_SAMPLE // len(members) + 1) for member in members]
+        row: dict[str, float] = {
+            "epoch": self.epoch + 1,
+            "learning_rate": next((r._last_rate for r in rules(self.model) if r.global_step), 0.0),
+            "train_cost": sum(member.cost_sum for member in members) / rows,
+            f"train_{headline}": self._score(*self._outputs(sample), [headline])[headline],
+        }
+        if self._validates():
+            scores = self._score(*self._validation_outputs(), [headline, monitor])
+            row |= {f"validation_{name}": value for name, value in scores.items()}
+        for member in members:
+            member.steps_taken, member.cost_sum = 0, 0.0
+            for rule in rules(member.model):
+                for schedule in rule._schedules().values():
+                    schedule.observe(row.get("validation_cost", row["train_cost"]))
+        self.history.append(row)
+
+    def _validates(self) -> bool:
+        return any(len(member.validation_rows) for member in self._members)
+
+    def _validation_outputs(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's output comes from the member that did not train on it."""
+        return self._outputs([member.validation_rows for member in self._members])
+
+    def _outputs(self, rows: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+        """Each member's outputs for its own rows, and those rows, all joined."""
+        outputs = [member.outputs(own) for member, own in zip(self._members, rows, strict=True)]
+        for member, own, output in zip(self._members, rows, outputs, strict=True):
+            if not math.isfinite(output.sum(dtype=float)):
+                bad = ~np.isfinite(output).reshape(len(own), -1).all(axis=1)
+                raise NotFinite(member, own[bad][: member.batch_size])
+        return np.concatenate(outputs), np.concatenate(rows)
+
+    def _score(self, outputs: np.ndarray, rows: np.ndarray, names: list[str]) -> dict[str, float]:
+        """The cost and the named metrics, or all of them if the name is empty."""
+        data = self._data
+        weights = None if data.weights is None or not data.weights[rows].any() else data.weights[rows]
+        losses = bound_cost(self.model).fprop(outputs, self._longest.y.source[rows])
+        scores = {"cost": float(np.average(losses.astype(float), weights=weights))}
+        for name in dict.fromkeys(names):
+            scores |= data.target.score(outputs, data.y[rows], weights, name)
+        return scores
+
+    def _get_state(self) -> tuple[Tensors, dict[str, Any]]:
+        tensors, members = prefixed("best/", self._best), []
+        for i, member in enumerate(self._members):
+            own, plain = member.get_state()
+            tensors |= prefixed(f"{i}/", own)
+            members.append(plain)
+        progress = {"history": self.history, "best_epoch": self.best_epoch, "stopped": self._stopped}
+        return tensors, progress | {"members": members}
+
+    def _set_state(self, tensors: Tensors, plain: dict[str, Any]) -> None:
+        for i, member in enumerate(self._members):
+            member.set_state(under(f"{i}/", tensors), plain["members"][i])
+        self.history, self.best_epoch = plain["history"], plain["best_epoch"]
+        self._best, self._stopped = under("best/", tensors), plain["stopped"]
+
+
+def _spread(rows: np.ndarray, count: int) -> np.ndarray:
+    return np.ascontiguousarray(rows[:: math.ceil(len(rows) / count)])
+
+
+def _share_running_state(member: Member) -> None:
+    """Ranks see different rows, so their running statistics drift apart. Rank 0's stand for all."""
+    for layer in member.model._root._walk():
+        for state in layer._states.values():
+            state.value = member.ranks.broadcast(state.value)

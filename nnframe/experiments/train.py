@@ -1,0 +1,185 @@
+"""Training."""
+
+import copy
+import logging
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import KW_ONLY, dataclass, field
+from pathlib import Path
+from typing import Annotated
+
+import numpy as np
+
+from nnframe.component import Count, Range
+from nnframe.component.writer import components
+from nnframe.errors import ExperimentFailed, NNFrameError, SettingError
+from nnframe.experiments import journal as journals
+from nnframe.experiments.base import Folder
+from nnframe.experiments.callbacks import (
+    Callback,
+    EarlyStopping,
+    KeepBest,
+    StopOnSignal,
+    check_monitor,
+)
+from nnframe.experiments.divergence import diagnose
+from nnframe.experiments.member import NotFinite
+from nnframe.experiments.model_experiment import ModelExperiment
+from nnframe.experiments.progress import Progress
+from nnframe.experiments.ranks import current_ranks
+from nnframe.experiments.result import Result, conclude
+from nnframe.experiments.run import Run
+from nnframe.experiments.setup import set_up, take_weights
+from nnframe.model.state import blank_copy
+from nnframe.predictor import Predictor, load
+from nnframe.storage.run_directory import RunDirectory
+
+log = logging.getLogger("nnframe")
+
+CHECK_ROWS = 8
+
+
+@dataclass
+class Train(ModelExperiment):
+    """Checks a model's gradients, trains it, keeps its best epoch, and scores that.
+
+    A model that is already initialized goes on from where it is. The default model for a table
+    brings its own defaults for `epochs`, `batch_size`, `ensemble`, `monitor` and `calibrate`.
+
+    Attributes:
+        epochs: Passes over the training rows; 20 by default.
+        patience: Stops after this many epochs without a better one. By default, never.
+        monitor: What makes an epoch the best: the validation `cost` (the default), or a metric.
+        ensemble: How many models to train and average, each validated on another part of the rows.
+        calibrate: Whether to fit the probabilities' temperature on the validation rows.
+        gradient_check: Whether to check the gradients first. A failure stops the run.
+        init_from: A model file or run directory whose weights to start from. Without `model`, its
+            layers are taken too.
+        callbacks: Your own hooks.
+    """
+
+    epochs: Count | None = None
+    _: KW_ONLY
+    patience: Count | None = None
+    monitor: str | None = None
+    ensemble: Annotated[int, Range(1, 1000, "[]")] | None = None
+    calibrate: bool | None = None
+    gradient_check: bool = True
+    init_from: Path | None = None
+    callbacks: list[Callback] = field(default_factory=list)
+
+    def run(self, out: Folder | None = None) -> Result:
+        """Trains. With a run directory it saves as it goes, and can be resumed."""
+        return self._carry_out(out or self.out, resume=False)
+
+    def resume(self, out: Folder | None = None) -> Result:
+        """Goes on from the directory's last checkpoint, to the bytes of a run never stopped."""
+        if not (out := out or self.out):
+            raise NNFrameError("resume needs the run directory: pass it, or set out=.")
+        return self._carry_out(out, resume=True)
+
+    def _carry_out(self, out: Folder | None, resume: bool) -> Result:
+        started, ranks = time.monotonic(), current_ranks()
+        directory = RunDirectory(Path(out)) if out and ranks.rank == 0 else None
+        if directory:
+            directory.refuse_if_no_run() if resume else directory.refuse_if_used()
+        with ExitStack() as stack:
+            stack.enter_context(np.errstate(all="ignore"))  # Divergence gets one message of ours.
+            stack.enter_context(_global_generator(self.seed or 0))
+            train, run = self._set_up(resume)
+            stack.enter_context(run.model.backend.running())
+            callbacks = [KeepBest(train.monitor or "cost"), *self.callbacks]
+            callbacks += [EarlyStopping(self.patience)] if self.patience else []
+
+            journal = saved = None
+            if directory:
+                journal = journals.Journal(directory, train._settings(), run, self.callbacks, started)
+                stack.enter_context(directory)
+                saved = journal.pick_up() if resume else directory.refuse_if_used()
+                stack.enter_context(journal)
+            if saved := ranks.broadcast(saved):
+                journals.set_state(run, self.callbacks, saved)
+                log.info(f"Resuming after step {run.step:,}, with {run.epoch} epochs done.")
+            elif self.gradient_check:
+                _check_gradients(run, journal)
+
+            if log.isEnabledFor(logging.INFO) and ranks.rank == 0:
+                callbacks.append(stack.enter_context(Progress()))
+            callbacks += [journal] if journal else []
+            if out:
+                advice = f"Continue with: {RunDirectory(Path(out)).resume_command()}"
+                callbacks.append(stack.enter_context(StopOnSignal(ranks, advice)))
+            try:
+                _loop(run, callbacks, train.monitor or "cost")
+                result = conclude(run, bool(train.calibrate))
+            except NotFinite as failure:
+                raise diagnose(run, failure) from None
+            if journal:
+                journal.complete(result)
+            return result
+
+    def _set_up(self, resume: bool) -> tuple["Train", Run]:
+        train, source = copy.copy(self), self._source()
+        if source and not self.model:
+            train.model = blank_copy(source.models[0])
+        fresh = not (train.model and train.model.initialized)
+        train = train._ready()
+        run = set_up(train, current_ranks(), fresh)
+        if source:
+            take_weights(run.models, source.models)
+        check_monitor(run, train.monitor or "cost")
+        if self.patience and not run._validates():
+            raise SettingError("needs validation rows. Set dataset.validation_pct.", ("patience",))
+        members = f"; an ensemble of {len(run.models)} such" if len(run.models) > 1 else ""
+        assert train.backend
+        log.info(f"{run.model.summary()}{members}\n{current_ranks().share_cores(train.backend).describe()}")
+        return train, run
+
+    def _source(self) -> Predictor | None:
+        classes = [type(part) for part in components(self.model)]
+        return load(self.init_from, classes) if self.init_from else None
+
+
+def _loop(run: Run, callbacks: list[Callback], monitor: str) -> None:
+    on_step = [each.on_step for each in callbacks if type(each).on_step is not Callback.on_step]
+    for callback in callbacks:
+        callback.on_start(run)
+    while run._unfinished():
+        run._begin_epoch()
+        while run._longest.steps_taken < run.epoch_steps:
+            run._advance()
+            for hook in on_step:
+                hook(run)
+        run._end_epoch(monitor)
+        for callback in callbacks:
+            callback.on_epoch(run)
+    for callback in callbacks:
+        callback.on_end(run)
+
+
+def _check_gradients(run: Run, journal: "journals.Journal | None") -> None:
+    from nnframe.gradcheck import check_model
+
+    member = run._members[0]
+    rows = member.train_rows[:CHECK_ROWS]
+    report = check_model(run.model, run._data.inputs(rows), member.y.source[rows])
+    if journal:
+        journal.record["gradient_check"] = report.to_dict()
+    if not report.passed:
+        findings = "\n".join(finding.message for finding in report.findings)
+        raise ExperimentFailed(
+            f"{report.table()}\n\n{findings}\n\nThe gradient check failed, so nothing was trained."
+        )
+    log.info(report.summary())
+
+
+@contextmanager
+def _global_generator(seed: int) -> Iterator[None]:
+    """Seeds NumPy's global generator for users' layers that draw from it, and puts it back after."""
+    before = np.random.get_state()
+    np.random.seed(seed % 2**32)
+    try:
+        yield
+    finally:
+        np.random.set_state(before)

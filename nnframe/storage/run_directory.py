@@ -1,0 +1,159 @@
+"""The folder that holds a run, and the lock that keeps it to one process."""
+
+import csv
+import itertools
+import json
+import math
+import os
+import shlex
+import sys
+import warnings
+from contextlib import suppress
+from pathlib import Path
+from typing import IO, Any, Self
+
+from nnframe.errors import NNFrameError
+from nnframe.storage import atomic, tensor_file
+from nnframe.storage.tensor_file import Tensors
+
+FORMAT = 1
+
+CONFIG = "config.yaml"
+RESULT = "result.json"
+HISTORY = "history.csv"
+MODEL = "model.safetensors"
+CHECKPOINT = "checkpoint.safetensors"
+PREVIOUS = "checkpoint.previous.safetensors"
+REPORT = "report.html"
+LOCK = ".lock"
+
+
+class RunDirectory:
+    """Reads and writes a run's files. To write, enter it as a context: that takes the lock."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    @staticmethod
+    def next_free(parent: Path, name: str) -> Path:
+        """Makes `parent/name-n`. Making it is what claims it, so no two callers get the same."""
+        for number in itertools.count(1):
+            path = parent / f"{name}-{number}"
+            try:
+                parent.mkdir(parents=True, exist_ok=True)
+                path.mkdir()
+                break
+            except OSError as error:
+                if not os.path.lexists(path):
+                    raise atomic.cannot_write(path, error) from error
+        return path
+
+    def resume_command(self) -> str:
+        return f"nnframe resume {shlex.quote(str(self.path))}"
+
+    def refuse_if_used(self) -> None:
+        if any(os.path.exists(self.path / name) for name in (CONFIG, RESULT, MODEL, CHECKPOINT, HISTORY, REPORT)):
+            raise NNFrameError(
+                f"{self.path} already holds a run, which is never overwritten. Choose another "
+                f"folder, or continue it with: {self.resume_command()}"
+            )
+
+    def refuse_if_no_run(self) -> None:
+        if not (self.path / CONFIG).is_file():
+            raise NNFrameError(f"{self.path} is not a run directory: it has no {CONFIG}.")
+
+    def __enter__(self) -> Self:
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            self._lock = open(self.path / LOCK, "ab")
+        except OSError as error:
+            raise atomic.cannot_write(self.path, error) from error
+        if not _try_lock(self._lock):
+            self._lock.close()
+            raise NNFrameError(
+                f"{self.path} is in use: another process is running it. Wait for that, or stop it."
+            )
+        for leftover in self.path.glob(f".*{atomic.PARTIAL}"):
+            leftover.unlink()
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._lock.close()
+
+    def write(self, name: str, content: str | bytes) -> None:
+        atomic.write(self.path / name, content)
+
+    def write_result(self, result: dict[str, Any]) -> None:
+        self.write(RESULT, json.dumps(_finite({"format": FORMAT} | result), indent=1) + "\n")
+
+    def read_result(self) -> dict[str, Any]:
+        path = self.path / RESULT
+        try:
+            result = json.loads(path.read_bytes())
+            newer = result["format"] > FORMAT
+        except (OSError, ValueError, KeyError, TypeError, RecursionError) as error:
+            raise NNFrameError(f"{path} is missing or damaged. Is this a run directory?") from error
+        if newer:
+            raise NNFrameError(f"{path} was written by a newer nnframe. Upgrade nnframe.")
+        return result
+
+    def write_history(self, history: list[dict[str, float]]) -> None:
+        columns = list(dict.fromkeys(["epoch", *(name for row in history for name in row)]))
+        with atomic.writing(self.path / HISTORY, text=True) as file:
+            writer = csv.DictWriter(file, columns, lineterminator="\n")
+            writer.writeheader()
+            writer.writerows(history)
+
+    def read_history(self) -> list[dict[str, float]]:
+        try:
+            with open(self.path / HISTORY, encoding="utf-8-sig", newline="") as file:
+                return [{k: float(v) for k, v in row.items() if v} for row in csv.DictReader(file)]
+        except (OSError, TypeError, ValueError, csv.Error) as error:
+            raise NNFrameError(f"{self.path / HISTORY} is missing or damaged: {error}.") from error
+
+    def save_checkpoint(self, tensors: Tensors, content: Any) -> None:
+        tensor_file.save(self.path / CHECKPOINT, "checkpoint", tensors, content, self.path / PREVIOUS)
+
+    def load_checkpoint(self) -> tuple[Tensors, Any] | None:
+        """The last good checkpoint, or None if the run never got as far as one."""
+        last, previous = self.path / CHECKPOINT, self.path / PREVIOUS
+        if not last.exists():  # As after a kill between the two renames.
+            return tensor_file.load(previous, "checkpoint") if previous.exists() else None
+        try:
+            return tensor_file.load(last, "checkpoint")
+        except NNFrameError as damage:
+            try:
+                saved = tensor_file.load(previous, "checkpoint")
+            except NNFrameError:
+                raise damage from None
+            warnings.warn(f"{damage} Resuming from the checkpoint before it.", stacklevel=2)
+            with suppress(OSError):  # Or the next save would keep it in place of the good one.
+                os.replace(last, last.with_suffix(".damaged"))
+            return saved
+
+
+def _try_lock(file: IO[bytes]) -> bool:
+    """The system drops such a lock when its holder dies, so none is ever stale."""
+    try:
+        if sys.platform == "win32":
+            import msvcrt
+
+            msvcrt.locking(file.fileno(), msvcrt.LK_NBLCK, 1)
+        else:
+            import fcntl
+
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except (BlockingIOError, PermissionError):
+        return False
+    except OSError as error:
+        warnings.warn(f"{file.name} cannot be locked ({error.strerror}).", stacklevel=3)
+    return True
+
+
+def _finite(value: Any) -> Any:
+    """JSON has no NaN or infinity: they become null."""
+    if isinstance(value, dict):
+        return {key: _finite(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_finite(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
