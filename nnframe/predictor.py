@@ -124,7 +124,14 @@ def load(path: str | os.PathLike[str], classes: Iterable[type] = ()) -> Predicto
                 + " ".join(f"--class {name}" for name in missing)
             )
         return _assemble(config, reader, tensors)
-    except (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
+    except (
+        ArithmeticError,
+        AttributeError,
+        LookupError,
+        RecursionError,
+        TypeError,
+        ValueError,
+    ) as error:
         raise NNFrameError(f"{path} cannot be opened: {error}") from error
 
 
@@ -138,7 +145,9 @@ def _assemble(config: Any, reader: Reader, tensors: dict[str, np.ndarray]) -> Pr
         own = {name: tensor for name, tensor in own.items() if not name.startswith("members.")}
         backend = CPU.from_config({"rng_seed": seed, "dtype": content.dtype})
         model = reader.component(config["model"], MLP, ("model",))
-        model._build(Site(backend, content.nout, sum(t.size for t in own.values())), content.input_shape)
+        model._build(
+            Site(backend, content.nout, sum(t.size for t in own.values())), content.input_shape
+        )
         model._check_batch_fits(1)
         set_weights(model, own)
         predictor.models.append(model)

@@ -21,12 +21,16 @@ def parse(argv: list[str]) -> argparse.Namespace:
     def command(name: str, function: str, purpose: str) -> argparse.ArgumentParser:
         sub = commands.add_parser(name, help=purpose, description=purpose, epilog=STATUSES)
         sub.set_defaults(command=function)
-        sub.add_argument("--quiet", action="store_true", help="no progress; only results and warnings")
+        sub.add_argument(
+            "--quiet", action="store_true", help="no progress; only results and warnings"
+        )
         sub.add_argument("--version", **version)  # type: ignore[arg-type]
         return sub
 
     def overrides(sub: argparse.ArgumentParser, example: str) -> None:
-        sub.add_argument("overrides", nargs="*", default=[], metavar="key.path=value", help=f"such as {example}")
+        sub.add_argument(
+            "overrides", nargs="*", default=[], metavar="key.path=value", help=f"such as {example}"
+        )
 
     def out(sub: argparse.ArgumentParser, purpose: str, metavar: str = "DIR") -> None:
         sub.add_argument("--out", type=Path, metavar=metavar, help=purpose)
@@ -65,7 +69,9 @@ def parse(argv: list[str]) -> argparse.Namespace:
     overrides(sub, "method=full")
     out(sub, "a directory for the findings")
 
-    sub = command("resume", "experiments:resume", "Continue a stopped run, or extend a finished one.")
+    sub = command(
+        "resume", "experiments:resume", "Continue a stopped run, or extend a finished one."
+    )
     sub.add_argument("file", metavar="DIR", help="the run directory")
     overrides(sub, "epochs=50")
 
@@ -75,7 +81,10 @@ def parse(argv: list[str]) -> argparse.Namespace:
     if not argv or argv[0].startswith("-"):
         return parser.parse_args(argv or ["--help"])
     if argv[0] not in commands.choices:
-        print(f"nnframe has no command {argv[0]!r}. {suggest(argv[0], commands.choices)}", file=sys.stderr)
+        print(
+            f"nnframe has no command {argv[0]!r}. {suggest(argv[0], commands.choices)}",
+            file=sys.stderr,
+        )
         sys.exit(2)
     arguments = commands.choices[argv[0]].parse_intermixed_args(argv[1:])
     if "overrides" in arguments:  # They may stand before the file as well as after it.

@@ -112,7 +112,9 @@ def show(result: Any) -> int:
 @show.register
 def _(result: Result) -> int:
     split = "test" if "test" in result.metrics else "validation"
-    scores = result.metrics | {f"{split}, {name} baseline": s for name, s in result.baselines.items()}
+    scores = result.metrics | {
+        f"{split}, {name} baseline": s for name, s in result.baselines.items()
+    }
     if len(result.predictor.models) > 1 and "validation" in scores:
         scores = {"validation, out of fold": scores.pop("validation")} | scores
     rows = ", ".join(f"{count:,} {name}" for name, count in result.rows.items())
@@ -123,5 +125,10 @@ def _(result: Result) -> int:
 
 @show.register
 def _(report: Report) -> int:
-    print(report.table(), *(finding.message for finding in report.findings), report.summary(), sep="\n\n")
+    print(
+        report.table(),
+        *(finding.message for finding in report.findings),
+        report.summary(),
+        sep="\n\n",
+    )
     return 0 if report.passed else 1

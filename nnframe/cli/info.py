@@ -59,7 +59,11 @@ def info(arguments: Namespace) -> None:
             return
     predictor = open_model(arguments)
     first, labels = predictor.models[0], predictor.labels
-    answers = f"one of {len(labels)} classes: {', '.join(map(str, labels[:20]))}" if labels else "values"
+    answers = (
+        f"one of {len(labels)} classes: {', '.join(map(str, labels[:20]))}" if labels else "values"
+    )
     print(f"Predicts {answers}")
-    print(f"Models: {len(predictor.models)}, in {first.backend.dtype}, on inputs of shape {first.input_shape}")
+    print(
+        f"Models: {len(predictor.models)}, in {first.backend.dtype}, on inputs of shape {first.input_shape}"
+    )
     print(first.summary())

@@ -39,7 +39,9 @@ def predict(arguments: Namespace) -> None:
             writer.writerows(zip(*(cells for _, cells in columns), strict=True))
             count += len(outputs)
             if chunk.y is not None and sum(kept.size for kept, _ in known) < SCORED_VALUES:
-                there = chunk.y >= 0 if isinstance(target, Classes) else ~np.isnan(chunk.y).any(axis=1)
+                there = (
+                    chunk.y >= 0 if isinstance(target, Classes) else ~np.isnan(chunk.y).any(axis=1)
+                )
                 known.append((outputs[there], chunk.y[there]))
     if scored := sum(len(y) for _, y in known):
         outputs, y = map(np.concatenate, zip(*known, strict=True))
@@ -65,7 +67,9 @@ def _answers(target: Target, outputs: np.ndarray) -> list[tuple[str, list[str]]]
     if isinstance(target, Classes):
         labels = np.array([as_text(str(label)) for label in target.labels], object)
         columns = _columns("prediction", labels[target.indices(outputs)], [])
-        return columns + _columns("probability", _digits(target.probabilities(outputs)), target.labels)
+        return columns + _columns(
+            "probability", _digits(target.probabilities(outputs)), target.labels
+        )
     if isinstance(target, Flags):
         columns = _columns("prediction", target.decode(outputs), [])
         return columns + _columns("probability", _digits(target.probabilities(outputs)), [])
@@ -79,7 +83,9 @@ def _digits(values: np.ndarray, digits: int = 7) -> np.ndarray:
     return np.array(cells, object).reshape(values.shape)
 
 
-def _columns(stem: str, cells: np.ndarray, last_axis: list[object] | list[str]) -> list[tuple[str, list[str]]]:
+def _columns(
+    stem: str, cells: np.ndarray, last_axis: list[object] | list[str]
+) -> list[tuple[str, list[str]]]:
     columns = []
     for place in np.ndindex(cells.shape[1:]):
         parts = [*place[:-1], last_axis[place[-1]]] if last_axis else place

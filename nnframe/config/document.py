@@ -32,7 +32,9 @@ class Document(Reader):
                 f"{path}:1: {found}, but an experiment is a mapping. The least is\n"
                 "  dataset: {type: Table, path: data.csv, target: column}"
             )
-        return cls(data, {key: Origin(f"{path}:{line}", path.parent) for key, line in lines.items()})
+        return cls(
+            data, {key: Origin(f"{path}:{line}", path.parent) for key, line in lines.items()}
+        )
 
     def override(self, settings: Iterable[str]) -> None:
         """Applies settings of the form key.path=value."""

@@ -35,7 +35,9 @@ def _index(node: Any, part: str, key: Key) -> str | int:
     if not isinstance(node, list):
         raise SettingError(f"is {brief(node)}, which has no {part!r} within it.", key)
     if number is None or number >= len(node):
-        raise SettingError(f"is a list: choose an entry from 0 to {len(node) - 1}, not {part!r}.", key)
+        raise SettingError(
+            f"is a list: choose an entry from 0 to {len(node) - 1}, not {part!r}.", key
+        )
     return number
 
 

@@ -82,7 +82,9 @@ class Builder:
         self.lines.setdefault(key, event.start_mark.line + 1)
         if isinstance(event, yaml.AliasEvent):
             if event.anchor not in self.anchors:
-                raise self.error(event, key, f"no complete &{event.anchor} stands before this alias.")
+                raise self.error(
+                    event, key, f"no complete &{event.anchor} stands before this alias."
+                )
             return self.copy(self.anchors[event.anchor], event, key)
         self.count(event, key)
         if event.tag:
@@ -140,4 +142,6 @@ Dumper.add_representer(str, Dumper.represent_text)
 
 def dump(data: Any) -> str:
     """Text that `parse` reads back as the same data."""
-    return yaml.dump(data, Dumper=Dumper, sort_keys=False, default_flow_style=None, allow_unicode=True, width=100)
+    return yaml.dump(
+        data, Dumper=Dumper, sort_keys=False, default_flow_style=None, allow_unicode=True, width=100
+    )

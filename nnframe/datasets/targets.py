@@ -75,7 +75,10 @@ class Classes(Target):
         if weights is not None:
             weights = weights[np.nonzero(real)[0]]
         outputs, y = outputs[real], y[real]
-        called, odds = (lambda: (y, self.indices(outputs))), lambda: (y, self.probabilities(outputs))
+        called, odds = (
+            (lambda: (y, self.indices(outputs))),
+            lambda: (y, self.probabilities(outputs)),
+        )
         cases = {"accuracy": called, "balanced_accuracy": called, "f1": called}
         return cases | {"roc_auc": odds, "log_loss": odds}, weights
 

@@ -27,18 +27,25 @@ def baselines(data: Data, split: str) -> dict[str, Scores]:
     spread[spread < 1e-12] = np.inf
     x = (x - centre) / spread
     if classes:
-        constant = np.log((np.bincount(data.y[train], minlength=data.target.width()) + 1e-9) / len(train))
+        constant = np.log(
+            (np.bincount(data.y[train], minlength=data.target.width()) + 1e-9) / len(train)
+        )
         slopes, offsets = _discriminant(x, data.y[sample], constant)
     else:
         constant = offsets = data.y[train].mean(axis=0)
         slopes = _solve(x, x.T @ (data.y[sample] - constant) / len(x))
     pieces = np.array_split(rows, -(-len(rows) * data.x[0].size // MAX_VALUES))
-    linear = np.concatenate([(inputs(p) - centre) / spread @ slopes for p in pieces if len(p)]) + offsets
+    linear = (
+        np.concatenate([(inputs(p) - centre) / spread @ slopes for p in pieces if len(p)]) + offsets
+    )
     weights = None if data.weights is None or not data.weights[rows].any() else data.weights[rows]
     plain = Classes(list(range(data.target.width()))) if classes else data.target  # Uncalibrated.
     return {
         name: plain.score(outputs, data.y[rows], weights)
-        for name, outputs in [("constant", np.broadcast_to(constant, linear.shape)), ("linear", linear)]
+        for name, outputs in [
+            ("constant", np.broadcast_to(constant, linear.shape)),
+            ("linear", linear),
+        ]
     }
 
 

@@ -65,7 +65,9 @@ def check_monitor(run: Run, monitor: str) -> None:
     outputs = np.zeros((1, *run.model.output_shape))
     known = ["cost", *data.target._cases(outputs, data.y[:1], None)[0]]
     if monitor not in known:
-        raise SettingError(f"this task has no metric {monitor!r}. {suggest(monitor, known)}", ("monitor",))
+        raise SettingError(
+            f"this task has no metric {monitor!r}. {suggest(monitor, known)}", ("monitor",)
+        )
 
 
 def restore_best(run: Run) -> None:
@@ -79,7 +81,9 @@ class EarlyStopping(Callback, abstract=True):
 
     def on_epoch(self, run: Run) -> None:
         if run.epoch - run.best_epoch >= self.patience:
-            log.info(f"Stopping early: no better epoch in the {self.patience} since {run.best_epoch}.")
+            log.info(
+                f"Stopping early: no better epoch in the {self.patience} since {run.best_epoch}."
+            )
             run.stop()
 
 

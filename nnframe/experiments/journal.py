@@ -112,10 +112,16 @@ class Journal(Callback, abstract=True):
             if self.run._best:
                 restore_best(self.run)
                 data = self.run._data
-                Predictor(self.run.models, data.encoder, data.target).save(self.directory.path / MODEL)
+                Predictor(self.run.models, data.encoder, data.target).save(
+                    self.directory.path / MODEL
+                )
                 error.args = (f"{error} Epoch {self.run.best_epoch} is saved.",)
         if error is not None:
-            statuses = {Diverged: "diverged", Interrupted: "interrupted", KeyboardInterrupt: "interrupted"}
+            statuses = {
+                Diverged: "diverged",
+                Interrupted: "interrupted",
+                KeyboardInterrupt: "interrupted",
+            }
             with suppress(NNFrameError):  # On a full disk, the first error is the one to report.
                 self._write_result(statuses.get(type(error), "failed"), error=str(error))
 

@@ -84,7 +84,9 @@ class Member:
         if self.weights is not None or count < self.batch_size:
             shares = self._shares(rows)
         if self.ranks.size == 1:
-            cost = step.backward(step.root.fprop(self.x.take(rows), True), self.y.take(rows), shares)
+            cost = step.backward(
+                step.root.fprop(self.x.take(rows), True), self.y.take(rows), shares
+            )
         else:
             cost = self._shared_backward(rows, shares)
         if not math.isfinite(cost):

@@ -44,7 +44,9 @@ class ModelExperiment(Experiment, abstract=True):
         for mine, its in ("seed", "rng_seed"), ("batch_size", "batch_size"):
             ours, theirs = getattr(self, mine), self._from_backend(its)
             if None not in (ours, theirs) and ours != theirs:
-                raise SettingError(f"is {ours}, but the backend's {its} is {theirs}. Give one.", (mine,))
+                raise SettingError(
+                    f"is {ours}, but the backend's {its} is {theirs}. Give one.", (mine,)
+                )
         built = self.model.backend if self.model and self.model.initialized else None
         if built and self.backend and self.backend.dtype != built.dtype:
             raise SettingError(
@@ -88,7 +90,9 @@ def build_for(model: MLP, data: Data, backend: CPU) -> None:
     ranks = current_ranks()
     two_classes = isinstance(data.target, Classes) and data.target.width() == 2
     lone_output = two_classes and model.cost is not None and model.cost.task == "binary"
-    site = Site(ranks.share_cores(backend), 1 if lone_output else data.target.width(), rank=ranks.rank)
+    site = Site(
+        ranks.share_cores(backend), 1 if lone_output else data.target.width(), rank=ranks.rank
+    )
     with within("model"):
         model._build(site, data.x.shape[1:])
 

@@ -16,7 +16,8 @@ QUIET_SECONDS = 10  # ...and more, rather than fall silent for longer than this.
 
 
 class Progress(Callback, abstract=True):
-    bar: Any = None
+    def __init__(self) -> None:
+        self.bar: Any = None
 
     def __enter__(self) -> "Progress":
         return self

@@ -68,7 +68,9 @@ class Run:
         for member in members:
             _share_running_state(member)
         rows = sum(len(member.train_rows) for member in members)
-        sample = [_spread(member.train_rows, TRAIN_SAMPLE // len(members) + 1) for member in members]
+        sample = [
+            _spread(member.train_rows, TRAIN_SAMPLE // len(members) + 1) for member in members
+        ]
         row: dict[str, float] = {
             "epoch": self.epoch + 1,
             "learning_rate": next((r._last_rate for r in rules(self.model) if r.global_step), 0.0),
@@ -104,7 +106,9 @@ class Run:
     def _score(self, outputs: np.ndarray, rows: np.ndarray, names: list[str]) -> dict[str, float]:
         """The cost and the named metrics, or all of them if the name is empty."""
         data = self._data
-        weights = None if data.weights is None or not data.weights[rows].any() else data.weights[rows]
+        weights = (
+            None if data.weights is None or not data.weights[rows].any() else data.weights[rows]
+        )
         losses = bound_cost(self.model).fprop(outputs, self._longest.y.source[rows])
         scores = {"cost": float(np.average(losses.astype(float), weights=weights))}
         for name in dict.fromkeys(names):
@@ -117,7 +121,11 @@ class Run:
             own, plain = member.get_state()
             tensors |= prefixed(f"{i}/", own)
             members.append(plain)
-        progress = {"history": self.history, "best_epoch": self.best_epoch, "stopped": self._stopped}
+        progress = {
+            "history": self.history,
+            "best_epoch": self.best_epoch,
+            "stopped": self._stopped,
+        }
         return tensors, progress | {"members": members}
 
     def _set_state(self, tensors: Tensors, plain: dict[str, Any]) -> None:

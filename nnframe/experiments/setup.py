@@ -41,7 +41,9 @@ def set_up(train: "Train", ranks: Ranks, fresh: bool) -> Run:
     threads = min(backend.thread_count, count) if together else 1
     members = []
     for i, rows in enumerate(data.folds(max(count, MIN_FOLDS))[:count]):
-        own = _backend_of(i, backend, max(backend.thread_count // threads, 1) if together else backend.threads)
+        own = _backend_of(
+            i, backend, max(backend.thread_count // threads, 1) if together else backend.threads
+        )
         twin = model if i == 0 else blank_copy(model) if fresh else copy.deepcopy(model)
         if fresh:
             build_for(twin, data, own)
@@ -50,7 +52,9 @@ def set_up(train: "Train", ranks: Ranks, fresh: bool) -> Run:
 
 
 def _backend_of(member: int, backend: CPU, threads: int | None) -> CPU:
-    seed = int(backend.generator(f"member {member}").integers(2**32)) if member else backend.rng_seed
+    seed = (
+        int(backend.generator(f"member {member}").integers(2**32)) if member else backend.rng_seed
+    )
     return dataclasses.replace(backend, rng_seed=seed, threads=threads)
 
 
@@ -58,7 +62,9 @@ def take_weights(models: list[MLP], sources: list[MLP]) -> None:
     """Starts the models from saved ones, wherever a name and a shape agree."""
     for i, model in enumerate(models):
         saved, own = get_weights(sources[i % len(sources)]), holders(model)
-        taken = [name for name in own if name in saved and saved[name].shape == own[name].value.shape]
+        taken = [
+            name for name in own if name in saved and saved[name].shape == own[name].value.shape
+        ]
         if not taken:
             raise SettingError(
                 "none of that model's weights fits this one. Use the same layers.", ("init_from",)

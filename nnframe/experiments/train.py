@@ -94,7 +94,9 @@ class Train(ModelExperiment):
 
             journal = saved = None
             if directory:
-                journal = journals.Journal(directory, train._settings(), run, self.callbacks, started)
+                journal = journals.Journal(
+                    directory, train._settings(), run, self.callbacks, started
+                )
                 stack.enter_context(directory)
                 saved = journal.pick_up() if resume else directory.refuse_if_used()
                 stack.enter_context(journal)
@@ -133,7 +135,9 @@ class Train(ModelExperiment):
             raise SettingError("needs validation rows. Set dataset.validation_pct.", ("patience",))
         members = f"; an ensemble of {len(run.models)} such" if len(run.models) > 1 else ""
         assert train.backend
-        log.info(f"{run.model.summary()}{members}\n{current_ranks().share_cores(train.backend).describe()}")
+        log.info(
+            f"{run.model.summary()}{members}\n{current_ranks().share_cores(train.backend).describe()}"
+        )
         return train, run
 
     def _source(self) -> Predictor | None:

@@ -52,7 +52,10 @@ class RunDirectory:
         return f"nnframe resume {shlex.quote(str(self.path))}"
 
     def refuse_if_used(self) -> None:
-        if any(os.path.exists(self.path / name) for name in (CONFIG, RESULT, MODEL, CHECKPOINT, HISTORY, REPORT)):
+        if any(
+            os.path.exists(self.path / name)
+            for name in (CONFIG, RESULT, MODEL, CHECKPOINT, HISTORY, REPORT)
+        ):
             raise NNFrameError(
                 f"{self.path} already holds a run, which is never overwritten. Choose another "
                 f"folder, or continue it with: {self.resume_command()}"
@@ -112,7 +115,9 @@ class RunDirectory:
             raise NNFrameError(f"{self.path / HISTORY} is missing or damaged: {error}.") from error
 
     def save_checkpoint(self, tensors: Tensors, content: Any) -> None:
-        tensor_file.save(self.path / CHECKPOINT, "checkpoint", tensors, content, self.path / PREVIOUS)
+        tensor_file.save(
+            self.path / CHECKPOINT, "checkpoint", tensors, content, self.path / PREVIOUS
+        )
 
     def load_checkpoint(self) -> tuple[Tensors, Any] | None:
         """The last good checkpoint, or None if the run never got as far as one."""
