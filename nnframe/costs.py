@@ -52,7 +52,7 @@ class Cost(Component, abstract=True):
 def check_targets(
     cost: Cost, targets: ArrayLike, shape: tuple[int, ...], dtype: np.dtype
 ) -> np.ndarray:
-    """The targets in the form that `cost` takes beside outputs of this shape. Nothing broadcasts."""
+    """The targets as `cost` takes them beside outputs of this shape. Nothing broadcasts."""
     y, name = np.asarray(targets), type(cost).__name__
     if y.dtype.kind not in "biuf":
         raise NNFrameError(f"{name} needs numbers as targets, got {y.dtype}.")
@@ -109,7 +109,7 @@ class CrossEntropy(Cost):
         losses = self._losses(outputs.reshape(-1, outputs.shape[-1]), targets.ravel())
         real = np.maximum((targets.reshape(-1, steps) != PADDING).sum(axis=1), 1)
         share = (1 / real).astype(outputs.dtype)
-        self._slopes = self._slopes.reshape(outputs.shape)
+        self._slopes: np.ndarray = self._slopes.reshape(outputs.shape)
         self._ops.scale_rows(self._slopes, share, self._slopes)
         return losses.reshape(-1, steps).sum(axis=1) * share
 

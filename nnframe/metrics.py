@@ -1,5 +1,7 @@
 """Scores of predictions. Each takes the truth first, and agrees with scikit-learn's."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -7,31 +9,31 @@ from nnframe.errors import NNFrameError
 
 __all__ = ["accuracy", "balanced_accuracy", "f1", "log_loss", "mae", "r2", "rmse", "roc_auc"]
 
+Weights = np.ndarray | Sequence[float] | None
+
 HIGHER_IS_BETTER = {"accuracy", "balanced_accuracy", "f1", "roc_auc", "r2"}
 
 
-def accuracy(labels: ArrayLike, predicted: ArrayLike, weights: ArrayLike | None = None) -> float:
+def accuracy(labels: ArrayLike, predicted: ArrayLike, weights: Weights = None) -> float:
     """The share of rows that are right."""
     labels, predicted = _columns(labels, predicted)
     return float(np.average((labels == predicted).mean(axis=1), weights=weights))
 
 
-def balanced_accuracy(
-    labels: ArrayLike, predicted: ArrayLike, weights: ArrayLike | None = None
-) -> float:
+def balanced_accuracy(labels: ArrayLike, predicted: ArrayLike, weights: Weights = None) -> float:
     """The mean recall of the classes that occur."""
     _, hits, actual, _ = _counts(labels, predicted, weights)
     return float(np.mean(hits[actual > 0] / actual[actual > 0]))
 
 
-def f1(labels: ArrayLike, predicted: ArrayLike, weights: ArrayLike | None = None) -> float:
+def f1(labels: ArrayLike, predicted: ArrayLike, weights: Weights = None) -> float:
     """F1 of class 1 when the classes are 0 and 1; otherwise the mean over the classes."""
     classes, hits, actual, called = _counts(labels, predicted, weights)
     scores = 2 * hits / np.maximum(actual + called, 1e-300)
     return float(scores[classes == 1].sum() if set(classes) <= {0, 1} else scores.mean())
 
 
-def roc_auc(labels: ArrayLike, scores: ArrayLike, weights: ArrayLike | None = None) -> float:
+def roc_auc(labels: ArrayLike, scores: ArrayLike, weights: Weights = None) -> float:
     """The chance that a positive row outscores a negative one; NaN if either is absent.
 
     `scores` has a column per class, or is class 1's alone. With more than two classes the result is
@@ -42,25 +44,23 @@ def roc_auc(labels: ArrayLike, scores: ArrayLike, weights: ArrayLike | None = No
     return float(np.mean([_area(labels == c, scores[:, c], weights) for c in classes]))
 
 
-def log_loss(
-    labels: ArrayLike, probabilities: ArrayLike, weights: ArrayLike | None = None
-) -> float:
+def log_loss(labels: ArrayLike, probabilities: ArrayLike, weights: Weights = None) -> float:
     """The mean of -log(the probability given to the true class)."""
     given = np.take_along_axis(_by_class(probabilities), np.reshape(labels, (-1, 1)), axis=1)[:, 0]
     return float(np.average(-np.log(np.maximum(given, np.finfo(float).eps)), weights=weights))
 
 
-def rmse(values: ArrayLike, predicted: ArrayLike, weights: ArrayLike | None = None) -> float:
+def rmse(values: ArrayLike, predicted: ArrayLike, weights: Weights = None) -> float:
     """The root mean squared error, averaged over the targets."""
     return float(np.sqrt(_mean(_errors(values, predicted) ** 2, weights)).mean())
 
 
-def mae(values: ArrayLike, predicted: ArrayLike, weights: ArrayLike | None = None) -> float:
+def mae(values: ArrayLike, predicted: ArrayLike, weights: Weights = None) -> float:
     """The mean absolute error, averaged over the targets."""
     return float(_mean(np.abs(_errors(values, predicted)), weights).mean())
 
 
-def r2(values: ArrayLike, predicted: ArrayLike, weights: ArrayLike | None = None) -> float:
+def r2(values: ArrayLike, predicted: ArrayLike, weights: Weights = None) -> float:
     """The share of the variance that is explained, averaged over the targets."""
     values, predicted = _columns(values, predicted)
     left = _mean(_errors(values, predicted) ** 2, weights)
@@ -79,7 +79,7 @@ def _errors(values: ArrayLike, predicted: ArrayLike) -> np.ndarray:
     return np.subtract(*_columns(values, predicted), dtype=float)
 
 
-def _mean(columns: np.ndarray, weights: ArrayLike | None) -> np.ndarray:
+def _mean(columns: np.ndarray, weights: Weights) -> np.ndarray:
     return np.average(columns.astype(float), axis=0, weights=weights)
 
 
@@ -88,10 +88,8 @@ def _by_class(scores: ArrayLike) -> np.ndarray:
     return np.column_stack([1 - scores, scores]) if scores.size == len(scores) else scores
 
 
-def _counts(
-    labels: ArrayLike, predicted: ArrayLike, weights: ArrayLike | None
-) -> tuple[np.ndarray, ...]:
-    """The classes, and for each: the rows rightly called it, that are it, and that are called it."""
+def _counts(labels: ArrayLike, predicted: ArrayLike, weights: Weights) -> tuple[np.ndarray, ...]:
+    """The classes, and how many rows are rightly called each, are each, and are called each."""
     both = np.concatenate(_columns(labels, predicted)).ravel()
     classes, codes = np.unique(both, return_inverse=True)
     actual, called = codes.reshape(2, -1)
@@ -100,7 +98,7 @@ def _counts(
     return classes, *(np.bincount(code, weight, len(classes)) for code, weight in tallies)
 
 
-def _area(positive: np.ndarray, scores: np.ndarray, weights: ArrayLike | None) -> float:
+def _area(positive: np.ndarray, scores: np.ndarray, weights: Weights) -> float:
     each = 1.0 if weights is None else np.asarray(weights)
     rank = np.unique(scores, return_inverse=True)[1]
     ups, downs = np.bincount(rank, positive * each), np.bincount(rank, ~positive * each)

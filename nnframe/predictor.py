@@ -55,7 +55,8 @@ class Predictor:
         """Writes the one file that `nnframe.load` needs."""
         from nnframe.storage import tensor_file
 
-        first, tensors = self.models[0], {}
+        first = self.models[0]
+        tensors: dict[str, np.ndarray] = {}
         for i, model in enumerate(self.models):
             tensors |= prefixed(self._prefix(i), get_weights(model, master=False))
         content = Content(

@@ -14,8 +14,8 @@ def parse(argv: list[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         "nnframe", description="Gradient-checked neural networks on a CPU.", epilog=STATUSES
     )
-    version = {"action": "version", "version": f"nnframe {__version__}"}
-    parser.add_argument("--version", **version)  # type: ignore[arg-type]
+    version = f"nnframe {__version__}"
+    parser.add_argument("--version", action="version", version=version)
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
 
     def command(name: str, function: str, purpose: str) -> argparse.ArgumentParser:
@@ -24,7 +24,7 @@ def parse(argv: list[str]) -> argparse.Namespace:
         sub.add_argument(
             "--quiet", action="store_true", help="no progress; only results and warnings"
         )
-        sub.add_argument("--version", **version)  # type: ignore[arg-type]
+        sub.add_argument("--version", action="version", version=version)
         return sub
 
     def overrides(sub: argparse.ArgumentParser, example: str) -> None:
@@ -36,7 +36,7 @@ def parse(argv: list[str]) -> argparse.Namespace:
         sub.add_argument("--out", type=Path, metavar=metavar, help=purpose)
 
     def model(sub: argparse.ArgumentParser, nargs: str | None = None) -> None:
-        sub.add_argument("model", type=Path, nargs=nargs, help="a model file or a run directory")  # type: ignore[arg-type]
+        sub.add_argument("model", type=Path, nargs=nargs, help="a model file or a run directory")
         sub.add_argument(
             "--class",
             action="append",

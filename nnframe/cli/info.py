@@ -63,7 +63,5 @@ def info(arguments: Namespace) -> None:
         f"one of {len(labels)} classes: {', '.join(map(str, labels[:20]))}" if labels else "values"
     )
     print(f"Predicts {answers}")
-    print(
-        f"Models: {len(predictor.models)}, in {first.backend.dtype}, on inputs of shape {first.input_shape}"
-    )
+    print(f"Models: {len(predictor.models)}, in {first.backend.dtype}")
     print(first.summary())

@@ -5,7 +5,7 @@ import functools
 import inspect
 import typing
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar
 
 from nnframe.errors import NNFrameError, SettingError
 
@@ -23,6 +23,7 @@ class Component:
     """
 
     if TYPE_CHECKING:
+        _field_types: ClassVar[dict[str, Any]]
         _given: set[str] = dataclasses.field(init=False)  # The fields not left to their defaults.
 
     def __init_subclass__(cls, abstract: bool = False) -> None:
@@ -88,9 +89,14 @@ def _is_method(cls: type, name: str) -> bool:
     return inspect.isroutine(found) or isinstance(found, property)
 
 
-@functools.cache
 def field_types(cls: type[Component]) -> dict[str, Any]:
     """The annotation of each constructor argument."""
+    if "_field_types" not in vars(cls):
+        cls._field_types = _read_field_types(cls)
+    return cls._field_types
+
+
+def _read_field_types(cls: type[Component]) -> dict[str, Any]:
     for base in cls.__mro__:
         if issubclass(base, Component) and "__dataclass_fields__" not in vars(base):  # noqa: SIM102
             if names := _declared(base):

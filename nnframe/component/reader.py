@@ -130,7 +130,7 @@ class Reader:
     def component(self, config: Any, family: type[C], key: Key) -> C:
         if isinstance(config, family):
             return config
-        settings = {"type": config} if isinstance(config, str) else dict(config)
+        settings: dict[str, Any] = {"type": config} if isinstance(config, str) else dict(config)
         cls = self._class(settings.pop("type", None), family, key)
         kinds = field_types(cls)
         for name in settings:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from nnframe.component.base import Component, field_types
+from nnframe.component.base import Component, field_types, is_builtin
 from nnframe.component.user_classes import type_name
 from nnframe.errors import Key, SettingError
 
@@ -46,3 +46,8 @@ def components(value: Any) -> Iterator[Component]:
     if isinstance(value, list | tuple | dict):
         for item in value.values() if isinstance(value, dict) else value:
             yield from components(item)
+
+
+def has_users_code(value: Any) -> bool:
+    """Whether any component within is not built in, and so may do anything at all."""
+    return not all(is_builtin(type(part)) for part in components(value))

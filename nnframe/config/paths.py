@@ -28,7 +28,7 @@ def assign(data: dict[str, Any], path: str, value: Any) -> Key:
     return key
 
 
-def _index(node: Any, part: str, key: Key) -> str | int:
+def _index(node: Any, part: str, key: Key) -> Any:
     number = int(part) if part.isdecimal() and len(part) < 10 else None
     if isinstance(node, dict):
         return number if number is not None and number in node else part

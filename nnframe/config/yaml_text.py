@@ -36,7 +36,7 @@ def parse(text: str, place: Callable[[int], str]) -> tuple[Any, dict[Key, int]]:
     except yaml.MarkedYAMLError as error:
         lines = text.splitlines() or [""]
         marks = [mark for mark in (error.problem_mark, error.context_mark) if mark]
-        line, begun = (min(mark.line, len(lines) - 1) for mark in (marks[0], marks[-1]))
+        line, begun = (min(marks[i].line, len(lines) - 1) for i in (0, -1))
         if re.match(r"[ -]*\t", lines[line]):
             problem = "this line is indented with a tab, which YAML forbids. Use spaces."
         else:
@@ -68,7 +68,7 @@ class Builder:
 
     def error(self, event: Any, key: Key, problem: str) -> NNFrameError:
         path = f"{dotted(key[:8])}: " if key else ""
-        return NNFrameError(f"{self.place(event.start_mark.line + 1)}: {path}{problem}")
+        return NNFrameError(f"{self.place(_line(event))}: {path}{problem}")
 
     def count(self, event: Any, key: Key) -> None:
         self.values += 1
@@ -79,7 +79,7 @@ class Builder:
             raise self.error(event, key, problem)
 
     def value(self, event: Any, key: Key) -> Any:
-        self.lines.setdefault(key, event.start_mark.line + 1)
+        self.lines.setdefault(key, _line(event))
         if isinstance(event, yaml.AliasEvent):
             if event.anchor not in self.anchors:
                 raise self.error(
@@ -112,7 +112,7 @@ class Builder:
             if name in data:
                 problem = f"duplicate key {brief(name)}, first on line {self.lines[*key, name]}."
                 raise self.error(event, key, f"{problem} Keep one of them.")
-            self.lines[*key, name] = event.start_mark.line + 1
+            self.lines[*key, name] = _line(event)
             data[name] = self.value(next(self.events), (*key, name))
         if isinstance(data.get("<<"), dict):  # YAML 1.1's merge key, which people still expect.
             return data.pop("<<") | data
@@ -126,6 +126,10 @@ class Builder:
         if isinstance(data, list):
             return [self.copy(item, event, (*key, i)) for i, item in enumerate(data)]
         return data
+
+
+def _line(event: Any) -> int:
+    return event.start_mark.line + 1
 
 
 class Dumper(yaml.SafeDumper):

@@ -11,10 +11,10 @@ from nnframe.backends import CPU
 from nnframe.component import Component, Count, Natural, Percent
 from nnframe.costs import Task
 from nnframe.datasets.data import SPLITS, Batches, Data
-from nnframe.datasets.encoders import ArrayEncoder
+from nnframe.datasets.encoders import ArrayEncoder, Encoder
 from nnframe.datasets.examples import check_examples, encode_targets
 from nnframe.datasets.splits import Splitter
-from nnframe.datasets.targets import Classes
+from nnframe.datasets.targets import Classes, Target
 from nnframe.errors import NNFrameError, SettingError
 
 
@@ -41,6 +41,11 @@ class Dataset(Component, abstract=True):
     def backend(self) -> CPU:
         """Gives the seed and the batch size. An experiment assigns its own."""
         return CPU()
+
+    @cached_property
+    def _inherited(self) -> tuple[Encoder, Target] | None:
+        """A saved model's preprocessing, for a dataset that would otherwise fit its own."""
+        return None
 
     def read(self) -> tuple[ArrayLike, ArrayLike]:
         """Returns the inputs and the targets, a row for each example."""

@@ -41,8 +41,8 @@ def check_examples(source: str, x: ArrayLike, y: ArrayLike) -> tuple[np.ndarray,
 def encode_targets(source: str, y: np.ndarray, task: Task | None) -> tuple[np.ndarray, Target]:
     """Integers are class indices, text is labels, and floats are values, unless `task` differs."""
     if y.dtype.kind not in "biuf":
-        labels, indices = np.unique(y.astype(str), return_inverse=True)
-        return indices.reshape(y.shape).astype(np.int64), Classes(labels.tolist())
+        words, indices = np.unique(y.astype(str), return_inverse=True)
+        return indices.reshape(y.shape).astype(np.int64), Classes(words.tolist())
     if task == "regression" or (task is None and y.dtype.kind == "f"):
         y = y[:, None] if y.ndim == 1 else y
         return y, Values([str(i) for i in range(y.shape[-1])])

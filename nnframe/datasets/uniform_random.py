@@ -42,6 +42,7 @@ class UniformRandom(Dataset):
         size = 8 * count * int(np.prod(nin, dtype=object) + np.prod(nout, dtype=object))
         check_fits(size, "UniformRandom", "Lower ntrain, nin or nout.")
         x = rng.random((count, *nin), self.backend.work_dtype)
+        y: np.ndarray
         target: Target
         if task == "regression":
             y, target = rng.random((count, *nout)), Values([str(i) for i in range(nout[-1])])

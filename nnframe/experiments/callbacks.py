@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 
 from nnframe.component import Component
-from nnframe.errors import Interrupted, SettingError, suggest
+from nnframe.errors import Interrupted
 from nnframe.experiments.ranks import Ranks
 from nnframe.experiments.run import Run
 from nnframe.metrics import HIGHER_IS_BETTER
 from nnframe.model.state import get_weights, prefixed, set_weights, under
+from nnframe.storage.run_directory import RunDirectory
 
 log = logging.getLogger("nnframe")
 
@@ -40,11 +41,8 @@ class Callback(Component, abstract=True):
         """Takes back what `get_state` gave."""
 
 
-@dataclass
 class KeepBest(Callback, abstract=True):
     """Keeps the weights of the epoch that validates best: without validation, of the last."""
-
-    monitor: str
 
     def on_epoch(self, run: Run) -> None:
         if run._validates():
@@ -56,18 +54,8 @@ class KeepBest(Callback, abstract=True):
         run.best_epoch = run.epoch
 
     def _rank(self, run: Run, epoch: int) -> tuple[float, float]:
-        row, sign = run.history[epoch - 1], -1 if self.monitor in HIGHER_IS_BETTER else 1
-        return np.nan_to_num(sign * row[f"validation_{self.monitor}"]), row["validation_cost"]
-
-
-def check_monitor(run: Run, monitor: str) -> None:
-    data = run._data
-    outputs = np.zeros((1, *run.model.output_shape))
-    known = ["cost", *data.target._cases(outputs, data.y[:1], None)[0]]
-    if monitor not in known:
-        raise SettingError(
-            f"this task has no metric {monitor!r}. {suggest(monitor, known)}", ("monitor",)
-        )
+        row, sign = run.history[epoch - 1], -1 if run._monitor in HIGHER_IS_BETTER else 1
+        return np.nan_to_num(sign * row[f"validation_{run._monitor}"]), row["validation_cost"]
 
 
 def restore_best(run: Run) -> None:
@@ -90,8 +78,8 @@ class EarlyStopping(Callback, abstract=True):
 class StopOnSignal(Callback, abstract=True):
     """While entered, Ctrl-C and SIGTERM wait for the end of the step. A second one does not."""
 
-    def __init__(self, ranks: Ranks, advice: str) -> None:
-        self.ranks, self.advice, self.signalled = ranks, advice, False
+    def __init__(self, ranks: Ranks, directory: RunDirectory) -> None:
+        self.ranks, self.directory, self.signalled = ranks, directory, False
 
     def __enter__(self) -> "StopOnSignal":
         main = threading.current_thread() is threading.main_thread()
@@ -110,4 +98,7 @@ class StopOnSignal(Callback, abstract=True):
 
     def on_step(self, run: Run) -> None:
         if self.ranks.any(self.signalled):
-            raise Interrupted(f"Interrupted after step {run.step:,}, and saved. {self.advice}")
+            raise Interrupted(
+                f"Interrupted after step {run.step:,}, and saved. "
+                f"Continue with: {self.directory.resume_command()}"
+            )

@@ -1,129 +1,84 @@
-"""Keeps a training run's directory up to date, and picks a run up from it."""
+"""Keeps a training run's directory up to date."""
 
-import os
 import platform
 import time
 import warnings
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from typing import Any
 
 import numpy as np
 
-from nnframe.config import paths, yaml_text
+from nnframe.config import yaml_text
 from nnframe.errors import Interrupted, NNFrameError, SettingError
 from nnframe.experiments.callbacks import Callback, restore_best
+from nnframe.experiments.checkpoint import Checkpoint
 from nnframe.experiments.divergence import Diverged
 from nnframe.experiments.result import Result, row_counts
 from nnframe.experiments.run import Run
-from nnframe.model.state import Tensors
 from nnframe.predictor import Predictor
 from nnframe.storage.run_directory import CONFIG, MODEL, RunDirectory
 from nnframe.version import __version__
 
 INTERVAL = 1.0  # The least time between checkpoints, in seconds.
 COST = 0.04  # The greatest share of the run that they may take.
-MAY_CHANGE = ("epochs", "backend.threads", "backend.kernels", "tensorboard")
-
-Saved = tuple[Tensors, dict[str, Any]]
 
 
 class Journal(Callback, abstract=True):
-    """Saves checkpoints by the clock. As a context, it records how a run ends, however that is."""
+    """Saves checkpoints by the clock. As a context, it records how the run ends, however that is.
 
-    def __init__(
-        self,
-        directory: RunDirectory,
-        settings: dict[str, Any],
-        run: Run,
-        callbacks: list[Callback],
-        started: float,
-    ) -> None:
-        self.directory, self.settings, self.run = directory, settings, run
-        self.callbacks, self.started = callbacks, started
-        backend = run.model.backend
-        self.record: dict[str, Any] = {
-            "status": "running",
-            "versions": {
-                "nnframe": __version__,
-                "numpy": np.__version__,
-                "python": platform.python_version(),
-            },
-            "seed": settings["seed"],
-            "kernels": backend.kernels_used,
-            "threads": backend.thread_count,
-            "ranks": run._longest.ranks.size,
-            "hashes": run._data.fingerprint(),
-            "epochs": run.epochs,
-            "rows": row_counts(run),
-            "gradient_check": None,
-        }
+    Nothing is written before `begin`, so bad input leaves no trace.
+    """
 
-    def pick_up(self) -> Saved | None:
-        """The last checkpoint, once it is certain that it belongs to this data and these settings."""
-        if not (saved := self.directory.load_checkpoint()):
-            return None
-        then = saved[1]
-        self._refuse_changes(then)
-        if (done := len(then["run"]["history"])) > self.run.epochs:
-            raise SettingError(f"is {self.run.epochs}, but {done} are done already.", ("epochs",))
-        if then["kernels"] != self.record["kernels"]:
-            warnings.warn(
-                f"The run began on {then['kernels']} kernels and goes on with "
-                f"{self.record['kernels']} ones, which round differently.",
-                stacklevel=2,
-            )
-        self.record["gradient_check"] = then["gradient_check"]
-        with suppress(NNFrameError, KeyError, TypeError):
-            self.started -= self.directory.read_result()["seconds"]
-        return saved
-
-    def _refuse_changes(self, then: dict[str, Any]) -> None:
-        before, now = paths.flatten(then["settings"]), paths.flatten(self.settings)
-        same_data = then["hashes"] == self.record["hashes"]
-        # A setting that only a later release has was not changed by anyone.
-        changes = [
-            f"{key} was {before[key]!r}, and is now {now.get(key)!r}"
-            for key in before
-            if before[key] != now.get(key) and key not in MAY_CHANGE
-            if not (same_data and key.startswith("dataset."))
-        ]
-        if not changes and _length(before) != _length(now):
-            changes.append("layers or callbacks were added")
-        if not same_data:
-            files = [v for k, v in now.items() if k.startswith("dataset.") and _is_file(v)]
-            changes.append(f"the data in {' or '.join(files) or 'the dataset'} is not what it was")
-        if changes:
-            raise NNFrameError(
-                f"{self.directory.path} cannot be resumed, because something changed: "
-                f"{'; '.join(changes[:5])}. Put it back, or start a new run (init_from: carries the "
-                "weights over)."
-            )
+    def __init__(self, directory: RunDirectory, resume: bool) -> None:
+        self.directory, self.resume, self.started = directory, resume, time.monotonic()
+        self.checkpoint: Checkpoint | None = None  # The one to resume from.
+        self.record: dict[str, Any] = {}  # What result.json holds.
+        self.lock = ExitStack()
 
     def __enter__(self) -> "Journal":
-        self.directory.write(CONFIG, yaml_text.dump(self.settings))
-        self._write_result("running")
+        if not self.resume:
+            self.directory.refuse_if_used()
+            return self
+        self.directory.refuse_if_no_run()
+        with ExitStack() as lock:
+            lock.enter_context(self.directory)
+            if saved := self.directory.load_checkpoint():
+                self.checkpoint = Checkpoint(*saved)
+            with suppress(NNFrameError, KeyError, TypeError):
+                self.started -= self.directory.read_result()["seconds"]
+            self.lock = lock.pop_all()
         return self
 
-    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        if isinstance(error, Interrupted):
-            self.save()
-        if isinstance(error, Diverged):
-            self.directory.write_history(self.run.history)
-            if self.run._best:
-                restore_best(self.run)
-                data = self.run._data
-                Predictor(self.run.models, data.encoder, data.target).save(
-                    self.directory.path / MODEL
-                )
-                error.args = (f"{error} Epoch {self.run.best_epoch} is saved.",)
-        if error is not None:
-            statuses = {
-                Diverged: "diverged",
-                Interrupted: "interrupted",
-                KeyboardInterrupt: "interrupted",
-            }
-            with suppress(NNFrameError):  # On a full disk, the first error is the one to report.
-                self._write_result(statuses.get(type(error), "failed"), error=str(error))
+    def begin(self, settings: dict[str, Any], run: Run, callbacks: list[Callback]) -> None:
+        self.settings, self.run, self.callbacks = settings, run, callbacks
+        record = _facts(run) | {"seed": settings["seed"], "gradient_check": None}
+        if self.checkpoint:
+            self._check_same_run(self.checkpoint, record)
+            record["gradient_check"] = self.checkpoint.content["gradient_check"]
+        if not self.resume:
+            self.lock.enter_context(self.directory)
+            self.directory.refuse_if_used()  # Again: another process may have been quicker.
+        self.directory.write(CONFIG, yaml_text.dump(settings))
+        self.record = record
+        self._write_result("running")
+
+    def _check_same_run(self, checkpoint: Checkpoint, record: dict[str, Any]) -> None:
+        if changes := checkpoint.changes(self.settings, record["hashes"]):
+            raise NNFrameError(
+                f"{self.directory.path} cannot be resumed, because something changed: "
+                f"{'; '.join(changes[:5])}. Put it back, or start a new run (init_from: carries "
+                "the weights over)."
+            )
+        if (begun := checkpoint.epochs_begun()) > self.run.epochs:
+            raise SettingError(
+                f"is {self.run.epochs}, but the run has reached {begun}.", ("epochs",)
+            )
+        if (kernels := checkpoint.content["kernels"]) != record["kernels"]:
+            warnings.warn(
+                f"The run began on {kernels} kernels and goes on with {record['kernels']} ones, "
+                "which round differently.",
+                stacklevel=2,
+            )
 
     def on_start(self, run: Run) -> None:
         self.save()
@@ -136,10 +91,12 @@ class Journal(Callback, abstract=True):
         self.save()
 
     def save(self) -> None:
-        began = time.monotonic()
-        tensors, plain = get_state(self.run, self.callbacks)
-        shared = {key: self.record[key] for key in ("hashes", "kernels", "gradient_check")}
-        self.directory.save_checkpoint(tensors, plain | shared | {"settings": self.settings})
+        began, data = time.monotonic(), self.run._data
+        more = {key: self.record[key] for key in ("hashes", "kernels", "gradient_check")}
+        if self.settings["init_from"]:  # That file may be gone by the time of a resume.
+            more["inherited"] = [data.encoder.get_config(), data.target.get_config()]
+        checkpoint = Checkpoint.of(self.run, self.callbacks, settings=self.settings, **more)
+        self.directory.save_checkpoint(*checkpoint)
         self.directory.write_history(self.run.history)
         now = time.monotonic()
         self.due = now + max(INTERVAL, (now - began) / COST)
@@ -149,35 +106,46 @@ class Journal(Callback, abstract=True):
         result.predictor.save(self.directory.path / MODEL)
         self._write_result("completed", **result._record())
 
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        with self.lock:
+            if error is None or not self.record:
+                return
+            status = "interrupted" if isinstance(error, KeyboardInterrupt) else "failed"
+            if isinstance(error, Interrupted):
+                self.save()
+            elif isinstance(error, Diverged):
+                status = "diverged"
+                self._salvage(error)
+            with suppress(NNFrameError):  # On a full disk, the first error is the one to report.
+                self._write_result(status, error=str(error))
+
+    def _salvage(self, error: Diverged) -> None:
+        run = self.run
+        self.directory.write_history(run.history)
+        if run._best:
+            restore_best(run)
+            predictor = Predictor(run.models, run._data.encoder, run._data.target)
+            predictor.save(self.directory.path / MODEL)
+            error.args = (f"{error} Epoch {run.best_epoch} is saved.",)
+
     def _write_result(self, status: str, **more: Any) -> None:
         seconds = round(time.monotonic() - self.started, 3)
-        self.directory.write_result(self.record | {"status": status, "seconds": seconds} | more)
+        self.directory.write_result({"status": status, "seconds": seconds} | self.record | more)
 
 
-def get_state(run: Run, callbacks: list[Callback]) -> Saved:
-    tensors, plain = run._get_state()
-    state: Any = np.random.get_state(legacy=False)
-    state["state"]["key"] = state["state"]["key"].tolist()
-    return tensors, {
-        "run": plain,
-        "callbacks": [callback.get_state() for callback in callbacks],
-        "global_generator": state if run._runs_users_code else None,
+def _facts(run: Run) -> dict[str, Any]:
+    versions = {
+        "nnframe": __version__,
+        "numpy": np.__version__,
+        "python": platform.python_version(),
     }
-
-
-def set_state(run: Run, callbacks: list[Callback], saved: Saved) -> None:
-    tensors, plain = saved
-    run._set_state(tensors, plain["run"])
-    for callback, state in zip(callbacks, plain["callbacks"], strict=True):
-        callback.set_state(state)
-    if plain["global_generator"]:
-        np.random.set_state(plain["global_generator"])
-
-
-def _length(settings: dict[str, Any]) -> int:
-    """How many components the settings hold."""
-    return sum(key.endswith(".type") for key in settings)
-
-
-def _is_file(value: object) -> bool:
-    return isinstance(value, str) and os.path.isabs(value)
+    member = run._members[0]
+    return {
+        "versions": versions,
+        "kernels": run.model.backend.kernels_used,
+        "threads": run._threads,
+        "ranks": member.ranks.size,
+        "hashes": run._data.fingerprint(),
+        "epochs": run.epochs,
+        "rows": row_counts(run),
+    }

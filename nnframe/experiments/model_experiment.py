@@ -50,7 +50,7 @@ class ModelExperiment(Experiment, abstract=True):
         built = self.model.backend if self.model and self.model.initialized else None
         if built and self.backend and self.backend.dtype != built.dtype:
             raise SettingError(
-                f"is {self.backend.dtype}, but the model is initialized in {built.dtype}. Give one.",
+                f"is {self.backend.dtype}, but the model is built in {built.dtype}. Give one.",
                 ("backend", "dtype"),
             )
 
@@ -103,7 +103,7 @@ def targets_for(model: MLP, data: Data) -> np.ndarray:
     model.cost = model.cost or defaults.cost(target, model.output_shape)
     if data.x.shape[1:] != model.input_shape:
         raise SettingError(
-            f"takes samples of shape {model.input_shape}, but the dataset's are {data.x.shape[1:]}.",
+            f"takes samples of shape {model.input_shape}, but the data's are {data.x.shape[1:]}.",
             ("model",),
         )
     classes = isinstance(target, Classes)

@@ -37,7 +37,7 @@ class Result:
 
     @cached_property
     def baselines(self) -> dict[str, Scores]:
-        """The scores of a constant and a linear model on the test rows, or else the validation's."""
+        """How a constant and a linear model score on the test rows, or else the validation's."""
         return baselines(self._data, "test" if self.rows["test"] else "validation")
 
     def _record(self) -> dict[str, Any]:

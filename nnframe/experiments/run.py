@@ -9,7 +9,7 @@ import numpy as np
 from nnframe.datasets.data import Data
 from nnframe.experiments.member import Member, NotFinite
 from nnframe.model import MLP
-from nnframe.model.state import Tensors, has_users_code, prefixed, rules, under
+from nnframe.model.state import Tensors, prefixed, rules, under
 from nnframe.model.step import bound_cost
 
 TRAIN_SAMPLE = 1000  # Training rows that are scored after each epoch, for the history.
@@ -29,9 +29,16 @@ class Run:
     """
 
     def __init__(
-        self, members: list[Member], data: Data, epochs: int, advance: Callable[[], None]
+        self,
+        members: list[Member],
+        data: Data,
+        epochs: int,
+        monitor: str,
+        advance: Callable[[], None],
+        threads: int,
     ) -> None:
-        self._members, self._data, self._advance = members, data, advance
+        self._members, self._data, self._monitor, self._advance = members, data, monitor, advance
+        self._threads = threads
         self.models: list[MLP] = [member.model for member in members]
         self.model = self.models[0]
         self.epochs, self.epoch_steps = epochs, max(member.epoch_steps for member in members)
@@ -39,7 +46,6 @@ class Run:
         self.best_epoch = 0
         self._best: Tensors = {}  # Its weights.
         self._stopped = False
-        self._runs_users_code = has_users_code(self.model)
         self._longest = max(members, key=lambda member: member.epoch_steps)
 
     @property
@@ -63,7 +69,7 @@ class Run:
             member.begin_schedules(self.epoch, self.epochs)
             member.begin_epoch(self.epoch)
 
-    def _end_epoch(self, monitor: str) -> None:
+    def _end_epoch(self) -> None:
         members, headline = self._members, self._data.target.headline
         for member in members:
             _share_running_state(member)
@@ -78,7 +84,7 @@ class Run:
             f"train_{headline}": self._score(*self._outputs(sample), [headline])[headline],
         }
         if self._validates():
-            scores = self._score(*self._validation_outputs(), [headline, monitor])
+            scores = self._score(*self._validation_outputs(), [headline, self._monitor])
             row |= {f"validation_{name}": value for name, value in scores.items()}
         for member in members:
             member.steps_taken, member.cost_sum = 0, 0.0

@@ -1,8 +1,6 @@
 """Training."""
 
-import copy
 import logging
-import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import KW_ONLY, dataclass, field
@@ -12,27 +10,24 @@ from typing import Annotated
 import numpy as np
 
 from nnframe.component import Count, Range
-from nnframe.component.writer import components
-from nnframe.errors import ExperimentFailed, NNFrameError, SettingError
-from nnframe.experiments import journal as journals
+from nnframe.component.writer import has_users_code
+from nnframe.errors import ExperimentFailed, NNFrameError
 from nnframe.experiments.base import Folder
 from nnframe.experiments.callbacks import (
     Callback,
     EarlyStopping,
     KeepBest,
     StopOnSignal,
-    check_monitor,
 )
 from nnframe.experiments.divergence import diagnose
+from nnframe.experiments.journal import Journal
 from nnframe.experiments.member import NotFinite
 from nnframe.experiments.model_experiment import ModelExperiment
 from nnframe.experiments.progress import Progress
 from nnframe.experiments.ranks import current_ranks
 from nnframe.experiments.result import Result, conclude
 from nnframe.experiments.run import Run
-from nnframe.experiments.setup import set_up, take_weights
-from nnframe.model.state import blank_copy
-from nnframe.predictor import Predictor, load
+from nnframe.experiments.setup import set_up
 from nnframe.storage.run_directory import RunDirectory
 
 log = logging.getLogger("nnframe")
@@ -80,40 +75,37 @@ class Train(ModelExperiment):
         return self._carry_out(out, resume=True)
 
     def _carry_out(self, out: Folder | None, resume: bool) -> Result:
-        started, ranks = time.monotonic(), current_ranks()
-        directory = RunDirectory(Path(out)) if out and ranks.rank == 0 else None
-        if directory:
-            directory.refuse_if_no_run() if resume else directory.refuse_if_used()
+        ranks = current_ranks()
         with ExitStack() as stack:
             stack.enter_context(np.errstate(all="ignore"))  # Divergence gets one message of ours.
-            stack.enter_context(_global_generator(self.seed or 0))
-            train, run = self._set_up(resume)
-            stack.enter_context(run.model.backend.running())
-            callbacks = [KeepBest(train.monitor or "cost"), *self.callbacks]
-            callbacks += [EarlyStopping(self.patience)] if self.patience else []
+            if has_users_code(self):
+                stack.enter_context(_global_generator(self.seed or 0))
+            journal = None
+            if out and ranks.rank == 0:
+                journal = stack.enter_context(Journal(RunDirectory(Path(out)), resume))
+            checkpoint = ranks.broadcast(journal.checkpoint if journal else None)
 
-            journal = saved = None
-            if directory:
-                journal = journals.Journal(
-                    directory, train._settings(), run, self.callbacks, started
-                )
-                stack.enter_context(directory)
-                saved = journal.pick_up() if resume else directory.refuse_if_used()
-                stack.enter_context(journal)
-            if saved := ranks.broadcast(saved):
-                journals.set_state(run, self.callbacks, saved)
+            train, run = set_up(self, checkpoint)
+            stack.enter_context(run.model.backend.running())
+            if journal:
+                journal.begin(train._settings(), run, self.callbacks)
+            if checkpoint:
+                checkpoint.restore(run, self.callbacks)
                 log.info(f"Resuming after step {run.step:,}, with {run.epoch} epochs done.")
             elif self.gradient_check:
                 _check_gradients(run, journal)
 
+            callbacks: list[Callback] = [KeepBest(), *self.callbacks]
+            if self.patience:
+                callbacks.append(EarlyStopping(self.patience))
             if log.isEnabledFor(logging.INFO) and ranks.rank == 0:
                 callbacks.append(stack.enter_context(Progress()))
-            callbacks += [journal] if journal else []
-            if out:
-                advice = f"Continue with: {RunDirectory(Path(out)).resume_command()}"
-                callbacks.append(stack.enter_context(StopOnSignal(ranks, advice)))
+            if journal:
+                callbacks.append(journal)
+            if out:  # Last, so that every other callback has seen the step at which it stops.
+                callbacks.append(stack.enter_context(StopOnSignal(ranks, RunDirectory(Path(out)))))
             try:
-                _loop(run, callbacks, train.monitor or "cost")
+                _loop(run, callbacks)
                 result = conclude(run, bool(train.calibrate))
             except NotFinite as failure:
                 raise diagnose(run, failure) from None
@@ -121,31 +113,8 @@ class Train(ModelExperiment):
                 journal.complete(result)
             return result
 
-    def _set_up(self, resume: bool) -> tuple["Train", Run]:
-        train, source = copy.copy(self), self._source()
-        if source and not self.model:
-            train.model = blank_copy(source.models[0])
-        fresh = not (train.model and train.model.initialized)
-        train = train._ready()
-        run = set_up(train, current_ranks(), fresh)
-        if source:
-            take_weights(run.models, source.models)
-        check_monitor(run, train.monitor or "cost")
-        if self.patience and not run._validates():
-            raise SettingError("needs validation rows. Set dataset.validation_pct.", ("patience",))
-        members = f"; an ensemble of {len(run.models)} such" if len(run.models) > 1 else ""
-        assert train.backend
-        log.info(
-            f"{run.model.summary()}{members}\n{current_ranks().share_cores(train.backend).describe()}"
-        )
-        return train, run
 
-    def _source(self) -> Predictor | None:
-        classes = [type(part) for part in components(self.model)]
-        return load(self.init_from, classes) if self.init_from else None
-
-
-def _loop(run: Run, callbacks: list[Callback], monitor: str) -> None:
+def _loop(run: Run, callbacks: list[Callback]) -> None:
     on_step = [each.on_step for each in callbacks if type(each).on_step is not Callback.on_step]
     for callback in callbacks:
         callback.on_start(run)
@@ -155,14 +124,14 @@ def _loop(run: Run, callbacks: list[Callback], monitor: str) -> None:
             run._advance()
             for hook in on_step:
                 hook(run)
-        run._end_epoch(monitor)
+        run._end_epoch()
         for callback in callbacks:
             callback.on_epoch(run)
     for callback in callbacks:
         callback.on_end(run)
 
 
-def _check_gradients(run: Run, journal: "journals.Journal | None") -> None:
+def _check_gradients(run: Run, journal: Journal | None) -> None:
     from nnframe.gradcheck import check_model
 
     member = run._members[0]
@@ -180,7 +149,7 @@ def _check_gradients(run: Run, journal: "journals.Journal | None") -> None:
 
 @contextmanager
 def _global_generator(seed: int) -> Iterator[None]:
-    """Seeds NumPy's global generator for users' layers that draw from it, and puts it back after."""
+    """Seeds NumPy's global generator, for users' code that draws from it; then puts it back."""
     before = np.random.get_state()
     np.random.seed(seed % 2**32)
     try:

@@ -37,7 +37,7 @@ class State:
     def value(self, value: ArrayLike) -> None:
         if np.shape(value) != self._array.shape:
             raise NNFrameError(
-                f"{self.name}: the value must have shape {self._array.shape}, got {np.shape(value)}."
+                f"{self.name} must have shape {self._array.shape}, got {np.shape(value)}."
             )
         self._array[...] = value
 
@@ -156,9 +156,8 @@ class Layer(Component, abstract=True):
             raise self._problem(why) from error
         for setting in "constraints", "learning_rate_factors":
             for name in getattr(self, setting).keys() - self._params.keys():
-                raise self._problem(
-                    f"has no parameter {name!r}, which {setting} names. {suggest(name, self._params)}"
-                )
+                hint = suggest(name, self._params)
+                raise self._problem(f"has no parameter {name!r}, which {setting} names. {hint}")
         trusted = is_builtin(type(self)) and (parent is None or is_builtin(type(parent)))
         Guard.install(self, needed=not trusted or backend.dtype == "float16")
 

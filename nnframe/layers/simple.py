@@ -17,7 +17,7 @@ MAX_AXES = 16
 
 @dataclass
 class Activation(Layer):
-    """An element-wise function on its own. `leaky_relu` has slope 0.01, and `gelu` is the exact one.
+    """An element-wise function alone. `leaky_relu` has slope 0.01, and `gelu` is the exact one.
 
     Attributes:
         activation: The function.

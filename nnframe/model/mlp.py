@@ -41,9 +41,6 @@ class MLP(Component):
     learning_rule: LearningRule = field(default_factory=Adam)
 
     initialized = False
-    input_grad = None  # d cost / d x, from the last `compute_gradients`.
-    _outputs = None  # Of a training fprop that no bprop has used yet.
-    _planned_for = None
 
     def initialize(
         self, backend: CPU | None, input_shape: Shape | int, nout: int | None = None
@@ -146,7 +143,10 @@ class MLP(Component):
         return self._chain
 
     def _build(self, site: Site, input_shape: Shape | int) -> None:
-        self.initialized, self._outputs, self._planned_for = False, None, None
+        self.initialized = False
+        self.input_grad: np.ndarray | None = None  # d cost / d x, set by `compute_gradients`.
+        self._outputs: np.ndarray | None = None  # Of a training fprop that no bprop has used yet.
+        self._planned_for: object = None
         self.backend, self._chain = (
             site.backend,
             Chain(self.layers, learning_rule=self.learning_rule),
@@ -174,9 +174,9 @@ class MLP(Component):
     def _inputs(self, x: ArrayLike) -> np.ndarray:
         x = np.asarray(x)
         if x.shape[1:] != self.input_shape or not x.ndim or x.dtype.kind not in "biuf":
+            wanted = ", ".join(map(str, ["rows", *self.input_shape]))
             raise NNFrameError(
-                f"The model takes numbers of shape (rows, {', '.join(map(str, self.input_shape))}), "
-                f"got {x.dtype} of shape {x.shape}."
+                f"The model takes numbers of shape ({wanted}), got {x.dtype} of shape {x.shape}."
             )
         return np.ascontiguousarray(x, None if x.dtype.kind in "iu" else self.backend.dtype)
 

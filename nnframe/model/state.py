@@ -6,8 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from nnframe.component import is_builtin
-from nnframe.component.writer import components
 from nnframe.errors import NNFrameError
 from nnframe.layers.base import State
 from nnframe.model.mlp import MLP
@@ -43,11 +41,6 @@ def rules(model: MLP) -> list[LearningRule]:
     """Each distinct rule, the model's own first."""
     found = [model.learning_rule, *(layer.learning_rule for layer in model._root._walk())]
     return list(dict.fromkeys(rule for rule in found if rule))
-
-
-def has_users_code(model: MLP) -> bool:
-    """Whether any part is not built in, and so may use anything at all."""
-    return not all(is_builtin(type(part)) for part in components(model))
 
 
 def get_training_state(model: MLP) -> tuple[Tensors, dict[str, Any]]:

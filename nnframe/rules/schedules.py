@@ -129,7 +129,7 @@ class OneCycle(Schedule):
 
 @dataclass
 class CosineCycles(Schedule):
-    """Rises from 0 and falls back, each cycle twice as long as the last (Holzmüller and others, 2024).
+    """Cycles from 0 and back, each twice as long as the last (Holzmüller and others, 2024).
 
         rate * (0.5 - 0.5 * cos(2π * log2(1 + (2**cycles - 1) * t))), for t from 0 to 1
 
