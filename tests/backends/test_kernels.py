@@ -9,7 +9,7 @@ import itertools
 import numpy as np
 import pytest
 
-from nnframe.backends.numpy_ops import NumpyOps
+from nnframe.backends.numpy_ops import NumpyOps, recurrent
 from nnframe.backends.numpy_ops.activations import BY_CODE, CODES
 
 SIZES = [0, 1, 3, 7, 8, 9, 15, 16, 17, 31, 65, 40_009]
@@ -132,6 +132,120 @@ def adam_cases():
     for size, nesterov, scale in itertools.product(SIZES, [False, True], [1, 1e-8, 0]):
         m, v = normal(size, scale=scale).copy(), normal(size, scale=scale) ** 2
         yield normal(size).copy(), normal(size, scale=scale), m, v, 0.1, 0.9, 0.99, 1e-8, nesterov
+
+
+# The images' shape, the output's height and width, and the window.
+WINDOWS = [
+    ((0, 3, 3, 2), (1, 1), (3, 3, 1, 1, 0, 0)),
+    ((1, 1, 1, 1), (1, 1), (3, 3, 1, 1, 1, 1)),
+    ((2, 7, 6, 3), (3, 3), (2, 2, 2, 2, 0, 0)),
+    ((2, 7, 6, 17), (4, 2), (3, 5, 2, 3, 1, 2)),
+    ((3, 5, 9, 16), (2, 3), (1, 1, 3, 3, 0, 0)),
+    ((3, 1, 40, 5), (1, 1), (1, 40, 1, 1, 0, 0)),
+    ((3, 4, 5, 120), (6, 7), (3, 3, 1, 1, 2, 2)),
+    ((37, 13, 11, 9), (13, 11), (3, 2, 1, 1, 1, 0)),
+]
+
+
+def windows():
+    for shape, pixels, window in WINDOWS:
+        yield normal(*shape), (shape[0], *pixels), frozen(np.int64(window))
+
+
+def convolve_cases():
+    for nout, code in (1, "gelu"), (33, "relu"), (70, "linear"):
+        for x, pixels, window in windows():
+            patch = *window[:2], x.shape[3]
+            w, b = normal(*patch, nout, scale=np.prod(patch) ** -0.5), normal(nout)
+            b, z = (b, out(*pixels, nout)) if nout > 1 else (None, None)
+            yield x, w, b, window, CODES[code], z, out(*pixels, nout)
+
+
+def convolve_grad_cases():
+    for i, (x, w, _, window, code, _, y) in enumerate(convolve_cases()):
+        dy = normal(*y.shape, scale=(y.size + 1) ** -0.5)
+        grads = [out(*w.shape), out(y.shape[3]), out(*x.shape)]
+        yield x, w, normal(*y.shape), dy, window, code, *grads
+        if x.size < 2000:
+            yield x, w, normal(*y.shape), dy, window, code, *one_of(grads, i)
+    # Weights so many that the batch is not cut into parts.
+    x, w, dy = normal(2, 3, 3, 260), normal(3, 3, 260, 250, scale=0.05), normal(2, 1, 1, 250)
+    yield x, w, dy, dy, frozen(np.int64([3, 3, 1, 1, 0, 0])), 0, out(*w.shape), None, out(*x.shape)
+
+
+def one_of(grads, i):
+    return [out(*g.shape) if place == i % len(grads) else None for place, g in enumerate(grads)]
+
+
+def max_pool_cases():
+    for x, pixels, window in windows():
+        yield frozen(np.rint(x) - 2), window, out(*pixels, x.shape[3])  # With many ties.
+
+
+def max_pool_grad_cases():
+    for x, window, y in max_pool_cases():
+        yield x, normal(*y.shape), window, out(*x.shape)
+
+
+average_pool_cases = max_pool_cases
+
+
+def average_pool_grad_cases():
+    for _, dy, window, dx in max_pool_grad_cases():
+        yield dy, window, dx
+
+
+def moments_cases():
+    for shape in (1, 1), (2, 3), (17, 16), (5, 3, 33), (9, 11, 13, 70), (20_011, 2), (3, 5003):
+        yield frozen(normal(*shape) + 3), out(shape[-1]), out(shape[-1])
+
+
+def batch_norm_cases():
+    for x, mean, _ in moments_cases():
+        mean, root, gain, bias = normal(4, len(mean), scale=0.5)
+        yield x, mean, frozen(1 + root**2), gain, bias, 0.1, out(*x.shape)
+
+
+def batch_norm_grad_cases():
+    for i, (x, mean, variance, gain, _, epsilon, _) in enumerate(batch_norm_cases()):
+        inputs = x, mean, variance, gain, normal(*x.shape, scale=x.size**-0.5), epsilon
+        grads = [out(len(gain)), out(len(gain)), out(*x.shape)]
+        yield *inputs, True, *grads
+        yield *inputs, False, *one_of(grads, i)
+
+
+def layer_norm_cases():
+    for x, _, _, gain, bias, epsilon, y in batch_norm_cases():
+        yield x, gain, bias, epsilon, y
+
+
+def layer_norm_grad_cases():
+    for x, _, _, gain, dy, epsilon, _, *grads in batch_norm_grad_cases():
+        yield x, gain, dy, epsilon, *grads
+
+
+def recur_cases():
+    sizes = (0, 2, 3, 4), (1, 1, 1, 1), (5, 4, 3, 16), (7, 3, 20, 33), (131, 5, 9, 70)
+    for (rows, steps, nin, nout), (name, cell) in itertools.product(sizes, recurrent.CELLS.items()):
+        width, real = cell.gates * nout, frozen(np.uint8(integers(0, 4, rows, steps) > 0))
+        w, u = normal(nin, width, scale=nin**-0.5), normal(nout, width, scale=0.5 * nout**-0.5)
+        inputs = normal(rows, steps, nin), w, normal(width), u
+        inputs += normal(width) if name == "gru" else None, real, recurrent.CODES[name]
+        before, kept = out(rows, steps, nout), out(rows, steps, cell.kept * nout)
+        yield *inputs, before, kept, out(rows, steps, nout)
+        yield *inputs, None, None, out(rows, nout)
+
+
+def recur_grad_cases():
+    for x, w, b, u, ub, real, cell, before, kept, y in recur_cases():
+        if kept is not None:
+            NumpyOps().recur(x, w, b, u, ub, real, cell, before, kept, y)
+            for dy in normal(*y.shape), normal(len(x), len(u)):
+                dzx, dzh = (
+                    out(*real.shape, len(b)),
+                    None if ub is None else out(*real.shape, len(b)),
+                )
+                yield u, real, frozen(before), frozen(kept), dy, cell, dzx, dzh
 
 
 CASES = {name.removesuffix("_cases"): f for name, f in globals().items() if name.endswith("_cases")}

@@ -21,6 +21,57 @@ class Ops:
         nesterov: bool,
         /,
     ) -> None: ...
+    def average_pool(self, x: Array, window: Array, y: Array, /) -> None: ...
+    def average_pool_grad(self, dy: Array, window: Array, dx: Array, /) -> None: ...
+    def batch_norm(
+        self,
+        x: Array,
+        mean: Array,
+        variance: Array,
+        gain: Array,
+        bias: Array,
+        epsilon: float,
+        y: Array,
+        /,
+    ) -> None: ...
+    def batch_norm_grad(
+        self,
+        x: Array,
+        mean: Array,
+        variance: Array,
+        gain: Array,
+        dy: Array,
+        epsilon: float,
+        own_moments: bool,
+        dgain: Array | None,
+        dbias: Array | None,
+        dx: Array | None,
+        /,
+    ) -> None: ...
+    def convolve(
+        self,
+        x: Array,
+        w: Array,
+        b: Array | None,
+        window: Array,
+        activation: int,
+        z: Array | None,
+        y: Array,
+        /,
+    ) -> None: ...
+    def convolve_grad(
+        self,
+        x: Array,
+        w: Array,
+        saved: Array,
+        dy: Array,
+        window: Array,
+        activation: int,
+        dw: Array | None,
+        db: Array | None,
+        dx: Array | None,
+        /,
+    ) -> None: ...
     def dense(
         self,
         x: Array,
@@ -47,6 +98,49 @@ class Ops:
     def dropout(self, x: Array, rate: float, seed: int, y: Array, /) -> None: ...
     def gather(self, source: Array, index: Array, out: Array, /) -> None: ...
     def gather_scaled(self, source: Array, index: Array, scale: float, out: Array, /) -> None: ...
+    def layer_norm(
+        self, x: Array, gain: Array, bias: Array, epsilon: float, y: Array, /
+    ) -> None: ...
+    def layer_norm_grad(
+        self,
+        x: Array,
+        gain: Array,
+        dy: Array,
+        epsilon: float,
+        dgain: Array | None,
+        dbias: Array | None,
+        dx: Array | None,
+        /,
+    ) -> None: ...
+    def max_pool(self, x: Array, window: Array, y: Array, /) -> None: ...
+    def max_pool_grad(self, x: Array, dy: Array, window: Array, dx: Array, /) -> None: ...
+    def moments(self, x: Array, mean: Array, variance: Array, /) -> None: ...
+    def recur(
+        self,
+        x: Array,
+        w: Array,
+        b: Array,
+        u: Array,
+        ub: Array | None,
+        real: Array,
+        cell: int,
+        before: Array | None,
+        kept: Array | None,
+        y: Array,
+        /,
+    ) -> None: ...
+    def recur_grad(
+        self,
+        u: Array,
+        real: Array,
+        before: Array,
+        kept: Array,
+        dy: Array,
+        cell: int,
+        dzx: Array,
+        dzh: Array | None,
+        /,
+    ) -> None: ...
     def scale_rows(self, x: Array, factors: Array, out: Array, /) -> None: ...
     def sgd(
         self, w: Array, g: Array, s: Array | None, rate: float, momentum: float, nesterov: bool, /

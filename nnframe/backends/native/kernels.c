@@ -1,10 +1,15 @@
 // Every kernel. setup.py compiles this file once for each instruction set, and names the table.
 #include "kernels/activations.c"
+#include "kernels/batch_norm.c"
+#include "kernels/convolution.c"
 #include "kernels/cross_entropy.c"
 #include "kernels/dense.c"
 #include "kernels/dropout.c"
 #include "kernels/gather.c"
+#include "kernels/layer_norm.c"
+#include "kernels/pooling.c"
 #include "kernels/product.c"
+#include "kernels/recurrence.c"
 #include "kernels/rows.c"
 #include "kernels/rules.c"
 

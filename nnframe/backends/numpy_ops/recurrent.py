@@ -100,9 +100,9 @@ class RecurrentOps:
         for t in range(x.shape[1]):
             zx, zh = x[:, t] @ w + b, h @ u if ub is None else h @ u + ub
             next_h, next_c, parts = BY_CODE[cell].step(zx, zh, h, c)
-            if before is not None and kept is not None:
-                before[:, t], kept[:, t] = h, np.hstack(parts)
             here = real[:, t, None]
+            if before is not None and kept is not None:
+                before[:, t], kept[:, t] = h, np.where(here, np.hstack(parts), 0)
             h, c = np.where(here, next_h, h), np.where(here, next_c, c)
             if y.ndim == 3:
                 y[:, t] = np.where(here, h, 0)

@@ -1,0 +1,134 @@
+// The greatest value or the mean of each patch, and their gradients.
+#include "window.h"
+
+typedef struct {
+    Window window;
+    const float *x, *dy;
+    float *out;
+} Pooling;
+
+// Loops over the places `at` that the overlap's pixels have in the input, for the first channel.
+#define EACH_PLACE(at, w, o)                               \
+    for (long line = 0, start = o.offset; line < o.height; \
+         line++, start += w.in_width * w.channels)         \
+        for (long at = start; at < start + o.width * w.channels; at += w.channels)
+
+// Loops over the pixels of a span of images: `i` is a pixel's place in the output.
+#define EACH_PIXEL(p, i, w, span) \
+    for (Pixel p = {span.begin, 0, 0}; p.image < span.end; advance(&w, &p), i += w.channels)
+
+INLINE long first_output(Window w, Span span) {
+    return span.begin * w.out_height * w.out_width * w.channels;
+}
+
+// NaN wins, so that a run that has diverged shows it.
+INLINE Floats greatest_in(Window w, Overlap o, const float *x, long n) {
+    Floats top = splat(-INFINITY);
+    EACH_PLACE(at, w, o) {
+        Floats value = load_some(x + at, n);
+        top = where(value == value, at_least(top, value), value);
+    }
+    return top;
+}
+
+static void max_pool_span(const void *job, Span span) {
+    const Pooling pool = *(const Pooling *)job;
+    const Window w = pool.window;
+    long i = first_output(w, span);
+    EACH_PIXEL(p, i, w, span) {
+        Overlap o = overlap_of(&w, p);
+        for (long c = 0, n; (n = w.channels - c) > 0; c += LANES)
+            store_some(pool.out + i + c, greatest_in(w, o, pool.x + c, n), n);
+    }
+}
+
+static void max_pool_grad_span(const void *job, Span span) {
+    const Pooling pool = *(const Pooling *)job;
+    const Window w = pool.window;
+    long i = first_output(w, span);
+    clear_images(&w, pool.out, span);
+    EACH_PIXEL(p, i, w, span) {
+        Overlap o = overlap_of(&w, p);
+        for (long c = 0, n; (n = w.channels - c) > 0; c += LANES) {
+            Floats top = greatest_in(w, o, pool.x + c, n), left = load_some(pool.dy + i + c, n);
+            EACH_PLACE(at, w, o) {
+                Ints wins = load_some(pool.x + at + c, n) == top;
+                float *dx = pool.out + at + c;
+                store_some(dx, load_some(dx, n) + where(wins, left, splat(0)), n);
+                left = where(wins, splat(0), left);
+            }
+        }
+    }
+}
+
+static void average_pool_span(const void *job, Span span) {
+    const Pooling pool = *(const Pooling *)job;
+    const Window w = pool.window;
+    long i = first_output(w, span);
+    EACH_PIXEL(p, i, w, span) {
+        Overlap o = overlap_of(&w, p);
+        float share = 1.0f / (o.height * o.width);
+        for (long c = 0, n; (n = w.channels - c) > 0; c += LANES) {
+            Floats sum = {0};
+            EACH_PLACE(at, w, o) sum += load_some(pool.x + at + c, n);
+            store_some(pool.out + i + c, sum * share, n);
+        }
+    }
+}
+
+static void average_pool_grad_span(const void *job, Span span) {
+    const Pooling pool = *(const Pooling *)job;
+    const Window w = pool.window;
+    long i = first_output(w, span);
+    clear_images(&w, pool.out, span);
+    EACH_PIXEL(p, i, w, span) {
+        Overlap o = overlap_of(&w, p);
+        float share = 1.0f / (o.height * o.width);
+        for (long c = 0, n; (n = w.channels - c) > 0; c += LANES) {
+            Floats each = load_some(pool.dy + i + c, n) * share;
+            EACH_PLACE(at, w, o)
+            store_some(pool.out + at + c, load_some(pool.out + at + c, n) + each, n);
+        }
+    }
+}
+
+static Error run_pooling(Call *call, Task *task, Pooling job, Array window, Array in, Array out) {
+    Error error = read_window(window, in, out, &job.window);
+    if (error) return error;
+    REQUIRE(in.cols == out.cols && apart(in, out));
+    if (in.size) parallel(call, task, &job, in.shape[0], grain_for(in.size / in.shape[0]));
+    return NULL;
+}
+
+typedef struct {
+    Array x, window, y;
+} Pool;
+
+static Error max_pool(Call *call, Pool op) {
+    Pooling job = {.x = op.x.data, .out = op.y.data};
+    return run_pooling(call, max_pool_span, job, op.window, op.x, op.y);
+}
+
+static Error average_pool(Call *call, Pool op) {
+    Pooling job = {.x = op.x.data, .out = op.y.data};
+    return run_pooling(call, average_pool_span, job, op.window, op.x, op.y);
+}
+
+typedef struct {
+    Array x, dy, window, dx;
+} MaxPoolGrad;
+
+static Error max_pool_grad(Call *call, MaxPoolGrad op) {
+    REQUIRE(same_shape(op.x, op.dx) && apart(op.x, op.dx));
+    Pooling job = {.x = op.x.data, .dy = op.dy.data, .out = op.dx.data};
+    return run_pooling(call, max_pool_grad_span, job, op.window, op.dx, op.dy);
+}
+
+typedef struct {
+    Array dy, window, dx;
+} AveragePoolGrad;
+
+static Error average_pool_grad(Call *call, AveragePoolGrad op) {
+    Pooling job = {.dy = op.dy.data, .out = op.dx.data};
+    return run_pooling(call, average_pool_grad_span, job, op.window, op.dx, op.dy);
+}

@@ -1,0 +1,146 @@
+// Recurrence. Rows do not depend on each other, so a thread takes a block of them through all
+// steps, and threads never wait for each other between steps.
+#include "../scratch.h"
+#include "cells.h"
+#include "product.h"
+
+enum { MAX_BLOCK_OF_SEQUENCES = 64 };
+
+// No sum crosses rows, so blocks may follow the number of threads, and the result stays the same.
+static long sequences_in_a_block(const Call *call, long rows) {
+    long blocks = round_up(divide_up(rows, MAX_BLOCK_OF_SEQUENCES), call->threads);
+    return rows ? divide_up(rows, blocks) : 1;
+}
+
+static bool is_sequence(Array a, Array real, long width) {
+    return a.ndim == 3 && a.shape[0] == real.rows && a.shape[1] == real.cols && a.cols == width;
+}
+
+static Error check_recurrence(Array u, Array real, Array before, Array kept, Array y, long cell) {
+    long width = u.rows;
+    REQUIRE(cell >= 0 && cell < CELLS && real.ndim == 2);
+    REQUIRE(u.ndim == 2 && width > 0 && u.cols == GATES[cell] * width);
+    REQUIRE(absent(before) == absent(kept));
+    REQUIRE(absent(before) || is_sequence(before, real, width));
+    REQUIRE(absent(kept) || is_sequence(kept, real, KEPT[cell] * width));
+    REQUIRE(y.ndim == 2 ? is_matrix(y, real.rows, width) : is_sequence(y, real, width));
+    return NULL;
+}
+
+static void copy_floats(float *out, const float *in, long count) {
+    memcpy(out, in, count * sizeof *out);
+}
+
+static void clear_floats(float *out, long count) {
+    memset(out, 0, count * sizeof *out);
+}
+
+typedef struct {
+    Array x, w, b, u, ub, real;
+    int64_t cell;
+    Array before, kept, y;
+} Recur;
+
+typedef struct {
+    Call *call;
+    Recur op;
+} RecurJob;
+
+static void recur_span(const void *job, Span span) {
+    Call *call = ((const RecurJob *)job)->call;
+    const Recur op = ((const RecurJob *)job)->op;
+    long rows = span.end - span.begin, steps = op.real.cols, nin = op.w.rows;
+    long width = op.u.rows, gates = op.u.cols, kept_width = KEPT[op.cell] * width;
+    float *h = scratch(call, KERNEL_SCRATCH, rows * 2 * (width + gates) + kept_width);
+    if (!h) return;
+    float *c = h + rows * width, *unwanted = c + rows * width, *zx = unwanted + kept_width;
+    float *zh = op.cell == GRU_CELL ? zx + rows * gates : zx;
+    clear_floats(h, 2 * rows * width);
+
+    for (long t = 0; t < steps; t++) {
+        Matrix x = row_major(op.x.data + (span.begin * steps + t) * nin, steps * nin);
+        Matrix addend = zh == zx ? row_major(zx, gates) : row_major(op.ub.data, 0);
+        multiply(call, &(Product){rows, gates, nin, x, row_major(op.w.data, gates), 1,
+                                  row_major(op.b.data, 0), .y = zx, .stride = gates});
+        multiply(call,
+                 &(Product){rows, gates, width, row_major(h, width), row_major(op.u.data, gates), 1,
+                            addend, .y = zh, .stride = gates});
+        for (long i = 0; i < rows; i++) {
+            long at = (span.begin + i) * steps + t;
+            float *kept = absent(op.kept) ? unwanted : op.kept.data + at * kept_width;
+            if (!absent(op.before)) copy_floats(op.before.data + at * width, h + i * width, width);
+            if (op.real.bytes[at]) {
+                cell_step(op.cell, width, zx + i * gates, zh + i * gates, h + i * width,
+                          c + i * width, kept);
+                if (op.y.ndim == 3) copy_floats(op.y.data + at * width, h + i * width, width);
+            } else {
+                clear_floats(kept, kept_width);
+                if (op.y.ndim == 3) clear_floats(op.y.data + at * width, width);
+            }
+        }
+    }
+    if (op.y.ndim == 2) copy_floats(op.y.data + span.begin * width, h, rows * width);
+}
+
+static Error recur(Call *call, Recur op) {
+    Error error = check_recurrence(op.u, op.real, op.before, op.kept, op.y, op.cell);
+    if (error) return error;
+    REQUIRE(op.w.ndim == 2 && op.w.cols == op.u.cols && is_sequence(op.x, op.real, op.w.rows));
+    REQUIRE(is_vector(op.b, op.u.cols));
+    REQUIRE(op.cell == GRU_CELL ? is_vector(op.ub, op.u.cols) : absent(op.ub));
+    RecurJob job = {call, op};
+    parallel(call, recur_span, &job, op.real.rows, sequences_in_a_block(call, op.real.rows));
+    return NULL;
+}
+
+typedef struct {
+    Array u, real, before, kept, dy;
+    int64_t cell;
+    Array dzx, dzh;
+} RecurGrad;
+
+typedef struct {
+    Call *call;
+    RecurGrad op;
+} RecurGradJob;
+
+static void recur_grad_span(const void *job, Span span) {
+    Call *call = ((const RecurGradJob *)job)->call;
+    const RecurGrad op = ((const RecurGradJob *)job)->op;
+    long rows = span.end - span.begin, steps = op.real.cols, width = op.u.rows, gates = op.u.cols;
+    float *dh = scratch(call, KERNEL_SCRATCH, 2 * rows * width);
+    if (!dh) return;
+    float *dc = dh + rows * width, *dzh = absent(op.dzh) ? op.dzx.data : op.dzh.data;
+    clear_floats(dh, 2 * rows * width);
+    if (op.dy.ndim == 2) copy_floats(dh, op.dy.data + span.begin * width, rows * width);
+
+    for (long t = steps - 1; t >= 0; t--) {
+        for (long i = 0; i < rows; i++) {
+            long at = (span.begin + i) * steps + t;
+            if (op.real.bytes[at]) {
+                cell_step_grad(op.cell, width, op.kept.data + at * op.kept.cols,
+                               op.before.data + at * width,
+                               op.dy.ndim == 3 ? op.dy.data + at * width : NULL, dh + i * width,
+                               dc + i * width, op.dzx.data + at * gates, dzh + at * gates);
+            } else {
+                clear_floats(op.dzx.data + at * gates, gates);
+                clear_floats(dzh + at * gates, gates);
+            }
+        }
+        Matrix dz = row_major(dzh + (span.begin * steps + t) * gates, steps * gates);
+        if (t)
+            multiply(call,
+                     &(Product){rows, width, gates, dz, transposed(row_major(op.u.data, gates)), 1,
+                                row_major(dh, width), .y = dh, .stride = width});
+    }
+}
+
+static Error recur_grad(Call *call, RecurGrad op) {
+    Error error = check_recurrence(op.u, op.real, op.before, op.kept, op.dy, op.cell);
+    if (error) return error;
+    REQUIRE(is_sequence(op.dzx, op.real, op.u.cols));
+    REQUIRE(op.cell == GRU_CELL ? same_shape(op.dzh, op.dzx) : absent(op.dzh));
+    RecurGradJob job = {call, op};
+    parallel(call, recur_grad_span, &job, op.real.rows, sequences_in_a_block(call, op.real.rows));
+    return NULL;
+}

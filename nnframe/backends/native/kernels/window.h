@@ -1,0 +1,70 @@
+// What convolution and pooling share: the patches of a batch of images.
+#pragma once
+
+#include "vector.h"
+
+enum { MAX_EXTENT = 1 << 30 }; // Keeps the product of any two within a long.
+
+typedef struct {
+    int64_t height, width, down, across, top, left; // As in numpy_ops/images.py.
+    long in_height, in_width, channels, out_height, out_width;
+} Window;
+
+// Every patch must hold a pixel of the image.
+static Error read_window(Array numbers, Array in, Array out, Window *w) {
+    REQUIRE(is_vector(numbers, 6));
+    REQUIRE(in.ndim == 4 && out.ndim == 4 && in.shape[0] == out.shape[0] && in.cols > 0);
+    const int64_t *n = numbers.integers;
+    *w = (Window){n[0],        n[1],        n[2],    n[3],         n[4],        n[5],
+                  in.shape[1], in.shape[2], in.cols, out.shape[1], out.shape[2]};
+    REQUIRE(w->top >= 0 && w->top < w->height && w->height < MAX_EXTENT);
+    REQUIRE(w->left >= 0 && w->left < w->width && w->width < MAX_EXTENT);
+    REQUIRE(w->down > 0 && w->down < MAX_EXTENT && w->across > 0 && w->across < MAX_EXTENT);
+    REQUIRE(w->in_height > 0 && w->out_height > 0 && w->out_height < MAX_EXTENT);
+    REQUIRE(w->in_width > 0 && w->out_width > 0 && w->out_width < MAX_EXTENT);
+    REQUIRE((w->out_height - 1) * w->down - w->top < w->in_height);
+    REQUIRE((w->out_width - 1) * w->across - w->left < w->in_width);
+    return NULL;
+}
+
+// A pixel of the output.
+typedef struct {
+    long image, row, col;
+} Pixel;
+
+INLINE Pixel pixel_at(const Window *w, long index) {
+    long line = index / w->out_width;
+    return (Pixel){line / w->out_height, line % w->out_height, index % w->out_width};
+}
+
+INLINE void advance(const Window *w, Pixel *p) {
+    if (++p->col < w->out_width) return;
+    p->col = 0;
+    if (++p->row < w->out_height) return;
+    p->row = 0;
+    p->image++;
+}
+
+// The part of a pixel's patch that is not padding.
+typedef struct {
+    long top, left, height, width; // Within the patch.
+    long offset;                   // Of its first value in the input.
+} Overlap;
+
+INLINE Overlap overlap_of(const Window *w, Pixel p) {
+    long row = p.row * w->down - w->top, col = p.col * w->across - w->left;
+    long top = most(-row, 0), left = most(-col, 0);
+    return (Overlap){
+        top,
+        left,
+        least(w->height, w->in_height - row) - top,
+        least(w->width, w->in_width - col) - left,
+        ((p.image * w->in_height + row + top) * w->in_width + col + left) * w->channels,
+    };
+}
+
+// Gradients for the input are added up patch by patch, so they start at zero.
+static void clear_images(const Window *w, float *images, Span span) {
+    long size = w->in_height * w->in_width * w->channels;
+    memset(images + span.begin * size, 0, (span.end - span.begin) * size * sizeof *images);
+}
