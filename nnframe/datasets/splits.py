@@ -1,6 +1,7 @@
 """Ways to divide rows: stratified, by group and by time."""
 
-from dataclasses import dataclass
+import copy
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -27,19 +28,22 @@ class Splitter:
             places = self._places(rows)
             held = (places >= np.sort(places)[-count]) & (places > places.min())
         else:
-            held = np.zeros(len(rows), bool)
-            held[np.argsort(self._places(rows), kind="stable")[-count:]] = True
+            held = _greatest(self._places(rows), count)
         held &= ~self._last_of_class(rows, held)
-        return self.rng.permutation(rows[~held]), np.sort(rows[held])
+        kept = rows[~held]
+        self.rng.shuffle(kept)
+        return kept, np.sort(rows[held])
 
     def folds(self, rows: np.ndarray, count: int) -> list[tuple[np.ndarray, np.ndarray]]:
         """`count` divisions into kept and held-out rows, whose held-out parts do not overlap.
 
-        Divided by time, they are all alike: no model is scored on its own past.
+        Divided by time, they are all alike: no model is scored on its own past. Asked twice, it
+        gives the same answer.
         """
+        fresh = replace(self, rng=copy.deepcopy(self.rng))
         if self.times is not None:
-            return [self.hold_out(rows, 100 / count)] * count
-        places = self._places(rows)
+            return [fresh.hold_out(rows, 100 / count)] * count
+        places = fresh._places(rows)
         part = np.searchsorted(np.sort(places), places) * count // len(rows)
         masks = [(part == i) & ~self._last_of_class(rows, part == i) for i in range(count)]
         return [(rows[~held], rows[held]) for held in masks]
@@ -49,9 +53,15 @@ class Splitter:
         if self.groups is not None:
             names, group = np.unique(self.groups[rows], return_inverse=True)
             return self.rng.random(len(names))[group]
-        classes = np.zeros(len(rows), int) if self.classes is None else self.classes[rows]
-        order = np.lexsort((self.rng.random(len(rows)), classes))
-        _, starts, sizes = np.unique(classes[order], return_index=True, return_counts=True)
+        if self.classes is None:
+            return self.rng.random(len(rows))
+        order = self.rng.permutation(len(rows))
+        classes = self.classes[rows]
+        sizes = np.bincount(classes)
+        starts = sizes.cumsum() - sizes
+        # A stable sort of small integers is a radix sort.
+        small = classes.astype(np.min_scalar_type(len(sizes)))
+        order = order[np.argsort(small[order], kind="stable")]
         offsets = self.rng.uniform(0.25, 0.75, len(sizes)) - starts
         places = np.empty(len(rows))
         places[order] = (np.arange(len(rows)) + offsets.repeat(sizes)) / sizes.repeat(sizes)
@@ -61,4 +71,9 @@ class Splitter:
         """The rows of classes that holding out would leave with none to learn from."""
         if self.classes is None or self.groups is not None or self.times is not None:
             return np.zeros(len(rows), bool)
-        return ~np.isin(self.classes[rows], self.classes[rows[~held]])
+        classes = self.classes[rows]
+        return (np.bincount(classes, ~held) == 0)[classes]
+
+
+def _greatest(places: np.ndarray, count: int) -> np.ndarray:
+    return places >= np.partition(places, -count)[-count]

@@ -10,14 +10,15 @@ MIN_ROWS, MAX_ROWS = 30, 5000
 MAX_TERMS = 200
 
 
-def warn_of_leaks(
-    columns: dict[str, np.ndarray], y: np.ndarray, kept: np.ndarray, train: np.ndarray, target: str
-) -> None:
-    """`columns` hold floats or codes, `y` classes or one value a row, and `train` is shuffled."""
-    rows = train[:MAX_ROWS]
-    if len(rows) < MIN_ROWS:
+def some_of(train: np.ndarray) -> np.ndarray:
+    """The rows in which to look for leaks. Shuffled, since a file may be sorted by its target."""
+    return np.random.default_rng(0).choice(train, min(len(train), MAX_ROWS), replace=False)
+
+
+def warn_of_leaks(sample: dict[str, np.ndarray], y: np.ndarray, target: str) -> None:
+    """`sample` holds each column's floats or codes, and `y` a class or a value for each row."""
+    if len(y) < MIN_ROWS:
         return
-    sample, y = {name: values[kept[rows]] for name, values in columns.items()}, y[rows]
     leaks = [name for name, values in sample.items() if _gives_away(values, y)]
     verb = "each give" if len(leaks) > 1 else "gives"
     if not leaks and y.dtype.kind == "f":
@@ -59,12 +60,12 @@ def _terms_of_sum(columns: dict[str, np.ndarray], y: np.ndarray) -> list[str]:
     return terms if (x @ weights - y).var() < 1e-6 and len(terms) <= 5 else []
 
 
-def warn_of_repeats(data: Data) -> None:
+def warn_of_repeats(data: Data, train: np.ndarray) -> None:
     test = data.rows["test"]
     if not len(test):
         return
     hashes = _hashes(data.x) + _hashes(data.y.reshape(len(data.y), -1)) * np.uint64(3)
-    seen = np.sort(hashes[data.rows["train"]])
+    seen = np.sort(hashes[train])
     wanted = np.sort(hashes[test])
     if count := np.count_nonzero(seen[np.searchsorted(seen, wanted) % len(seen)] == wanted):
         warnings.warn(

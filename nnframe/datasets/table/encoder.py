@@ -3,7 +3,7 @@
 import itertools
 import warnings
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal
@@ -12,13 +12,13 @@ import numpy as np
 
 from nnframe.backends.memory import check_fits
 from nnframe.datasets.encoders import Chunk, Encoder
-from nnframe.datasets.table.cells.parser import Parser
+from nnframe.datasets.table.cells.parser import BadCell, Parser
 from nnframe.datasets.table.cells.words import as_text, missing_words
 from nnframe.datasets.table.features import Category, Code, Date, Feature, Number
 from nnframe.datasets.table.files import open_table
 from nnframe.datasets.table.files.source import Block, Format, Source
 from nnframe.datasets.table.names import Places
-from nnframe.datasets.table.parsers import date_parser, number_parser, read_cells
+from nnframe.datasets.table.parsers import date_parser, number_parser, refusal
 from nnframe.datasets.table.target import LabelMatcher
 from nnframe.datasets.targets import Classes, Target, Values
 from nnframe.errors import NNFrameError, SettingError, brief, suggest
@@ -74,11 +74,11 @@ class TableEncoder(Encoder):
         check_fits(size, f"A table of {rows:,} rows", "Use fewer rows, or drop columns.")
         return np.zeros((rows, self.width()), self.dtype)
 
-    def encode(self, values: Sequence[np.ndarray], out: np.ndarray) -> np.ndarray:
-        """Fills `out` from each feature's floats or codes."""
-        for feature, column in zip(self.features, values, strict=True):
-            feature.encode(column, out[:, self.slices[feature.column]])
-        return out
+    def _encode(self, readers: list[Reader], block: Block) -> np.ndarray:
+        x = self.empty(len(block.lines))
+        for feature, read in zip(self.features, readers, strict=True):
+            feature.encode(read(block), x[:, self.slices[feature.column]])
+        return x
 
     def chunks(self, rows: Any, target: Target) -> Iterator[Chunk]:
         with open_table(rows, self.format, self.names) as source:
@@ -87,7 +87,7 @@ class TableEncoder(Encoder):
             readers = [_reader(f, source, places[f.column], surprises) for f in self.features]
             matcher, read_target = self._target_reader(source, places, target)
             for block in source.blocks():
-                x = self.encode([read(block) for read in readers], self.empty(len(block.lines)))
+                x = self._encode(readers, block)
                 ids = {
                     name: [cell.strip() for cell in as_text(block.columns[places[name]])]
                     for name in self.ids
@@ -184,7 +184,7 @@ def _reader(feature: Feature, source: Source, place: int, surprises: _Surprises)
         missing = missing_words(source.form.missing)
 
         def read_codes(block: Block) -> np.ndarray:
-            codes = feature.codes(as_text(block.columns[place]), missing)
+            codes = feature.codes(block.columns[place], missing)
             surprises.note(name, "unseen or rare", codes == 0, block.columns[place])
             surprises.note(name, "missing", codes < 0)
             return np.maximum(codes, 0)
@@ -198,7 +198,10 @@ def _reader(feature: Feature, source: Source, place: int, surprises: _Surprises)
         parser = number_parser(source, first, feature.unit)
 
     def read_floats(block: Block) -> np.ndarray:
-        values = read_cells(source, place, parser, block.columns[place], block.lines)
+        try:
+            values = parser.read(block.columns[place])
+        except BadCell as bad:
+            raise refusal(source, place, parser, bad.cell, block.lines[bad.index]) from None
         surprises.note(name, "far out of range", feature.far_out(values), block.columns[place])
         if not feature.indicator:
             surprises.note(name, "missing", np.isnan(values))

@@ -2,22 +2,22 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Annotated, ClassVar, Self
 
 import numpy as np
 
 from nnframe.component import Component, Natural, Range
-from nnframe.datasets.table.cells.words import key
+from nnframe.datasets.table.cells.words import Cells, key, map_cells
 from nnframe.errors import SettingError
 
 Finite = Annotated[float, Range(ends="()")]
 Scale = Annotated[float, Range(0, ends="()")]
 
 LIMIT = 3.0  # Scaled numbers stay within this.
-HUGE = 1e150  # Numbers are held within this, so that their squares are finite.
+HUGE, MAX_Z = 1e150, 1e15  # Values and z are held within these, so that their squares are finite.
+SAMPLE = 50_000
 DAY = 86_400.0
 PERIODS = (DAY, 7 * DAY, 365.2425 * DAY)
 
@@ -60,12 +60,16 @@ class Number(Feature):
 
     @classmethod
     def fit(cls, column: str, values: np.ndarray) -> Self:
-        known = np.sort(values[np.isfinite(values)].clip(-HUGE, HUGE))
+        finite = np.isfinite(values)
+        known = values if finite.all() else values[finite]
         if not len(known):
             return cls(column, indicator=True)
-        low, lower, median, upper, high = _quartiles(known)
+        low, high = np.clip([known.min(), known.max()], -HUGE, HUGE).tolist()
+        lower, median, upper = _quartiles(known)
         scale = upper - lower or (high - low) / 2 or 1.0
-        return cls(column, median, scale, low, high, bool(np.isnan(values).any()))
+        return cls(
+            column, median, scale, low, high, known is not values and bool(np.isnan(values).any())
+        )
 
     def width(self) -> int:
         return 1 + self.indicator
@@ -73,7 +77,7 @@ class Number(Feature):
     def encode(self, values: np.ndarray, out: np.ndarray) -> None:
         missing = np.isnan(values)
         with np.errstate(over="ignore"):
-            z = ((values - self.median) / self.scale).clip(-HUGE, HUGE)
+            z = ((values - self.median) / self.scale).astype(out.dtype).clip(-MAX_Z, MAX_Z)
         z[missing] = 0
         out[:, 0] = z / np.sqrt(1 + (z / LIMIT) ** 2)
         if self.indicator:
@@ -85,11 +89,17 @@ class Number(Feature):
         return (values < self.low - span) | (values > self.high + span)
 
 
-def _quartiles(ordered: np.ndarray) -> list[float]:
-    """With the least and the greatest. np.quantile is slow to import, and to sort."""
-    places = np.linspace(0, len(ordered) - 1, 5)
-    below, above = ordered[np.floor(places).astype(int)], ordered[np.ceil(places).astype(int)]
+def _quartiles(values: np.ndarray) -> list[float]:
+    """As np.quantile, which is slow to import and to sort; from a sample, if there are many."""
+    ordered = np.sort(values if len(values) <= 2 * SAMPLE else values[_sample() % len(values)])
+    places = np.array([0.25, 0.5, 0.75]) * (len(ordered) - 1)
+    below, above = ordered[np.array([np.floor(places), np.ceil(places)], int)].clip(-HUGE, HUGE)
     return (below + (above - below) * (places % 1)).tolist()
+
+
+@cache
+def _sample() -> np.ndarray:
+    return np.random.default_rng(0).integers(2**62, size=SAMPLE)
 
 
 @dataclass
@@ -107,11 +117,12 @@ class Date(Number):
     @classmethod
     def fit(cls, column: str, values: np.ndarray) -> Self:
         date = super().fit(column, values)
+        some = values[:: len(values) // SAMPLE + 1] - date.low
         # A cycle that training saw only a part of, or only one point of, cannot be learned.
         date.periods = [
             period
             for period in PERIODS
-            if date.high - date.low > 0.8 * period and ((values - date.low) % period > 0).any()
+            if date.high - date.low > 0.8 * period and (some % period > 0).any()
         ]
         return date
 
@@ -120,7 +131,8 @@ class Date(Number):
 
     def encode(self, values: np.ndarray, out: np.ndarray) -> None:
         super().encode(values, out)
-        angles = 2 * math.pi * (values[:, None] / np.array(self.periods) % 1)
+        turns = values[:, None] / np.array(self.periods)
+        angles = (2 * math.pi * (turns - np.floor(turns))).astype(out.dtype)
         start = super().width()
         out[:, start::2] = np.nan_to_num(np.sin(angles))
         out[:, start + 1 :: 2] = np.nan_to_num(np.cos(angles))
@@ -130,20 +142,27 @@ class Date(Number):
 class Category(Feature, abstract=True):
     """`labels[i]` has the code i + 1, and any other text has 0. The label "" is a missing cell."""
 
-    labels: list[str]
+    labels: list  # Checked below, all at once: there may be 100,000.
 
     kind = "category"
+
+    def __post_init__(self) -> None:
+        if not set(map(type, self.labels)) <= {str}:
+            raise SettingError("must be texts.", ("labels",))
 
     @cached_property
     def _codes(self) -> dict[str, int]:
         return {key(label): code for code, label in enumerate(self.labels, 1)}
 
-    def codes(self, cells: Sequence[str], missing: set[str]) -> np.ndarray:
+    def codes(self, cells: Cells, missing: set[str]) -> np.ndarray:
         """The code of each cell, where -1 is a missing cell that has no code of its own."""
         known, blank = self._codes, self._codes.get("", -1)
-        keys = {cell: key(cell) for cell in dict.fromkeys(cells)}
-        codes = {cell: known.get(k, blank if k in missing else 0) for cell, k in keys.items()}
-        return np.fromiter(map(codes.get, cells), np.intc, len(cells))
+
+        @cache
+        def code(cell: str) -> int:
+            return known.get(found := key(cell), blank if found in missing else 0)
+
+        return map_cells(code, cells, np.intc)
 
 
 @dataclass
@@ -175,11 +194,13 @@ class Frequency(Category):
     inputs: log(1 + count) / log(1 + greatest count), then one-hot for the first `common`
     """
 
-    counts: list[Annotated[int, Range(1, 2**53)]]
+    counts: list
     common: Natural
 
     def __post_init__(self) -> None:
-        if not self.common <= len(self.counts) == len(self.labels):
+        super().__post_init__()
+        counts = all(type(count) is int and 0 < count < 2**53 for count in self.counts)
+        if not (counts and self.common <= len(self.counts) == len(self.labels)):
             raise SettingError("needs a count for each label, and at least `common` labels.")
 
     @cached_property
@@ -197,7 +218,7 @@ class Frequency(Category):
 
 def _mark(codes: np.ndarray, out: np.ndarray) -> None:
     rows = np.flatnonzero((codes > 0) & (codes <= out.shape[1]))
-    out[rows, codes[rows] - 1] = 1
+    out[rows, codes.take(rows) - 1] = 1
 
 
 MAX_ONE_HOT = 32
@@ -210,7 +231,7 @@ def fit_category(column: str, counts: Counter[str], embed: bool) -> Category:
     if len(counts) <= MAX_ONE_HOT:
         return OneHot(column, sorted(counts, key=key))
     labels = [label for label, count in counts.items() if count >= MIN_COUNT]
-    labels.sort(key=lambda label: (-counts[label], label))
+    labels = sorted(sorted(labels), key=counts.__getitem__, reverse=True)
     if embed:
         return Code(column, labels)
     least = max(COMMON_SHARE * counts.total(), 5)

@@ -7,7 +7,7 @@ import numpy as np
 
 from nnframe.datasets.table.cells.dates import Dates, day_first_shown, is_date
 from nnframe.datasets.table.cells.numbers import Numbers, decimal_shown, unit_shown
-from nnframe.datasets.table.cells.parser import BadCell, Parser
+from nnframe.datasets.table.cells.parser import Parser
 from nnframe.datasets.table.cells.words import Cells
 from nnframe.datasets.table.files.source import Source
 from nnframe.errors import NNFrameError, brief
@@ -27,7 +27,7 @@ def number_parser(source: Source, cells: Cells, unit: str | None = None) -> Numb
     if form.decimal and form.binding:
         return Numbers(form.missing, form.decimal, unit)
     usual = form.decimal if form.separator == source.separator else None
-    shown = decimal_shown(sample) or decimal_shown(cells) or source.decimal
+    shown = decimal_shown(sample) or decimal_shown(spread(cells, 5000)) or source.decimal
     return Numbers(form.missing, shown or usual or ".", unit)
 
 
@@ -53,22 +53,8 @@ def warn_if_in_doubt(source: Source, name: str, parser: Parser, cells: Sequence[
             break
 
 
-def read_cells(
-    source: Source, place: int, parser: Parser, cells: Cells, lines: Sequence[int]
-) -> np.ndarray:
-    """Reads one block of a column, and tells the source whether the next can come as floats."""
-    try:
-        values = parser.read(cells)
-    except BadCell as bad:
-        raise refusal(source, place, parser, bad.cell, lines[bad.index]) from None
-    if isinstance(parser, Numbers) and not isinstance(cells, np.ndarray):
-        plain = parser.decimal == "." and _are_floats(cells)
-        (source.as_floats.add if plain else source.as_floats.discard)(place)
-    return values
-
-
 def refusal(source: Source, place: int, parser: Parser, cell: str, line: int) -> NNFrameError:
-    name, training = source.names[place], source.form.binding
+    name, training, cell = source.names[place], source.form.binding, cell.strip()
     start = f"{source.where(line)}: column {name!r}"
     if isinstance(parser, Dates) and parser.day_first is None and is_date(cell):
         remedy = "Set day_first to true or false, or write" if training else "Write"
@@ -83,11 +69,3 @@ def refusal(source: Source, place: int, parser: Parser, cell: str, line: int) ->
     return NNFrameError(
         f"{start} {what}, but this row holds {brief(cell)}. Fix the cell, {remedy}."
     )
-
-
-def _are_floats(cells: Sequence[str]) -> bool:
-    try:
-        list(map(float, cells))
-    except ValueError:
-        return False
-    return True

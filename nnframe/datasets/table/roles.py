@@ -38,7 +38,12 @@ class Roles:
         kinds = {find(name, "columns"): kind for name, kind in table.columns.items()}
         kinds |= {find(name, "drop"): "drop" for name in listed(table.drop)}
         unused = [place for place, kind in kinds.items() if kind in ("drop", "ignored", "id")]
-        others = {"target": [], "weight": [weight], "split": list(by.values()), "drop": unused}
+        others: dict[str, list] = {
+            "target": [],
+            "weight": [weight],
+            "split": list(by.values()),
+            "drop": unused,
+        }
         for i, place in enumerate(targets):
             for setting, taken in (others | {"target": targets[:i]}).items():
                 if place in taken:

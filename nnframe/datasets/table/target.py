@@ -2,7 +2,6 @@
 
 import warnings
 from collections import Counter
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -27,14 +26,18 @@ def reading_of(source: Source, place: int, task: str | None) -> str | None:
     if task:
         return "number" if task == "regression" else "category"
     cells = as_text(source.first.columns[place])
-    values = set(map(number_parser(source, cells).parse, spread(cells, 3000)))
-    return "number" if len(values) > 1000 and None not in values else "category"
+    sample = spread(cells, 1000)
+    values = {value for value in map(number_parser(source, cells).parse, sample) if value == value}
+    if None in values or len(values) <= 2:
+        return "category"
+    many = len(values) > max(len(sample) / 2, 100)
+    return "number" if many or any(value and value % 1 for value in values) else "category"
 
 
-def infer_task(column: Column, lines: Sequence[int], hint: str | None) -> tuple[str, str]:
+def infer_task(column: Column, hint: str | None) -> tuple[str, str]:
     """The task and the reason for it. If it is regression, the column then holds numbers."""
     if column.parser is None:
-        probe = column.as_guessed(lines)
+        probe = column.as_guessed()
         if not isinstance(probe.parser, Numbers):
             return "classification", "it holds text"
         values = probe.values
@@ -118,17 +121,30 @@ def _native(label: str, dtype: np.dtype | None) -> Any:
     return int(label) if dtype.kind in "iu" and label.lstrip("-").isdigit() else float(label)
 
 
-def values_of(columns: list[Column], lines: Sequence[int]) -> np.ndarray:
+def values_of(columns: list[Column]) -> np.ndarray:
     """Shape (rows, targets), with NaN where a cell is missing."""
     for column in columns:
         column.kind = "number"
-        column.settle(lines, last=True)
+        column.settle(last=True)
         if (bad := np.flatnonzero(abs(column.values) > HUGE)).size:
             raise NNFrameError(
-                f"{column.source.where(lines[bad[0]])}: the target {column.name!r} is "
+                f"{column.where(bad[0])}: the target {column.name!r} is "
                 f"{column.values[bad[0]]}, which cannot be learned. Fix the cell, or empty it."
             )
     return np.stack([column.values for column in columns], axis=1)
+
+
+def rows_with_target(source: str, targets: list[str], y: np.ndarray) -> np.ndarray:
+    names = ", ".join(map(repr, targets))
+    known = y >= 0 if y.ndim == 1 else ~np.isnan(y).any(axis=1)
+    if not known.any():
+        raise NNFrameError(f"{source}: no row has a target ({names}). Check that column.")
+    if count := len(y) - known.sum():
+        warnings.warn(
+            f"{source}: left out {count:,} of {len(y):,} rows, which have no target ({names}).",
+            stacklevel=2,
+        )
+    return np.flatnonzero(known)
 
 
 def fit_values(names: list[str], y: np.ndarray) -> Values:
@@ -146,7 +162,7 @@ class LabelMatcher:
         self.stopped: set[str] = set()
 
     def read(self, cells: Cells) -> np.ndarray:
-        cells, found = as_text(cells), {}
+        cells, found = list(as_text(cells)), {}
         for cell, count in Counter(cells).items():
             found[cell] = self.index.get(key(cell), self.index.get(key(cell.rstrip(". ")), -1))
             if key(cell) not in self.index:

@@ -38,15 +38,16 @@ def understand(column: Column, train: np.ndarray, embed: bool) -> Verdict:
     if column.parser is None:
         return _text(column, list(column.texts), column.values, train, embed)
     values, numbers = column.values, isinstance(column.parser, Numbers)
-    if numbers and column.kind is None and (values == np.floor(values)).all():
+    if numbers and column.kind is None and _are_whole(values[:100]) and _are_whole(values):
         if reason := _numeric_id(column, values):
             return Verdict("id", reason)
         if has_id_name(column.name):
             distinct, codes = np.unique(values, return_inverse=True)
             return _text(column, list(map(spell, distinct.tolist())), codes, train, embed)
-    learned = values[train]
+    learned = values.take(train)
     feature = (Number if numbers else Date).fit(column.name, learned)
-    missing = int(np.isnan(values).sum())
+    odd = values[~np.isfinite(values)]
+    missing = np.count_nonzero(np.isnan(odd))
     if isinstance(column.parser, Numbers):
         feature.unit = column.parser.unit
         reason = f"{feature.low:.6g} to {feature.high:.6g} {feature.unit}".strip()
@@ -59,7 +60,7 @@ def understand(column: Column, train: np.ndarray, embed: bool) -> Verdict:
         return Verdict("ignored", "empty", feature, values)
     if column.kind is None and feature.low == feature.high and _is_constant(learned):
         return Verdict("ignored", "constant in the training rows", feature, values)
-    for count, what in (missing, "missing"), (np.isinf(values).sum(), "infinite"):
+    for count, what in (missing, "missing"), (len(odd) - missing, "infinite"):
         reason += f", {count:,} {what}" if count else ""
     return Verdict(feature.kind, reason, feature, values)
 
@@ -136,6 +137,10 @@ def _numeric_id(column: Column, values: np.ndarray) -> str:
     if candidate and rows >= MIN_ROWS and values[0] in (0, 1) and (np.diff(values) == 1).all():
         return "counts the rows"
     return ""
+
+
+def _are_whole(values: np.ndarray) -> bool:
+    return bool((values == np.floor(values)).all())
 
 
 def _is_constant(values: np.ndarray) -> bool:

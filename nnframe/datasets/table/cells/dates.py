@@ -28,7 +28,8 @@ CLOCK = re.compile(
     r"(?:^|t|,? )(\d\d?):([0-5]\d)(?::([0-5]\d(?:[.,]\d+)?))? ?([ap]m)?"
     r" ?(?:z|utc|gmt)?(?:([-+])(\d\d):?(\d\d)?)?$"
 )
-PLAIN = re.compile(r"(?:(?:\d{4}-\d\d-\d\d(?:[ T]\d\d:\d\d(?::\d\d(?:\.\d{1,6})?)?)?)?\n)*+")
+PLAIN = re.compile(r"(0000-00-00([ T]00:00(:00(\.0{1,6})?)?)?)?")
+ZEROS = str.maketrans("123456789", "0" * 9)
 
 
 class Dates(Parser):
@@ -41,7 +42,7 @@ class Dates(Parser):
         self.day_first = day_first  # If None, a date that can be read in two ways is not read.
 
     def read_plain(self, cells: Sequence[str]) -> np.ndarray:
-        if not PLAIN.fullmatch("\n".join(cells) + "\n"):
+        if not all(map(PLAIN.fullmatch, set("\0".join(cells).translate(ZEROS).split("\0")))):
             raise ValueError
         return (np.array(cells, "M8[us]") - np.datetime64(EPOCH)) / np.timedelta64(1, "s")
 

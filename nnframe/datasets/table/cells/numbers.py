@@ -5,7 +5,8 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from nnframe.datasets.table.cells.parser import Parser
+from nnframe.datasets.table.cells.parser import BadCell, Parser
+from nnframe.datasets.table.cells.spans import Spans
 from nnframe.datasets.table.cells.words import Cells, tidy
 
 CURRENCY = r"(?:[A-Z]{0,2}\$|[¢-¥₠-₿]|(?:USD|EUR|GBP|CHF|JPY|INR) )"
@@ -38,9 +39,21 @@ class Numbers(Parser):
         self.sentinels = [n for cell in missing or () if (n := self._parse(cell)) is not None]
 
     def read(self, cells: Cells) -> np.ndarray:
-        values = cells.astype(float) if isinstance(cells, np.ndarray) else super().read(cells)
+        if isinstance(cells, np.ndarray):
+            values = cells.astype(float)
+        elif isinstance(cells, Spans) and cells.place in (
+            plain := cells.grid.numbers(self.decimal)
+        ):
+            values = plain[cells.place]
+            if len(others := np.flatnonzero(np.isnan(values))):
+                try:
+                    values[others] = super().read(cells[others])
+                except BadCell as bad:
+                    raise BadCell(others[bad.index], bad.cell) from None
+        else:
+            values = super().read(cells)
         if self.sentinels:
-            values[np.isin(values, self.sentinels)] = np.nan
+            values = np.where(np.isin(values, self.sentinels), np.nan, values)
         return values
 
     def read_plain(self, cells: Sequence[str]) -> np.ndarray:

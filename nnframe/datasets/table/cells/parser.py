@@ -29,13 +29,13 @@ class Parser:
 
     def read(self, cells: Cells) -> np.ndarray:
         """Raises `BadCell` for the first cell that is neither readable nor missing."""
-        cells = as_text(cells)
+        cells = list(as_text(cells))
         with contextlib.suppress(ValueError):
             return self.read_plain(cells)
         values = {cell: self.parse(cell) for cell in dict.fromkeys(cells)}
         for cell, value in values.items():
             if value is None:
-                raise BadCell(cells.index(cell), cell.strip())
+                raise BadCell(cells.index(cell), cell)
         return np.fromiter(map(values.get, cells), float, len(cells))
 
     def read_leniently(self, cells: Cells) -> np.ndarray:

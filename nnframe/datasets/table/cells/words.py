@@ -2,10 +2,13 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
+
+from nnframe.datasets.table.cells.spans import Spans
 
 # A piece of a column: text, or an array where the source holds numbers as numbers.
 Cells = Sequence[str] | np.ndarray
@@ -14,7 +17,8 @@ NO_VALUE = {"?", "na", "n/a", "null", "nan", "#n/a", "<na>", "\\n"}
 # These could be categories, but not numbers or dates.
 NO_NUMBER = {"none", "nil", "n.a.", "nat", "missing", "-", "--", "\u2013", "\u2014", ".", ".."}
 SPREADSHEET_ERRORS = {"#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!"}
-WHOLE = re.compile(r"(-?)0*([1-9][0-9]*|0)(?:\.0+)?")
+CODE = re.compile(r"\s*(?!NA)[A-Z][A-Z]\s*")
+NUMBER = re.compile(r"(-?)0*([1-9][0-9]*(?:\.[0-9]+)?|0(?:\.[0-9]+)?)")
 
 
 def spell(value: Any) -> str:
@@ -32,6 +36,17 @@ def as_text(cells: Cells) -> Sequence[str]:
     return list(map(spell, cells.tolist())) if isinstance(cells, np.ndarray) else cells
 
 
+def map_cells(function: Callable[[str], Any], cells: Cells, dtype: DTypeLike) -> np.ndarray:
+    """`function` of each cell, in order. It may be called just once for cells that are alike."""
+    if not isinstance(cells, Spans):
+        return np.fromiter(map(function, as_text(cells)), dtype, len(cells))
+    first = cells.grid.alike(cells.place)
+    rows = np.flatnonzero(first == np.arange(len(first)))
+    results = np.empty(len(first), dtype)
+    results[rows] = map_cells(function, cells[rows], dtype)
+    return results[first]
+
+
 def tidy(cell: str) -> str:
     """Without the differences that the eye does not see."""
     return " ".join(unicodedata.normalize("NFKC", cell).split())
@@ -40,8 +55,8 @@ def tidy(cell: str) -> str:
 def key(cell: str) -> str:
     """The same for all spellings of a category: `Male` and `male`, `7.0` and `007`."""
     cell = tidy(cell)
-    if whole := WHOLE.fullmatch(cell):
-        return whole[1] + whole[2]
+    if number := NUMBER.fullmatch(cell):
+        return number[1] + (number[2].rstrip("0").rstrip(".") if "." in cell else number[2])
     return cell.casefold() if len(cell) > 1 else cell  # As codes, `a` and `A` often differ.
 
 
@@ -49,8 +64,7 @@ def missing_words(missing: list[str] | None, among: Iterable[str] = ()) -> set[s
     """The keys that stand for no value in a column of text."""
     if missing is not None:
         return {"", *map(key, missing)}
-    codes = (cell.strip() for cell in among)
-    if any(len(c) == 2 and c.isalpha() and c.isupper() and c != "NA" for c in codes):
+    if any(map(CODE.fullmatch, among)):
         return {"", *NO_VALUE} - {"na"}  # Namibia, or North America.
     return {"", *NO_VALUE}
 

@@ -7,62 +7,72 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import IO
 
-import numpy as np
-
-from nnframe.datasets.table.cells.words import Cells
-from nnframe.datasets.table.files.dialect import Dialect, describe, sniff
+from nnframe.datasets.table.cells.spans import Spans
+from nnframe.datasets.table.files.dialect import MAX_CELL, Dialect, describe, sniff
 from nnframe.datasets.table.files.layout import Row, find_layout, to_block, without_totals
+from nnframe.datasets.table.files.scanner import scan
 from nnframe.datasets.table.files.source import Block, Format, Source
-from nnframe.datasets.table.files.text import Lines
+from nnframe.datasets.table.files.text import Text
 from nnframe.errors import NNFrameError
 
+FIRST_CHARACTERS = 2**17
 BLOCK_CHARACTERS = 2**20
-MAX_CELL = 131_072  # The csv module's own limit, which is shared by the whole process.
 MARKUP = re.compile(r'\s*(\[\s*[{\[]|\{\s*"|<[!?]|<html|@relation)', re.IGNORECASE)
 
 
 def from_text(
     file: IO[bytes], name: str, form: Format, known: Sequence[str], stack: contextlib.ExitStack
 ) -> Source:
-    text = Lines(file, name, form, stack)
-    lines = text.read(BLOCK_CHARACTERS)
+    text = Text(file, name, form, stack)
+    lines = _first_lines(text, form.skip_rows or 0)
     if MARKUP.match(" ".join(lines[:3])):
         raise NNFrameError(f"{name} holds JSON or markup, not a table. Save it as a CSV file.")
-    skipped = min(form.skip_rows or 0, len(lines))
-    dialect = sniff(lines[skipped:], form)
-    rows, starts = _rows(lines[skipped:], text, dialect)
+    dialect = sniff(lines, form)
+    rows, starts = _rows(lines, text, dialect)
     names, header, start, notes = find_layout(name, rows, starts, form, known)
-    as_floats: set[int] = set()
     first = to_block(name, rows[start:], starts[start:], len(names))
-    rest = _blocks(text, dialect, len(names), len(rows[-1]), as_floats)
-    blocks = without_totals(name, itertools.chain([first], rest))
+    blocks = without_totals(name, itertools.chain([first], _blocks(text, dialect, len(names))))
     notes = [text.encoding, describe(dialect), *notes]
+    expected = min(int(1.02 * text.size * len(lines) / sum(len(line) + 1 for line in lines)), 2**24)
     return Source(
-        name, names, header, next(blocks), blocks, form, notes, True, dialect.separator, as_floats
+        name, names, header, next(blocks), blocks, form, notes, dialect.separator, expected
     )
 
 
-def _blocks(
-    text: Lines, dialect: Dialect, width: int, fields: int, as_floats: set[int]
-) -> Iterator[Block]:
+def _first_lines(text: Text, skip: int) -> list[str]:
+    """Enough lines to judge the file by, even if they are long."""
+    lines: list[str] = []
+    size = 0
+    while len(lines) < 20 and size < BLOCK_CHARACTERS and (more := text.read(FIRST_CHARACTERS)):
+        lines += more.split("\n")[:-1]
+        lines = lines[len(lines) - max(text.count - skip, 0) :]
+        size += len(more) * bool(lines)
+    return lines
+
+
+def _blocks(text: Text, dialect: Dialect, width: int) -> Iterator[Block]:
     # Each column has a cost for each block, so a wide table gets larger ones.
-    while lines := text.read(min(max(BLOCK_CHARACTERS, 1000 * width), 2**23)):
-        columns = _quick_columns(lines, dialect, fields, as_floats)
-        if columns and not any(map(any, columns[width:])):
-            yield Block(columns[:width], range(text.count - len(lines) + 1, text.count + 1))
+    size = min(max(BLOCK_CHARACTERS, 2000 * width), 2**23)
+    while True:
+        first_line = text.count + 1
+        if not (block := text.read(size)):
+            return
+        if found := scan(block, dialect, width):
+            grid, lines = found
+            yield Block([Spans(grid, place) for place in range(width)], first_line + lines)
         else:
-            yield to_block(text.name, *_rows(lines, text, dialect), width)
+            yield to_block(text.name, *_rows(block.split("\n")[:-1], text, dialect), width)
 
 
-def _rows(lines: list[str], text: Lines, dialect: Dialect) -> tuple[list[Row], list[int]]:
+def _rows(lines: list[str], text: Text, dialect: Dialect) -> tuple[list[Row], list[int]]:
     """The rows that are not blank, and their lines. Reads on if the last ends within quotes."""
     before = text.count - len(lines)
 
     def feed() -> Iterator[str]:
         yield from lines
         while more := text.read(0):
-            lines.extend(more)
-            yield from more
+            lines.append(more[:-1])
+            yield lines[-1]
 
     reader = dialect.reader(feed())
     rows, starts, done = [], [], 0
@@ -87,30 +97,3 @@ def _rows(lines: list[str], text: Lines, dialect: Dialect) -> tuple[list[Row], l
             f"the limit of {MAX_CELL:,} characters). Close it, or set quote: '' if quotes are text."
         ) from None
     return rows, starts
-
-
-def _quick_columns(
-    lines: list[str], dialect: Dialect, fields: int, as_floats: set[int]
-) -> list[Cells] | None:
-    """What `_rows` would find, from NumPy's faster parser, if each line is a plain, full row."""
-    separator, quote = dialect
-    if max(map(len, lines)) > MAX_CELL or not all(line.strip(f'{separator} \t"') for line in lines):
-        return None
-    quoted = [line for line in lines if quote in line] if quote else []
-    padded = f"{separator} {quote}" if separator != " " else "\n"
-    if any(line.count(quote) % 2 or padded in line or line[0] == " " for line in quoted):
-        return None
-    try:
-        table = np.loadtxt(
-            lines,
-            [(str(i), float if i in as_floats else object) for i in range(fields)],
-            comments=None,
-            delimiter=None if separator == " " else separator,
-            quotechar=quote or None,
-            ndmin=1,
-        )
-    except ValueError:
-        return None
-    if len(table) != len(lines):
-        return None
-    return [table[str(i)] if i in as_floats else table[str(i)].tolist() for i in range(fields)]

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from nnframe.datasets.table.cells.numbers import is_number
 from nnframe.datasets.table.files.source import SEPARATOR_NAMES, Format
 
+MAX_CELL = 131_072  # The csv module's own limit, which is shared by the whole process.
 EXCEL_HINT = re.compile(r'"?sep=(.)"?')
 SINGLE_QUOTED = re.compile(r"(?:^|[,;\t| ])'[^']*'(?=$|[,;\t| ])")
 

@@ -27,7 +27,7 @@ def from_memory(rows: Any, form: Format) -> Source:
         [column[start : start + BLOCK_ROWS] for column in columns]
         for start in range(0, lengths[0] or 1, BLOCK_ROWS)
     )
-    return _source(NAME, labels, pieces, form)
+    return _source(NAME, labels, pieces, form, lengths[0])
 
 
 def from_parquet(file: IO[bytes], name: str, form: Format) -> Source:
@@ -46,7 +46,7 @@ def from_parquet(file: IO[bytes], name: str, form: Format) -> Source:
             for batch in batches:
                 yield [column.to_numpy(zero_copy_only=False) for column in batch.columns]
 
-    return _source(name, schema.names, pieces(), form)
+    return _source(name, schema.names, pieces(), form, about.num_rows)
 
 
 @contextlib.contextmanager
@@ -87,7 +87,9 @@ def _columns(rows: Any) -> tuple[list[Any], list[Any]]:
     return list(range(array.shape[1])), list(array.T)
 
 
-def _source(name: str, labels: list[Any], pieces: Iterator[list[Any]], form: Format) -> Source:
+def _source(
+    name: str, labels: list[Any], pieces: Iterator[list[Any]], form: Format, rows: int
+) -> Source:
     def blocks() -> Iterator[Block]:
         start = 0
         for piece in pieces:
@@ -99,7 +101,7 @@ def _source(name: str, labels: list[Any], pieces: Iterator[list[Any]], form: For
     names = column_names(name, list(map(spell, labels)))
     header = names != [str(i) for i in range(len(names))]
     rest = blocks()
-    return Source(name, names, header, next(rest), rest, form, has_lines=False)
+    return Source(name, names, header, next(rest), rest, form, expected_rows=rows, has_lines=False)
 
 
 def _cells(name: str, label: Any, column: Any) -> Cells:

@@ -29,12 +29,9 @@ class Layout(NamedTuple):
 def find_layout(
     name: str, rows: list[Row], lines: list[int], form: Format, known: Sequence[str]
 ) -> Layout:
-    """`rows` are the file's first, less the blank ones, and `lines` tell where they start."""
+    """`rows` are the file's first, less blank and skipped ones, and `lines` tell where they start."""
     wanted = set(map(loose, known))
-    if form.skip_rows is None:
-        top = _title_rows(rows[:SAMPLE_ROWS], wanted)
-    else:
-        top = sum(line <= form.skip_rows for line in lines)
+    top = _title_rows(rows[:SAMPLE_ROWS], wanted) if form.skip_rows is None else 0
     if top == len(rows):
         raise NNFrameError(f"{name} holds no table: it has no rows. Check the file.")
     first, body = rows[top], rows[top + 1 : top + SAMPLE_ROWS]

@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal, NamedTuple
 
+import numpy as np
+
 from nnframe.component import Component, Natural
 from nnframe.datasets.table.cells.numbers import decimal_shown
 from nnframe.datasets.table.cells.words import Cells
@@ -56,7 +58,7 @@ class Format(Component):
 
 class Block(NamedTuple):
     columns: list[Cells]
-    lines: Sequence[int]  # Where each row starts.
+    lines: Sequence[int] | np.ndarray  # Where each row starts.
 
 
 @dataclass
@@ -70,10 +72,9 @@ class Source:
     rest: Iterator[Block]
     form: Format
     notes: list[str] = field(default_factory=list)  # What was worked out, for the log.
-    has_lines: bool = True
     separator: str | None = None
-    # A reader adds the columns that it will take as floats, which is faster than as text.
-    as_floats: set[int] = field(default_factory=set)
+    expected_rows: int = 0  # A guess, to allocate by.
+    has_lines: bool = True  # Else rows are counted from 0.
 
     def blocks(self) -> Iterator[Block]:
         return itertools.chain([self.first], self.rest)

@@ -10,6 +10,8 @@ import re
 import zlib
 from typing import IO, Any
 
+import numpy as np
+
 from nnframe.backends.memory import readable
 from nnframe.datasets.table.files.source import Format
 from nnframe.errors import NNFrameError
@@ -40,19 +42,19 @@ def _as_windows_1252(error: Any) -> tuple[str, int]:
 codecs.register_error("nnframe.windows-1252", _as_windows_1252)
 
 
-class Lines:
-    """A text file's lines, without their ends. `count` is how many have been handed out."""
+class Text:
+    """A text file in which every line ends in \\n. `count` is how many lines have been read."""
 
     def __init__(self, file: IO[bytes], name: str, form: Format, stack: contextlib.ExitStack):
         self.name, self.file, self.count = name, file, 0
-        stream = _unpacked(file, name)
+        stream, self.size = _unpacked(file, name)
         self.encoding = _encoding(stream.peek(2**16), form)
         errors = "nnframe.windows-1252" if self.encoding in ("utf-8", "windows-1252") else "strict"
         self.text = stack.enter_context(io.TextIOWrapper(stream, self.encoding, errors))
         self.bar = _progress_bar(name, os.fstat(file.fileno()).st_size, stack)
 
-    def read(self, size: int) -> list[str]:
-        """Whole lines, of about `size` characters in all. There are none at the end."""
+    def read(self, size: int) -> str:
+        """Whole lines, of about `size` characters in all. Empty at the end of the file."""
         try:
             text = self.text.read(size) + (end := self.text.readline(MAX_LINE))
         except (UnicodeError, OSError) as error:
@@ -67,8 +69,13 @@ class Lines:
                     f"{self.name} is not text, Parquet or a workbook. Save it as a CSV file."
                 )
         # Fixed-width exports pad with NUL, and DOS ends a file with Ctrl-Z.
-        lines = text.replace("\0", "").rstrip("\x1a").removesuffix("\n").split("\n") if text else []
-        self.count += len(lines)
+        text = (text.replace("\0", "") if "\0" in text else text).rstrip("\x1a")
+        if text and not text.endswith("\n"):
+            text += "\n"
+        # As text.count, which is several times slower.
+        self.count += int(
+            np.count_nonzero(np.frombuffer(text.encode(errors="replace"), np.uint8) == ord("\n"))
+        )
         if len(end) == MAX_LINE:
             raise NNFrameError(
                 f"{self.name}:{self.count}: the line is longer than the limit of {MAX_LINE:,} "
@@ -76,7 +83,7 @@ class Lines:
             )
         if self.bar is not None:
             self.bar.update(self.file.tell() - self.bar.n)
-        return lines
+        return text
 
 
 def check_expansion(name: str, packed: int, unpacked: int) -> None:
@@ -88,22 +95,23 @@ def check_expansion(name: str, packed: int, unpacked: int) -> None:
         )
 
 
-def _unpacked(file: Any, name: str) -> Any:
-    """A compressed file is gone through once first, so that a bad one is refused before work."""
+def _unpacked(file: Any, name: str) -> tuple[Any, int]:
+    """The bytes, and how many. A compressed file is gone through first, to refuse it before work."""
     kind = next((k for magic, k in COMPRESSIONS.items() if file.peek(8).startswith(magic)), None)
     if kind is None:
-        return file
+        return file, os.fstat(file.fileno()).st_size
     module = importlib.import_module(kind)
     try:
         with module.open(file) as stream:
             while stream.read(2**20):
                 check_expansion(name, file.tell(), stream.tell())
+            size = stream.tell()
         file.seek(0)
     except (OSError, EOFError, zlib.error, getattr(module, "LZMAError", OSError)) as error:
         raise NNFrameError(
             f"{name}: the file is truncated or damaged ({error}). Fetch or save it again."
         ) from None
-    return io.BufferedReader(module.open(file), 2**16)
+    return io.BufferedReader(module.open(file), 2**16), size
 
 
 def _encoding(start: bytes, form: Format) -> str:

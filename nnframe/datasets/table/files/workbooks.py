@@ -25,6 +25,7 @@ def from_workbook(file: IO[bytes], name: str, form: Format, known: Sequence[str]
         values = sheet.to_python()
     top = sheet.start[0] + 1 if values else 1
     lines = [top + i for i, row in enumerate(values) if any(str(cell).strip() for cell in row)]
+    lines = [line for line in lines if line > (form.skip_rows or 0)]
     rows = [list(map(spell, values[line - top])) for line in lines]
     names, header, start, notes = find_layout(name, rows, lines, form, known)
     pieces = (slice(i, i + BLOCK_ROWS) for i in range(start, max(len(rows), start + 1), BLOCK_ROWS))
