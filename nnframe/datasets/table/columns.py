@@ -43,6 +43,7 @@ class Column:
         self.name = source.names[place]
         self.too_varied = False
         self.parser: Parser | None = None
+        self.texts: dict[str, int] = {}
         self._hold_texts([], np.empty(0))
         first = source.first.columns[place]
         self.dtype = first.dtype if isinstance(first, np.ndarray) else None

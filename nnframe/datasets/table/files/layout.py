@@ -29,7 +29,7 @@ class Layout(NamedTuple):
 def find_layout(
     name: str, rows: list[Row], lines: list[int], form: Format, known: Sequence[str]
 ) -> Layout:
-    """`rows` are the file's first, less blank and skipped ones, and `lines` tell where they start."""
+    """`rows` are the first that are neither blank nor skipped; `lines` tell where they start."""
     wanted = set(map(loose, known))
     top = _title_rows(rows[:SAMPLE_ROWS], wanted) if form.skip_rows is None else 0
     if top == len(rows):

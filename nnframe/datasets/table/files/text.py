@@ -96,7 +96,7 @@ def check_expansion(name: str, packed: int, unpacked: int) -> None:
 
 
 def _unpacked(file: Any, name: str) -> tuple[Any, int]:
-    """The bytes, and how many. A compressed file is gone through first, to refuse it before work."""
+    """The bytes, and how many. A packed file is gone through first, to refuse it before work."""
     kind = next((k for magic, k in COMPRESSIONS.items() if file.peek(8).startswith(magic)), None)
     if kind is None:
         return file, os.fstat(file.fileno()).st_size
