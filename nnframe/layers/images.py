@@ -8,14 +8,15 @@ import numpy as np
 
 from nnframe.backends.memory import Shape
 from nnframe.backends.numpy_ops import activations
-from nnframe.component import Count, Natural, Range
+from nnframe.component import Count, Range
 from nnframe.errors import NNFrameError
 from nnframe.initializers import Constant, Initializer, default_for
 from nnframe.layers.base import Layer
 
 Pixels = Annotated[int, Range(1, 1024, "[]")]
 Extent = Pixels | tuple[Pixels, Pixels]
-Padding = Literal["valid", "same"] | Natural | tuple[Natural, Natural]
+Margin = Annotated[int, Range(0, 1024)]
+Padding = Literal["valid", "same"] | Margin | tuple[Margin, Margin]
 
 
 def slide(shape: Shape, size: Extent, stride: Extent, padding: Padding) -> tuple[np.ndarray, Shape]:

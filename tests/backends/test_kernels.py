@@ -351,6 +351,20 @@ def test_a_rows_output_does_not_depend_on_its_batch(ops):
         np.testing.assert_array_equal(alone[0], y[row])
 
 
+def test_a_window_whose_patches_miss_the_image_is_refused(ops):
+    x, sound = np.ones((1, 4, 4, 1), np.float32), [2, 2, 2, 2, 0, 0]
+    for place, bad in (0, 0), (1, 2**62), (2, 4), (3, 0), (3, 2**62), (4, 2), (5, -1):
+        window = np.int64([*sound[:place], bad, *sound[place + 1 :]])
+        with pytest.raises(ValueError, match="max_pool"):
+            ops.max_pool(x, window, out(1, 2, 2, 1))
+
+
+def test_nan_anywhere_in_a_patch_passes_through_max_pooling(ops):
+    x = np.where(np.eye(4), np.nan, 1).astype(np.float32).reshape(4, 2, 2, 1)
+    ops.max_pool(x, np.int64([2, 2, 2, 2, 0, 0]), y := np.zeros((4, 1, 1, 1), np.float32))
+    assert np.isnan(y).all()
+
+
 def test_rows_are_scaled_in_place(ops):
     x = np.ones((2, 19), np.float32)
     ops.scale_rows(x, np.float32([2, 3]), x)
