@@ -2,6 +2,7 @@
 
 from nnframe.experiments.base import Experiment
 from nnframe.experiments.callbacks import Callback
+from nnframe.experiments.gradient_checker import GradientChecker
 from nnframe.experiments.train import Train
 
-__all__ = ["Callback", "Experiment", "Train"]
+__all__ = ["Callback", "Experiment", "GradientChecker", "Train"]

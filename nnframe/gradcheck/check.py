@@ -1,47 +1,135 @@
-"""The default check of a model."""
+"""The default check of a model: each layer and the cost alone, then the layers together."""
 
-import copy
-import dataclasses
+from collections import Counter
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from nnframe.gradcheck.report import Finding, Report, Row
-from nnframe.layers.site import Site
+from nnframe.backends.memory import Shape
+from nnframe.component import is_builtin
+from nnframe.costs import Cost, check_targets
+from nnframe.errors import NNFrameError
+from nnframe.gradcheck.examination import Examination
+from nnframe.gradcheck.points import ROWS, accepts, guesses
+from nnframe.gradcheck.recording import Recording
+from nnframe.gradcheck.report import Report
+from nnframe.gradcheck.subject import INPUT, CostSubject, LayerSubject, Point, Subject, wrt_name
+from nnframe.gradcheck.twin import Twin, in_float64, no_trace
+from nnframe.layers.base import Chain, Layer
 from nnframe.model import MLP
-from nnframe.model.state import get_weights, set_weights
-from nnframe.parameter import SparseRows
 
 
-def check_model(model: MLP, x: Any, y: Any = None, *, seed: int = 0) -> Report:
-    """Checks each gradient of an initialized model on a few rows. The model is left as it was."""
-    twin, report, rng = copy.deepcopy(model), Report(), np.random.default_rng(seed)
-    backend = dataclasses.replace(model.backend, dtype="float64", kernels="numpy")
-    twin._build(Site(backend, model._root._site.nout), model.input_shape)
-    set_weights(twin, get_weights(model))
+def check_model(
+    model: MLP, x: Any, y: ArrayLike | None = None, *, seed: int = 0, input_grad: bool = False
+) -> Report:
+    """Checks every gradient of an initialized model, and changes nothing.
 
-    def run() -> tuple[float, list[Any]]:
-        for layer in twin._root._walk():
-            layer.rng = backend.generator(layer.path)
-        twin.fprop(x, train=True)
-        return twin.bprop(y), [copy.deepcopy(p.grad) for p in twin.parameters()]
+    Args:
+        x: A batch, of which the first few rows are used. With None, inputs are made up.
+        y: Its targets, if the model has a cost.
+        seed: Seeds the points and the directions that are tried.
+        input_grad: Whether the first layer, too, must return a gradient for its input.
+    """
+    with no_trace(), model._root._site.backend.running():
+        x, y = first_rows(model, x, y)
+        check = Check(model._root, x, seed, input_grad)
+        for layer in inside_out(check.exact.root):
+            check.layer(layer)
+        if model.cost is not None:
+            check.cost(model.cost, y)
+    return check.report()
 
-    owners = [(layer, name) for layer in twin._root._walk() for name in layer._params]
-    for (layer, name), grad in zip(owners, run()[1], strict=True):
-        if grad is None:
-            continue
-        p = layer._params[name]
-        grad = grad.to_dense(p.shape[0]) if isinstance(grad, SparseRows) else grad
-        value, u, costs = p.value.copy(), rng.normal(size=p.shape), []
-        for step in 1e-7, -1e-7:
-            p.value = value + step * u
-            costs.append(run()[0])
-        p.value = value
-        a, n = float((grad * u).sum()), (costs[0] - costs[1]) / 2e-7
-        error = abs(a - n) / (abs(a) + abs(n) + 1e-3)
-        verdict: Any = "passed" if error < 1e-3 else "failed"
-        report.rows.append(Row(layer.path, type(layer).__name__, name, verdict, error))
-        if verdict == "failed":
-            message = f"{layer._label}: bprop's gradient for {name} is off by {error:.1e}."
-            report.findings.append(Finding(layer.path, name, message))
-    return report
+
+def first_rows(model: MLP, x: Any, y: Any) -> tuple[Any, Any]:
+    """The start of a batch, in the form that the layers and the cost take."""
+    if (y is None) != (model.cost is None):
+        raise NNFrameError("Targets go with a cost: give both, or neither.")
+    x = None if x is None else model._inputs(np.atleast_1d(x)[:ROWS])
+    if x is not None and not len(x):
+        raise NNFrameError("The gradient check needs at least one row.")
+    if model.cost is not None:
+        y = np.atleast_1d(y)[:ROWS]
+        shape = (len(y if x is None else x), *model.output_shape)
+        y = check_targets(model.cost, y, shape, np.dtype(float))
+    return x, y
+
+
+def inside_out(layer: Layer) -> Iterator[Layer]:
+    for child in layer._children.values():
+        yield from inside_out(child)
+    # A chain is checked as a part of the layer that holds it, and the outermost one as the model.
+    if not isinstance(layer, Chain) or (layer._parent is None and len(layer.layers) > 1):
+        yield layer
+
+
+class Check:
+    """Two copies of a model: `exact` in float64 on NumPy, and `working` as it will train."""
+
+    def __init__(self, root: Layer, x: np.ndarray | None, seed: int, input_grad: bool) -> None:
+        backend = root._site.backend
+        self.seed, self.inputs, tables = seed, {}, {}
+        if x is not None:
+            recording = Recording(root, x)
+            if recording.refusal:
+                raise recording.refusal
+            self.inputs, tables = recording.inputs, recording.tables
+        self.exact = Twin(root, in_float64(backend), tables)
+        self.working = Twin(root, backend, tables)
+        self.working.root._plan(input_grad, self.working.trainable)
+        self.classes = Counter(type(layer) for layer in root._walk())
+        self.done: dict[str, Examination] = {}
+
+    def layer(self, layer: Layer) -> None:
+        exact, working = (LayerSubject(twin, layer.path) for twin in (self.exact, self.working))
+        inside = [self.done[part.path] for part in exact.parts if part.path in self.done]
+        needed, whole = working.layer.needs_input_grad, layer is self.exact.root
+        own = [] if whole else [INPUT, *map(wrt_name, layer._params)]
+        skipped = {wrt: "frozen" for wrt in own[1:] if wrt not in exact.slots}
+        exam = Examination(exact, working, self.generator(layer.path), own, needed, skipped)
+        exam.rivalled = not is_builtin(type(layer)) and self.classes[type(layer)] > 1
+        if layer._children and is_builtin(type(layer)):
+            exam.enough = 1 if whole else 2
+        if whole or (not needed and any(INPUT in part.skipped for part in inside)):
+            exam.skipped[INPUT] = "training needs none"
+        layer._plan(INPUT not in exam.skipped, self.exact.trainable)
+        self.done[layer.path] = exam
+        if any(part.faults for part in inside):
+            exam.skip("holds a faulty layer")
+        elif exam.open:
+            self.examine(exam, layer.input_shape)
+
+    def cost(self, cost: Cost, targets: np.ndarray) -> None:
+        exact, working = (CostSubject(cost, targets, t.backend) for t in (self.exact, self.working))
+        exam = Examination(exact, working, self.generator("cost"), [INPUT], True, {})
+        self.done["cost"] = exam
+        if exact.builtin:  # What it refuses is bad input, and not a finding.
+            exact.fprop(np.zeros((1, *self.exact.root.output_shape)))
+        self.examine(exam, self.exact.root.output_shape)
+
+    def examine(self, exam: Examination, shape: Shape) -> None:
+        subject = exam.exact
+        if not all(getattr(part, "exact_gradient", True) for part in subject.parts):
+            exam.skip("exact_gradient is False")
+        x = self.inputs.get(subject.where)
+        exam.run(self.guess(subject, shape) if x is None else x)
+
+    def guess(self, subject: Subject, shape: Shape) -> np.ndarray:
+        parameters = {wrt: slot.first_value() for wrt, slot in subject.slots.items()}
+        batches = list(guesses(self.generator(f"{subject.where} input"), shape))
+        return next(
+            (x for x in batches if accepts(subject, Point({INPUT: x} | parameters))), batches[0]
+        )
+
+    def generator(self, purpose: str) -> np.random.Generator:
+        return np.random.default_rng([self.seed, *purpose.encode()])
+
+    def report(self) -> Report:
+        report = Report()
+        for path in [*list(self.exact.layers)[1:], "cost", self.exact.root.path]:
+            if exam := self.done.get(path):
+                part = exam.exact.parts[0]
+                report.rows += exam.rows("MLP" if part is self.exact.root else type(part).__name__)
+                report.findings += [fault.finding(exam.exact) for fault in exam.faults.values()]
+        return report

@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, fields
 from typing import Any, Literal
 
 Verdict = Literal["passed", "failed", "inconclusive", "skipped"]
@@ -45,13 +45,42 @@ class Row:
     note: str = ""
 
 
+@dataclass(frozen=True)
+class Entry:
+    """One entry of a parameter, as the `sampled` method found it."""
+
+    status: str
+    parameter: str
+    index: tuple[int, ...]
+    value: float
+    analytic: float
+    numerical: float
+    error: float
+
+    def line(self) -> tuple[str, ...]:
+        numbers = (f"{number: .6e}" for number in (self.value, self.analytic, self.numerical))
+        return self.status, self.parameter, str(self.index), *numbers, f"{self.error:.1e}"
+
+
 @dataclass
 class Report:
-    """The result of a gradient check."""
+    """The result of a gradient check.
+
+    Attributes:
+        rows: A verdict for each gradient.
+        findings: What is wrong with those that failed.
+        method: The one that was used.
+        entries: Of `sampled`: every entry that it tried.
+        error: The figure of `full`, or that of the last layer that `layerwise` came to.
+        kinks: Of `full`: how many entries it skipped.
+    """
 
     rows: list[Row] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
     method: str = "default"
+    entries: list[Entry] = field(default_factory=list)
+    error: float | None = None
+    kinks: int = 0
 
     @property
     def passed(self) -> bool:
@@ -63,10 +92,14 @@ class Report:
         counts = Counter(row.verdict for row in self.rows)
         order: list[Verdict] = ["failed", "passed", "inconclusive", "skipped"]
         parts = [f"{counts[verdict]} {verdict}" for verdict in order if counts[verdict]]
-        return f"Gradient check: {', '.join(parts) or 'nothing to check'}."
+        figure = "" if self.error is None else f" The error is {self.error:.1e}."
+        return f"Gradient check: {', '.join(parts) or 'nothing to check'}.{figure}"
 
     def table(self) -> str:
-        """A line for each layer's input and for each parameter."""
+        """A line for each layer's input and for each parameter; or for each entry, if sampled."""
+        if self.entries:
+            header = [column.name for column in fields(Entry)]
+            return aligned([header, *(entry.line() for entry in self.entries)])
         lines = [
             (
                 f"{row.where} ({row.type})" if row.type else row.where,
@@ -81,12 +114,14 @@ class Report:
 
     def to_dict(self) -> dict[str, Any]:
         """Plain data that JSON can hold."""
+        entries = [plain(asdict(entry) | {"index": list(entry.index)}) for entry in self.entries]
+        classic = {"entries": entries, "error": self.error, "kinks": self.kinks}
         return {
             "passed": self.passed,
             "method": self.method,
             "findings": [asdict(finding) for finding in self.findings],
             "rows": [plain(asdict(row)) for row in self.rows],
-        }
+        } | ({} if self.method == "default" else plain(classic))
 
 
 def aligned(lines: Sequence[Sequence[str]]) -> str:

@@ -1,0 +1,95 @@
+"""The gradient check as an experiment of its own."""
+
+import copy
+import dataclasses
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from nnframe.backends import CPU
+from nnframe.config import yaml_text
+from nnframe.errors import NNFrameError, SettingError, within
+from nnframe.experiments.base import Experiment, Folder
+from nnframe.experiments.model_experiment import ModelExperiment, targets_for
+from nnframe.gradcheck.made_up import made_up_batch
+from nnframe.gradcheck.methods import Method
+from nnframe.gradcheck.points import ROWS
+from nnframe.gradcheck.report import Report
+from nnframe.gradcheck.twin import no_trace
+from nnframe.model.state import blank_copy
+from nnframe.storage.run_directory import CONFIG, RunDirectory
+
+NIN, NOUT = 10, 5  # For a model that neither a dataset nor `initialize` has given shapes.
+
+
+@dataclass
+class GradientChecker(ModelExperiment, Method):
+    """Checks a model's gradients on a few rows, and leaves the model as it was.
+
+    Without a dataset, the rows come from a `UniformRandom` one of the model's shapes. A model that
+    is not initialized then gets 10 inputs.
+    """
+
+    def run(self, out: Folder | None = None) -> Report:
+        """Returns the report, whether or not it passed."""
+        started, out = time.monotonic(), out or self.out
+        directory = RunDirectory(Path(out)) if out else None
+        if directory:
+            directory.refuse_if_used()
+        with no_trace():
+            ready, x, y = self._batch()
+        assert ready.model
+        backend, settings = ready.model.backend, ready._settings() if directory else {}
+        report = self._check(ready.model, x, y, ready.seed or 0)
+        if directory:
+            with directory:
+                directory.refuse_if_used()
+                directory.write(CONFIG, yaml_text.dump(settings))
+                directory.write_result(
+                    {
+                        "status": "completed" if report.passed else "failed",
+                        "kernels": backend.kernels_used,
+                        "seconds": round(time.monotonic() - started, 3),
+                        "gradient_check": report.to_dict(),
+                    }
+                )
+        return report
+
+    def transfer(self, experiment: Experiment) -> Self:
+        """Takes another experiment's model and dataset, with its seed and its backend."""
+        if not isinstance(experiment, ModelExperiment):
+            raise NNFrameError(f"A {type(experiment).__name__} has no one model to check.")
+        for name in "model", "dataset", "seed", "batch_size", "backend":
+            setattr(self, name, getattr(experiment, name))
+        return self
+
+    def _batch(self) -> tuple[Self, np.ndarray, Any]:
+        """A copy whose model is built, and the rows to check it on."""
+        ready = copy.copy(self)
+        if self.model:
+            ready.model = (
+                copy.copy(self.model) if self.model.initialized else blank_copy(self.model)
+            )
+        if self.dataset is not None:
+            ready.dataset = copy.copy(self.dataset)
+            ready = ready._ready()
+            assert ready.model and ready.dataset
+            data = ready.dataset.data
+            rows = (
+                data.rows["train"][:ROWS]
+                if len(data.rows["train"])
+                else np.arange(len(data.y))[:ROWS]
+            )
+            few = dataclasses.replace(data, y=data.y[rows])
+            return ready, data.inputs(rows), targets_for(ready.model, few)
+        if ready.model is None:
+            raise SettingError("GradientChecker needs the field 'model', or 'dataset', or both.")
+        backend = self.backend or CPU()
+        ready.seed = backend.rng_seed if self.seed is None else self.seed
+        if not ready.model.initialized:
+            with within("model"):
+                ready.model.initialize(dataclasses.replace(backend, rng_seed=ready.seed), NIN, NOUT)
+        return ready, *made_up_batch(ready.model, ready.seed)

@@ -1,0 +1,173 @@
+"""The check of one layer or cost: its contract, then its gradients at each point."""
+
+import contextlib
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from nnframe.gradcheck import contract
+from nnframe.gradcheck.diagnosis import Diagnosis
+from nnframe.gradcheck.differences import DOUBLE, SINGLE, Probe, Trial
+from nnframe.gradcheck.kernels import OUTPUT, Comparison
+from nnframe.gradcheck.points import Points, Rng, noise
+from nnframe.gradcheck.report import Row, Verdict
+from nnframe.gradcheck.subject import INPUT, Point, Raised, Subject
+from nnframe.gradcheck.wording import Fault
+
+WITHIN = "parameters within"  # The one row for those of a container's layers.
+
+
+@dataclass
+class Examination:
+    """
+    Attributes:
+        exact: The subject in float64, with every gradient wanted.
+        working: The subject as it will train.
+        own: INPUT, and the names of its own parameters.
+        needed: Whether training reads its gradient for the input.
+        skipped: Why a gradient is not checked, by its name.
+        rivalled: Whether the model has another layer of its class.
+        enough: After this many points, it ends as soon as every gradient has a verdict.
+    """
+
+    exact: Subject
+    working: Subject
+    rng: Rng
+    own: list[str]
+    needed: bool
+    skipped: dict[str, str]
+    rivalled: bool = False
+    enough: int = 5
+    faults: dict[str, Fault] = field(default_factory=dict, init=False)
+    trials: dict[str, Trial] = field(default_factory=dict, init=False)  # The best that was passed.
+
+    def __post_init__(self) -> None:
+        self.inner = [wrt for wrt in self.exact.slots if wrt not in self.own]
+        self.wanted = [INPUT] * self.needed + list(self.exact.slots)
+        self.precision = DOUBLE
+        self.decoy: Point | None = None
+
+    def run(self, x: np.ndarray) -> None:
+        if x.dtype.kind != "f":
+            self.skipped.setdefault(INPUT, "integers")
+        points = Points(self.exact, x, self.rng)
+        if not self.keeps_contract(points):
+            return self.skip("after that fault" if self.faults else "training never calls bprop")
+        for count, (point, y) in enumerate(points, 1):
+            if y.dtype.kind != "f":
+                self.skip("its outputs are integers")
+            if not self.open:
+                break
+            with contextlib.suppress(Raised):
+                self.at(Probe(self.exact, point, y, self.rng, self.precision))
+            if count >= self.enough and all(map(self.settled, self.open)):
+                break
+        return None
+
+    @property
+    def open(self) -> list[str]:
+        """The rows that have neither failed nor been skipped."""
+        names = self.own + [WITHIN] * bool(self.inner)
+        return [wrt for wrt in names if wrt not in self.faults and wrt not in self.skipped]
+
+    def settled(self, wrt: str) -> bool:
+        return wrt in self.trials and self.trials[wrt].telling
+
+    def skip(self, why: str) -> None:
+        self.skipped |= dict.fromkeys(self.open, why)
+
+    def blame(self, faults: Iterable[Fault]) -> None:
+        for fault in faults:
+            self.faults.setdefault(fault.wrt if fault.wrt in self.own else WITHIN, fault)
+
+    def keeps_contract(self, points: Points) -> bool:
+        """Returns whether the subject runs well enough for its gradients to be measured."""
+        point, subject = points.recorded, self.exact
+        dy = noise(self.rng, (len(point.x), *subject.output_shape))
+        # Without a decoy, what the layer kept from its first batch would be right for ever.
+        if found := points.first_defined(points.ordinary()):
+            self.decoy = found[0]
+            with contextlib.suppress(Raised):
+                subject.run(self.decoy, noise(self.rng, found[1].shape))
+        try:
+            rival = self.run_rival if self.rivalled else None
+            self.blame(contract.not_repeatable(subject, point, dy, rival))
+            point, subject = point.but({INPUT: points.x}), self.working
+            dy = noise(self.rng, (len(point.x), *subject.output_shape), 1 / len(point.x))
+            results = Comparison(self.exact, subject, self.wanted, self.rng).results(
+                subject, point, dy
+            )
+        except Raised as raised:
+            if raised.method == "fprop" or self.wanted or not _left_out(raised.error):
+                self.blame([contract.from_exception(subject, point, dy, raised)])
+            return False
+        y = np.asarray(results.pop(OUTPUT))
+        self.blame(contract.not_finite(y, results, f"the first batch, in {subject.dtype}"))
+        return all(fault.method == "bprop" for fault in self.faults.values())
+
+    def run_rival(self) -> None:
+        if self.decoy:
+            self.working.outputs(self.decoy)
+
+    def at(self, probe: Probe) -> None:
+        point = probe.point
+        dy = noise(self.rng, probe.y.shape, point.gain)
+        gradients = self.exact.run(point, dy)[1]
+        own = {wrt: gradients[wrt] for wrt in self.open if wrt in gradients}
+        if faults := list(contract.not_finite(probe.y, own, point.name or "random inputs")):
+            # A container can drive its layers beyond what any dtype holds.
+            if len(self.exact.parts) == 1 and not probe.steep():
+                self.blame(faults)
+            return
+        # A gradient that has passed alone is tried with the others, which is far less work.
+        together = [wrt for wrt in self.open if self.settled(wrt)]
+        for group in [[wrt] for wrt in self.open if wrt not in together] + [together]:
+            self.judge(probe, group)
+        self.precision = probe.precision
+        if not self.faults and len(self.exact.parts) == 1:
+            comparison = Comparison(self.exact, self.working, self.wanted, self.rng)
+            self.blame(comparison.faults(point, dy, gradients | {OUTPUT: probe.y}))
+
+    def judge(self, probe: Probe, group: list[str]) -> None:
+        names = [name for wrt in group for name in (self.inner if wrt == WITHIN else [wrt])]
+        trial = probe.judge(names) if names else None
+        if len(group) > 1:
+            for wrt in group if trial is None or trial.wrong else ():
+                self.judge(probe, [wrt])
+        elif trial and trial.wrong:
+            self.fail(probe, group[0], trial)
+        elif trial and not self.settled(group[0]):
+            # Only the figures are kept: the arrays are as large as the parameters.
+            self.trials[group[0]] = trial._replace(direction={}, gradients={})
+
+    def fail(self, probe: Probe, wrt: str, trial: Trial) -> None:
+        if wrt == WITHIN:
+            # The error runs back from where it is made, so the last parameter is nearest to it.
+            for name in reversed(self.inner):
+                if (alone := probe.judge([name])) and alone.wrong:
+                    return self.blame([Diagnosis(probe, name, alone, None).fault()])
+        elif wrt == INPUT and trial.gradients[INPUT] is None and not self.needed:
+            self.skipped[INPUT] = "bprop returns none, and training needs none"
+        else:
+            self.blame([Diagnosis(probe, wrt, trial, self.decoy).fault()])
+        return None
+
+    def rows(self, kind: str) -> Iterator[Row]:
+        for wrt in self.own + [WITHIN] * bool(self.inner):
+            yield Row(self.exact.where, kind, wrt, *self.verdict(wrt))
+
+    def verdict(self, wrt: str) -> tuple[Verdict, float | None, str]:
+        if wrt in self.faults:
+            return "failed", self.faults[wrt].error, ""
+        if wrt in self.skipped:
+            return "skipped", None, self.skipped[wrt]
+        if wrt not in self.trials:
+            return "inconclusive", None, "no smooth point was found"
+        if not self.settled(wrt):
+            return "passed", None, "too near zero for a relative error"
+        return "passed", self.trials[wrt].error, "rounds to float32" * (self.precision is SINGLE)
+
+
+def _left_out(error: Exception) -> bool:
+    return isinstance(error, NotImplementedError) or "must define bprop" in str(error)

@@ -1,0 +1,120 @@
+"""The code that will train, in its own dtype and on its own kernels, against the float64 copy."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from nnframe.gradcheck.contract import not_finite
+from nnframe.gradcheck.differences import norm
+from nnframe.gradcheck.points import Rng, noise
+from nnframe.gradcheck.subject import INPUT, Gradients, Point, Raised, Subject
+from nnframe.gradcheck.wording import Fault, gradient_for, share
+
+OUTPUT = ""  # Stands for the outputs, among the names of gradients.
+
+
+@dataclass
+class Comparison:
+    """Of the outputs, and of the gradients that training takes: `wanted`."""
+
+    exact: Subject
+    working: Subject
+    wanted: Sequence[str]
+    rng: Rng
+
+    def __post_init__(self) -> None:
+        backend = self.working.backend
+        self.epsilon = float(np.finfo(self.working.dtype).eps)
+        if backend.matmul == "bfloat16":
+            self.epsilon = max(self.epsilon, 2**-8)
+        self.coarse = self.epsilon > 1e-6
+        # Only our own formulas are known not to lose digits on the way.
+        self.tolerance = 1e-4 if self.exact.builtin and not self.coarse else 3e-2
+
+    def faults(self, point: Point, dy: np.ndarray, exact: Gradients) -> Iterator[Fault]:
+        """`exact` is what the float64 copy gave for the point and `dy`, with its OUTPUT."""
+        with contextlib.suppress(Raised):
+            working = self.results(self.working, point, dy)
+            if all(g is None or np.isfinite(g).all() for g in working.values()):
+                if gaps := self.gaps(point, dy, exact, working):
+                    yield from self.confirmed(point, gaps)
+            elif self.within_range(exact) and np.isfinite(np.asarray(working[OUTPUT])).all():
+                place = (
+                    f"{point.name or 'random inputs'} in {self.working.dtype}, where it overflows"
+                )
+                yield from not_finite(np.zeros(0), working, place)
+
+    def within_range(self, exact: Gradients) -> bool:
+        """Whether an overflow is the formula's doing, and not the dtype's."""
+        largest = max(norm(array) for array in exact.values() if array is not None)
+        return not self.coarse and largest < 1e18
+
+    def results(self, subject: Subject, point: Point, dy: np.ndarray) -> Gradients:
+        if not self.wanted:
+            return {OUTPUT: subject.outputs(point)}
+        y, gradients = subject.run(point, dy)
+        return {OUTPUT: y} | {wrt: gradients[wrt] for wrt in self.wanted}
+
+    def gaps(
+        self,
+        point: Point,
+        dy: np.ndarray,
+        exact: Gradients,
+        working: Gradients,
+        shaken: Gradients | None = None,
+    ) -> dict[str, float]:
+        """The relative differences that rounding does not explain, nor what shaking does."""
+        sizes = {name: distance(exact[name], None) for name in working}
+        largest = float(abs(point.x).max()) if point.x.dtype.kind == "f" else 0
+        rounding = 10 * self.epsilon * max(1.0, largest) * norm(dy)
+        gaps = {}
+        for name, array in working.items():
+            gap, allowed = distance(exact[name], array), self.tolerance * sizes[name]
+            allowed += rounding / (point.gain if name == OUTPUT else 1)
+            allowed += 10 * distance(exact[name], shaken[name]) if shaken else 0
+            if gap > allowed:
+                gaps[name] = gap / (sizes[name] or gap)
+        return gaps
+
+    def confirmed(self, point: Point, gaps: dict[str, float]) -> Iterator[Fault]:
+        """Rounding can put a unit on the other side of a kink, but not at three points nearby."""
+        for _ in range(3):
+            near = self.shaken(point, 1e-2)
+            near = near.but({wrt: self.rounded(value) for wrt, value in near.values.items()})
+            y, rough = self.exact.outputs(near), self.working.outputs(near)
+            dy = noise(self.rng, y.shape, point.gain) * (np.sign(y) == np.sign(rough))
+            exact, working = (self.results(s, near, dy) for s in (self.exact, self.working))
+            shaken = self.results(self.exact, self.shaken(near, 4 * self.epsilon), dy)
+            found = self.gaps(near, dy, exact, working, shaken)
+            # A user's layer may well draw other numbers, or take another epsilon, in each dtype.
+            if OUTPUT in found and not self.exact.builtin:
+                return
+            if not (gaps := {name: gap for name, gap in gaps.items() if name in found}):
+                return
+        backend = self.working.backend
+        remedy = " Set backend.kernels: numpy." if backend.kernels_used == "native" else ""
+        for name in [OUTPUT] if OUTPUT in gaps else gaps:
+            what = "fprop's output" if name == OUTPUT else gradient_for(name)
+            yield Fault(
+                name or INPUT,
+                f"as it runs in training ({backend.kernels_used} kernels, {backend.dtype}), {what} "
+                f"differs from the float64 one by {share(gaps[name])}."
+                + (remedy if self.exact.builtin else ""),
+                error=gaps[name],
+            )
+
+    def shaken(self, point: Point, by: float) -> Point:
+        values = {wrt: value for wrt, value in point.values.items() if value.dtype.kind == "f"}
+        return point.moved({wrt: v * noise(self.rng, v.shape) for wrt, v in values.items()}, by)
+
+    def rounded(self, value: np.ndarray) -> np.ndarray:
+        return value.astype(self.working.dtype).astype(float) if value.dtype.kind == "f" else value
+
+
+def distance(a: np.ndarray | None, b: np.ndarray | None) -> float:
+    """None counts as zeros."""
+    if a is None or b is None:
+        return sum(norm(array) for array in (a, b) if array is not None)
+    return norm(a - b)

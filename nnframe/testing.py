@@ -1,0 +1,54 @@
+"""The gradient check as an assertion, for your own tests."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from nnframe.backends import CPU
+from nnframe.backends.memory import Shape
+from nnframe.costs import Cost
+from nnframe.errors import NNFrameError, brief
+from nnframe.gradcheck import Report, check_model
+from nnframe.gradcheck.made_up import made_up_batch
+from nnframe.gradcheck.twin import clone, no_trace
+from nnframe.layers import Layer
+from nnframe.model import MLP
+
+__all__ = ["assert_gradients"]
+
+
+def assert_gradients(
+    layer: Layer | Cost,
+    input_shape: Shape | int,
+    *,
+    x: ArrayLike | None = None,
+    targets: ArrayLike | None = None,
+    backend: CPU | None = None,
+    seed: int = 0,
+) -> Report:
+    """Raises AssertionError if a gradient is wrong, or could not be measured.
+
+    Args:
+        layer: A layer or a cost. A copy of it is built and checked.
+        input_shape: Of one sample; for a cost, of one row of the model's outputs.
+        x: A few rows of inputs. By default any numbers, else positive ones, else the ids 0 and 1,
+            whichever it takes.
+        targets: For a cost, one for each row of `x`. By default they are made up.
+        backend: The dtype and the kernels that it would train with.
+        seed: Seeds the points and the directions that are tried.
+    """
+    __tracebackhide__ = True
+    if not isinstance(layer, Layer | Cost):
+        raise NNFrameError(
+            f"assert_gradients takes an instance of Layer or Cost, got {brief(layer)}."
+        )
+    model = MLP([], cost=layer) if isinstance(layer, Cost) else MLP([clone(layer)])
+    with no_trace():
+        model.initialize(backend or CPU(seed), input_shape)
+    if model.cost and targets is None:
+        targets = np.asarray(made_up_batch(model, seed)[1])
+        targets = targets if x is None else targets[np.arange(len(np.asarray(x))) % len(targets)]
+    report = check_model(model, x, targets, seed=seed, input_grad=True)
+    if not report.passed or any(row.verdict == "inconclusive" for row in report.rows):
+        lines = [finding.message for finding in report.findings] or [report.summary()]
+        raise AssertionError("\n".join([*lines, "", report.table()]))
+    return report

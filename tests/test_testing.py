@@ -1,0 +1,66 @@
+import numpy as np
+import pytest
+
+import nnframe as nn
+from nnframe.component import builtin_types
+from nnframe.testing import assert_gradients
+
+IMAGE, STEPS = (5, 6, 2), (4, 3)
+PADDED = np.random.default_rng(0).normal(size=(3, *STEPS)) * np.tri(3, 4, 1)[..., None]
+
+
+def case(layer, shape, **options):
+    return pytest.param(layer, shape, options, id=type(layer).__name__)
+
+
+# Every built-in layer and cost needs a case: one for each path through its code.
+CASES = [
+    case(nn.Dense(4), (3,)),
+    case(nn.Dense(4, "gelu", use_bias=False, scale_by_fan_in=True), STEPS),
+    *(
+        case(nn.Activation(name), (5,))
+        for name in "relu leaky_relu tanh sigmoid elu selu gelu silu mish softplus".split()  # noqa: SIM905
+    ),
+    case(nn.Dropout(0.3), (5,)),
+    case(nn.Flatten(), IMAGE),
+    case(nn.Reshape([-1, 2]), STEPS),
+    case(nn.StopGradient(), (3,)),
+    case(nn.Embedding(7, 3), (2,)),
+    case(nn.Embedding(7, 3, padding_id=0), (3,), x=[[0, 6, 6], [2, 0, 6]]),
+    case(nn.BatchNorm(), (3,)),
+    case(nn.BatchNorm(trainable=False), IMAGE),
+    case(nn.LayerNorm(), STEPS),
+    case(nn.Conv2D(3, 3, "relu", padding="same"), IMAGE),
+    case(nn.Conv2D(2, (2, 3), "silu", stride=2), IMAGE),
+    case(nn.MaxPool2D(3, stride=2, padding="same"), IMAGE),
+    case(nn.AveragePool2D(2, padding="same"), IMAGE),
+    case(nn.GlobalAveragePool(), IMAGE),
+    case(nn.RNN(3), STEPS),
+    case(nn.RNN(3, "relu", sequence=True, masked=True), STEPS, x=PADDED),
+    case(nn.LSTM(3, sequence=True), STEPS),
+    case(nn.LSTM(3, masked=True), STEPS, x=PADDED),
+    case(nn.GRU(3), STEPS),
+    case(nn.GRU(3, sequence=True, masked=True), STEPS, x=PADDED),
+    case(nn.Sequential([nn.Dense(4, "tanh"), nn.Dropout()]), (3,)),
+    case(nn.Residual([nn.Dense(3, "relu")]), (3,)),
+    case(nn.Residual([nn.Dense(2)], shortcut=[nn.Dense(2, "elu")]), (3,)),
+    case(nn.Parallel([nn.Dense(2), [nn.Dense(1), nn.Activation()], []]), (3,)),
+    case(nn.CrossEntropy(), (4,)),
+    case(nn.CrossEntropy(0.1, [1, 2, 0.5]), STEPS, targets=[[0, 2, -1, -1], [1, 1, 0, 2]]),
+    case(nn.BinaryCrossEntropy(), (2,)),
+    case(nn.MeanSquaredError(), (2,)),
+    case(nn.MeanAbsoluteError(), (1,)),
+    case(nn.Huber(0.5), STEPS),
+]
+
+
+@pytest.mark.parametrize(("layer", "shape", "options"), CASES)
+def test_built_in_gradients_are_right(layer, shape, options):
+    report = assert_gradients(layer, shape, **options)
+    expected = "passed" if getattr(layer, "exact_gradient", True) else "skipped"
+    assert expected in {row.verdict for row in report.rows}
+
+
+def test_every_built_in_layer_and_cost_has_a_case():
+    types = builtin_types(nn.Layer) | builtin_types(nn.Cost)
+    assert types.keys() - {each.id for each in CASES} == set()
