@@ -33,15 +33,22 @@ static void pack_b(Matrix b, long depth, long cols, float *out) {
     }
 }
 
-// Cuts a, which is column-major, into strips of TILE_ROWS rows that are column-major too.
+// Cuts a, which is column-major, into strips of TILE_ROWS rows that are column-major too. It takes
+// eight columns at a time, which fill three cache lines of a strip, and fetches for the next eight.
 static void pack_a(Matrix a, long rows, long depth, float *out) {
     long whole = rows / TILE_ROWS * TILE_ROWS;
     for (long first = 0; first < depth; first += 8) {
         long end = least(first + 8, depth);
-        for (long i = 0; i < whole; i += TILE_ROWS)
+        for (unsigned long i = 0, line = 0; i < (unsigned long)whole; i += TILE_ROWS) {
+            for (long j = 0; j < 3; j++, line++) {
+                __builtin_prefetch(a.data + (end + line % 8) * a.col_stride + line / 8 * LINE, 0,
+                                   2);
+                __builtin_prefetch(out + i * depth + end * TILE_ROWS + j * LINE, 1, 2);
+            }
             for (long p = first; p < end; p++)
                 memcpy(out + i * depth + p * TILE_ROWS, a.data + p * a.col_stride + i,
                        sizeof(float[TILE_ROWS]));
+        }
     }
     for (long p = 0; p < depth && whole < rows; p++)
         for (long i = 0; i < TILE_ROWS; i++)

@@ -7,29 +7,52 @@
 // The sums must fit in the registers, beside one row of b and an element of a.
 enum { TILE_ROWS = 6, TILE_VECTORS = LANES == 16 ? 4 : 2, TILE_COLS = TILE_VECTORS * LANES };
 
+// Memory that will be needed soon, in runs of a few cache lines. Tiles fetch it while they
+// multiply, a line every few steps: any faster, and their own loads would queue behind it.
+enum { LINE = 16, RUN = 4 * LINE, STEPS_PER_LINE = 4, MAX_RUNS = 64 };
+typedef struct {
+    long count, fetched;
+    const float *runs[MAX_RUNS];
+} Ahead;
+
 typedef struct {
     long cols, depth;
     Matrix a, b, addend; // The rows of b are padded to whole vectors.
     float scale;
     float *out;
     long stride;
+    Ahead *ahead;
 } Tile;
+
+INLINE void add_step(Floats sums[TILE_ROWS][TILE_VECTORS], Matrix *a, Matrix *b, int rows,
+                     int vectors, bool pairs) {
+    Floats from_b[TILE_VECTORS];
+    UNROLLED for (int j = 0; j < vectors; j++) from_b[j] = load(b->data + j * LANES);
+    UNROLLED for (int i = 0; i < rows; i++) {
+        Floats from_a = broadcast(a->data + i * a->row_stride);
+        UNROLLED for (int j = 0; j < vectors; j++) {
+            sums[i][j] = pairs ? multiply_add_pairs(from_a, from_b[j], sums[i][j])
+                               : multiply_add(from_a, from_b[j], sums[i][j]);
+        }
+    }
+    a->data += a->col_stride;
+    b->data += b->row_stride;
+}
 
 INLINE void sum_tile(const Tile *tile, int rows, int vectors, bool pairs) {
     Floats sums[TILE_ROWS][TILE_VECTORS] = {0};
-    const Matrix a = tile->a, b = tile->b;
-    const float *a_column = a.data, *b_row = b.data;
-    for (long left = tile->depth; left; left--, a_column += a.col_stride, b_row += b.row_stride) {
-        Floats from_b[TILE_VECTORS];
-        UNROLLED for (int j = 0; j < vectors; j++) from_b[j] = load(b_row + j * LANES);
-        UNROLLED for (int i = 0; i < rows; i++) {
-            Floats from_a = broadcast(a_column + i * a.row_stride);
-            UNROLLED for (int j = 0; j < vectors; j++) {
-                sums[i][j] = pairs ? multiply_add_pairs(from_a, from_b[j], sums[i][j])
-                                   : multiply_add(from_a, from_b[j], sums[i][j]);
-            }
+    Matrix a = tile->a, b = tile->b;
+    Ahead *ahead = tile->ahead;
+    long left = tile->depth, run = ahead->fetched;
+    for (; left >= RUN / LINE * STEPS_PER_LINE && run < ahead->count; run++) {
+        ROLLED for (int i = 0; i < RUN; i += LINE, left -= STEPS_PER_LINE) {
+            __builtin_prefetch(ahead->runs[run] + i, 0, 2);
+            UNROLLED for (int j = 0; j < STEPS_PER_LINE; j++)
+                add_step(sums, &a, &b, rows, vectors, pairs);
         }
     }
+    ahead->fetched = run;
+    for (; left; left--) add_step(sums, &a, &b, rows, vectors, pairs);
     const Tile t = *tile;
     UNROLLED for (int j = 0; j < vectors; j++) {
         long n = j + 1 < vectors ? LANES : t.cols - j * LANES;

@@ -7,6 +7,7 @@
 
 #define INLINE static inline __attribute__((always_inline))
 #define UNROLLED _Pragma("GCC unroll 16")
+#define ROLLED _Pragma("GCC unroll 1")
 
 #if defined(__AVX512F__)
 #include <immintrin.h>
@@ -129,7 +130,13 @@ INLINE Floats multiply_add(Floats a, Floats b, Floats c) {
 }
 
 INLINE Floats square_root(Floats x) {
-#ifdef X86
+#if LANES == 16
+    // An estimate and a step of Newton's method leave the slow divider free. The root of infinity
+    // comes out as the root of the largest float.
+    x = at_most(x, splat(0x1p127f));
+    Floats inverse = _mm512_rsqrt14_ps(at_least(x, splat(0x1p-126f))), root = x * inverse;
+    return multiply_add(multiply_add(-root, root, x), 0.5f * inverse, root);
+#elif LANES == 8
     return X86(sqrt_ps)(x);
 #else
     return (Floats){sqrtf(x[0]), sqrtf(x[1]), sqrtf(x[2]), sqrtf(x[3])};
