@@ -108,8 +108,8 @@ class MLP(Component):
 
     def predict(self, x: ArrayLike) -> np.ndarray:
         """The raw outputs for any number of rows."""
-        x = np.atleast_1d(x)
-        rows = self._predict_rows if self.initialized else 1
+        self._check_built()
+        x, rows = np.atleast_1d(x), self._predict_rows
         if len(x) <= rows:
             return self._forward(x, False).copy()
         outputs = np.empty((len(x), *self.output_shape), self.backend.dtype)
@@ -136,10 +136,13 @@ class MLP(Component):
 
     # What follows is private to nnframe.
 
-    @property
-    def _root(self) -> Chain:
+    def _check_built(self) -> None:
         if not self.initialized:
             raise NNFrameError("The model is not built yet. Call initialize(CPU(), input_shape).")
+
+    @property
+    def _root(self) -> Chain:
+        self._check_built()
         return self._chain
 
     def _build(self, site: Site, input_shape: Shape | int) -> None:
