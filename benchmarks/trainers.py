@@ -62,13 +62,14 @@ def through_train(dataset: Any, model: Any, batch: int, **backend: Any) -> Work:
     from nnframe import CPU, Callback, Train
 
     class Stopwatch(Callback):
-        def on_epoch(self, run: Any) -> None:
-            self.start, self.steps = time.perf_counter(), run.epoch_steps
+        start = 0.0
 
         def on_step(self, run: Any) -> None:
             self.end = time.perf_counter()
-            if run.epoch:
-                self.seconds = (self.end - self.start) / self.steps
+
+        def on_epoch(self, run: Any) -> None:
+            self.seconds = (self.end - self.start) / run.epoch_steps
+            self.start = time.perf_counter()
 
     def work() -> float:
         watch = Stopwatch()

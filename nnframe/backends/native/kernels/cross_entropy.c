@@ -7,44 +7,49 @@ typedef struct {
     Array losses, slopes;
 } SoftmaxCrossEntropy;
 
-// The weight that the loss gives to each of n classes from `first` on.
-INLINE Floats wanted_shares(const SoftmaxCrossEntropy *op, long label, long first, long n) {
-    float spread = op->smoothing / op->logits.cols, kept = 1 - op->smoothing;
-    Floats shares =
-        where(LANE_NUMBERS == (int)(label - first), splat(kept + spread), splat(spread));
-    if (!absent(op->class_weights)) shares *= load_some(op->class_weights.data + first, n);
-    return where(first_lanes(label < 0 ? 0 : n), shares, splat(0));
+// Classes are usually few, so each lane has a row of its own, and a vector is one class's column.
+static void cross_entropy_of_rows(const SoftmaxCrossEntropy *op, long first, long rows) {
+    long classes = op->logits.cols;
+    const float *logits = op->logits.data + first * classes, *weights = op->class_weights.data;
+    Ints labels = {0};
+    for (long i = 0; i < rows; i++) labels[i] = (int32_t)op->labels.integers[first + i];
+    Floats spread = where(labels < 0, splat(0), splat(op->smoothing / classes));
+    Floats own = spread + (float)(1 - op->smoothing), columns[LANES];
+#define WANTED(class) (where(labels == (int)(class), own, spread) * (weights ? weights[class] : 1))
+
+    Floats top = splat(-INFINITY);
+    for (long j = 0, n; (n = least(LANES, classes - j)) > 0; j += LANES) {
+        load_columns(columns, logits + j, classes, rows, n);
+        for (long c = 0; c < n; c++) top = at_least(columns[c], top);
+    }
+
+    Floats total = {0}, weight = {0}, shortfall = {0};
+    for (long j = 0, n; (n = least(LANES, classes - j)) > 0; j += LANES) {
+        if (classes > LANES) load_columns(columns, logits + j, classes, rows, n);
+        Floats exps = {0}, shares = {0}, gaps = {0}; // Short sums lose less to rounding.
+        for (long c = 0; c < n; c++) {
+            exps += vector_exp(columns[c] - top);
+            shares += WANTED(j + c);
+            gaps += WANTED(j + c) * (top - columns[c]);
+        }
+        total += exps, weight += shares, shortfall += gaps;
+    }
+    store_some(op->losses.data + first, weight * vector_log(total) + shortfall, rows);
+
+    Floats factor = weight / total;
+    for (long j = 0, n; (n = least(LANES, classes - j)) > 0; j += LANES) {
+        if (classes > LANES) load_columns(columns, logits + j, classes, rows, n);
+        for (long c = 0; c < n; c++)
+            columns[c] = vector_exp(columns[c] - top) * factor - WANTED(j + c);
+        transpose(columns);
+        for (long i = 0; i < rows; i++)
+            store_some(op->slopes.data + (first + i) * classes + j, columns[i], n);
+    }
 }
 
 static void cross_entropy_span(const void *job, Span span) {
-    const SoftmaxCrossEntropy op = *(const SoftmaxCrossEntropy *)job;
-    long classes = op.logits.cols;
-    for (long row = span.begin; row < span.end; row++) {
-        const float *logits = op.logits.data + row * classes;
-        float *slopes = op.slopes.data + row * classes;
-        long label = op.labels.integers[row];
-
-        Floats tops = splat(-INFINITY);
-        for (long j = 0, n; (n = classes - j) > 0; j += LANES)
-            tops = at_least(where(first_lanes(n), load_some(logits + j, n), tops), tops);
-        float top = largest_lane(tops);
-
-        Floats exps = {0}, shares = {0}, shortfalls = {0};
-        for (long j = 0, n; (n = classes - j) > 0; j += LANES) {
-            Floats shifted = load_some(logits + j, n) - top,
-                   wanted = wanted_shares(&op, label, j, n);
-            exps += where(first_lanes(n), vector_exp(shifted), splat(0));
-            shares += wanted;
-            shortfalls -= wanted * shifted;
-        }
-        float total = sum_of_lanes(exps), weight = sum_of_lanes(shares);
-        op.losses.data[row] = weight * logf(total) + sum_of_lanes(shortfalls);
-
-        for (long j = 0, n; (n = classes - j) > 0; j += LANES) {
-            Floats given = vector_exp(load_some(logits + j, n) - top) * (weight / total);
-            store_some(slopes + j, given - wanted_shares(&op, label, j, n), n);
-        }
-    }
+    for (long row = span.begin; row < span.end; row += LANES)
+        cross_entropy_of_rows(job, row, least(LANES, span.end - row));
 }
 
 static Error softmax_cross_entropy(Call *call, SoftmaxCrossEntropy op) {
@@ -54,6 +59,6 @@ static Error softmax_cross_entropy(Call *call, SoftmaxCrossEntropy op) {
     REQUIRE(absent(op.class_weights) || is_vector(op.class_weights, classes));
     REQUIRE(same_shape(op.logits, op.slopes));
     REQUIRE(all_within(op.labels, -1, classes));
-    parallel(call, cross_entropy_span, &op, rows, grain_for(64 + classes));
+    parallel(call, cross_entropy_span, &op, rows, round_up(grain_for(4 * classes), LANES));
     return NULL;
 }

@@ -43,6 +43,13 @@ INLINE Floats vector_log1p(Floats x) {
     return s * POLYNOMIAL(s * s, 2.f / 13, 2.f / 11, 2.f / 9, 2.f / 7, 2.f / 5, 2.f / 3, 2.f);
 }
 
+// For a positive and finite x.
+INLINE Floats vector_log(Floats x) {
+    Ints exponent = ((Ints)x >> 23) - 127;
+    Floats mantissa = (Floats)((Bits)x - ((Bits)exponent << 23));
+    return __builtin_convertvector(exponent, Floats) * 0.693147181f + vector_log1p(mantissa - 1);
+}
+
 INLINE Floats vector_tanh(Floats x) {
     Floats e = vector_expm1(-2 * magnitude(x));
     return (Floats)((Ints)magnitude(e / (e + 2)) | ((Ints)x & INT32_MIN));

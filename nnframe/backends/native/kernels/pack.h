@@ -10,24 +10,22 @@ INLINE Matrix from(Matrix m, long row, long col) {
 
 // Cuts b into strips of TILE_COLS columns, each row-major, and pads the last to a whole vector.
 static void pack_b(Matrix b, long depth, long cols, float *out) {
-    if (b.col_stride == 1) {
-        for (long p = 0; p < depth; p++, b.data += b.row_stride, out += TILE_COLS)
-            for (unsigned long j = 0; j < (unsigned long)cols; j += LANES)
-                store(out + j / TILE_COLS * TILE_COLS * depth + j % TILE_COLS,
-                      load_some(b.data + j, cols - j));
-        return;
+    for (long p = 0; p < depth && b.col_stride == 1; p++) {
+        const float *row = from(b, p, 0).data;
+        float *strip = out + p * TILE_COLS;
+        for (long n = cols; n > 0; n -= TILE_COLS, row += TILE_COLS, strip += TILE_COLS * depth) {
+            UNROLLED for (int j = 0; j < TILE_COLS; j += LANES) {
+                if (j < n) store(strip + j, load_some(row + j, n - j));
+            }
+        }
     }
-    for (long j = 0; j < cols; j += LANES) {
+    for (long j = 0; j < cols && b.col_stride != 1; j += LANES) {
         float *strip = out + j / TILE_COLS * TILE_COLS * depth + j % TILE_COLS;
         for (long p = 0; p < depth; p += LANES) {
-            Floats block[LANES];
+            Floats rows[LANES];
+            load_columns(rows, from(b, p, j).data, b.col_stride, cols - j, depth - p);
             UNROLLED for (int i = 0; i < LANES; i++) {
-                block[i] = j + i < cols ? load_some(b.data + (j + i) * b.col_stride + p, depth - p)
-                                        : splat(0);
-            }
-            transpose(block);
-            UNROLLED for (int i = 0; i < LANES; i++) {
-                if (p + i < depth) store(strip + (p + i) * TILE_COLS, block[i]);
+                if (p + i < depth) store(strip + (p + i) * TILE_COLS, rows[i]);
             }
         }
     }

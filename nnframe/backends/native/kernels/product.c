@@ -113,7 +113,7 @@ static void multiply_block(const Plan *plan, long top, long block, int thread) {
                    ? 4
                    : least(TILE_ROWS, end - row);
         Ahead ahead;
-        ahead.count = ahead.fetched = 0;
+        ahead.count = ahead.lines_fetched = 0;
         if (plan->large) {
             wish_for(&ahead, &out, rows);
             wish_for(&ahead, &next, share_of_next);

@@ -9,9 +9,9 @@ enum { TILE_ROWS = 6, TILE_VECTORS = LANES == 16 ? 4 : 2, TILE_COLS = TILE_VECTO
 
 // Memory that will be needed soon, in runs of a few cache lines. Tiles fetch it while they
 // multiply, a line every few steps: any faster, and their own loads would queue behind it.
-enum { LINE = 16, RUN = 4 * LINE, STEPS_PER_LINE = 4, MAX_RUNS = 64 };
+enum { LINE = 16, RUN_LINES = 4, RUN = RUN_LINES * LINE, STEPS_PER_LINE = 4, MAX_RUNS = 64 };
 typedef struct {
-    long count, fetched;
+    long count, lines_fetched;
     const float *runs[MAX_RUNS];
 } Ahead;
 
@@ -43,23 +43,25 @@ INLINE void sum_tile(const Tile *tile, int rows, int vectors, bool pairs) {
     Floats sums[TILE_ROWS][TILE_VECTORS] = {0};
     Matrix a = tile->a, b = tile->b;
     Ahead *ahead = tile->ahead;
-    long left = tile->depth, run = ahead->fetched;
-    for (; left >= RUN / LINE * STEPS_PER_LINE && run < ahead->count; run++) {
-        ROLLED for (int i = 0; i < RUN; i += LINE, left -= STEPS_PER_LINE) {
-            __builtin_prefetch(ahead->runs[run] + i, 0, 2);
-            UNROLLED for (int j = 0; j < STEPS_PER_LINE; j++)
-                add_step(sums, &a, &b, rows, vectors, pairs);
+    unsigned long left = tile->depth, line = ahead->lines_fetched, lines = ahead->count * RUN_LINES;
+    for (; left >= STEPS_PER_LINE; left -= STEPS_PER_LINE) {
+        if (line < lines) {
+            __builtin_prefetch(ahead->runs[line / RUN_LINES] + line % RUN_LINES * LINE, 0, 2);
+            line++;
         }
+        UNROLLED for (int i = 0; i < STEPS_PER_LINE; i++)
+            add_step(sums, &a, &b, rows, vectors, pairs);
     }
-    ahead->fetched = run;
-    for (; left; left--) add_step(sums, &a, &b, rows, vectors, pairs);
-    const Tile t = *tile;
-    UNROLLED for (int j = 0; j < vectors; j++) {
-        long n = j + 1 < vectors ? LANES : t.cols - j * LANES;
-        UNROLLED for (int i = 0; i < rows; i++) {
-            Floats addend = load_some(t.addend.data + i * t.addend.row_stride + j * LANES, n);
-            store_some(t.out + i * t.stride + j * LANES,
-                       multiply_add(sums[i][j], splat(t.scale), addend), n);
+    ROLLED for (; left; left--) add_step(sums, &a, &b, rows, vectors, pairs);
+    ahead->lines_fetched = line;
+
+    Tile t = *tile;
+    UNROLLED for (int i = 0; i < rows;
+                  i++, t.out += t.stride, t.addend.data += t.addend.row_stride) {
+        UNROLLED for (int j = 0; j < vectors; j++) {
+            long n = j + 1 < vectors ? LANES : t.cols - j * LANES;
+            Floats addend = load_some(t.addend.data + j * LANES, n);
+            store_some(t.out + j * LANES, multiply_add(sums[i][j], splat(t.scale), addend), n);
         }
     }
 }

@@ -162,13 +162,6 @@ INLINE float sum_of_lanes(Floats v) {
     return v[0];
 }
 
-INLINE float largest_lane(Floats v) {
-    UNROLLED for (int n = LANES; n > 1; n /= 2) {
-        v = at_least(SHUFFLE(v, v, LOW_HALVES), SHUFFLE(v, v, HIGH_HALVES));
-    }
-    return v[0];
-}
-
 INLINE void transpose(Floats rows[LANES]) {
     UNROLLED for (int n = LANES; n > 1; n /= 2) {
         Floats mixed[LANES];
@@ -178,4 +171,16 @@ INLINE void transpose(Floats rows[LANES]) {
         }
         UNROLLED for (int i = 0; i < LANES; i++) rows[i] = mixed[i];
     }
+}
+
+// Fills each vector with a column of a square of a matrix. What lies beyond its edges is zero.
+INLINE void load_columns(Floats columns[LANES], const float *p, long stride, long rows, long cols) {
+    if (rows >= LANES && cols >= LANES) {
+        UNROLLED for (int i = 0; i < LANES; i++) columns[i] = load(p + i * stride);
+    } else {
+        UNROLLED for (int i = 0; i < LANES; i++) {
+            columns[i] = i < rows ? load_some(p + i * stride, cols) : splat(0);
+        }
+    }
+    transpose(columns);
 }
