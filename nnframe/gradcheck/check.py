@@ -1,5 +1,6 @@
 """The default check of a model: each layer and the cost alone, then the layers together."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator
 from typing import Any
@@ -19,6 +20,9 @@ from nnframe.gradcheck.subject import INPUT, CostSubject, LayerSubject, Point, S
 from nnframe.gradcheck.twin import Twin, in_float64, no_trace
 from nnframe.layers.base import Chain, Layer
 from nnframe.model import MLP
+
+# Our own layers meet every point in the tests. Here, a large one has only its shapes left to prove.
+BRIEF_ABOVE = 2**14
 
 
 def check_model(
@@ -64,6 +68,11 @@ def inside_out(layer: Layer) -> Iterator[Layer]:
         yield layer
 
 
+def _size(layer: Layer) -> int:
+    row = math.prod(layer.input_shape) + math.prod(layer.output_shape)
+    return ROWS * row + sum(parameter.size for parameter in layer.parameters())
+
+
 class Check:
     """Two copies of a model: `exact` in float64 on NumPy, and `working` as it will train."""
 
@@ -89,7 +98,7 @@ class Check:
         skipped = {wrt: "frozen" for wrt in own[1:] if wrt not in exact.slots}
         exam = Examination(exact, working, self.generator(layer.path), own, needed, skipped)
         exam.rivalled = not is_builtin(type(layer)) and self.classes[type(layer)] > 1
-        if layer._children and is_builtin(type(layer)):
+        if is_builtin(type(layer)) and (layer._children or _size(layer) > BRIEF_ABOVE):
             exam.enough = 1 if whole else 2
         if whole or (not needed and any(INPUT in part.skipped for part in inside)):
             exam.skipped[INPUT] = "training needs none"

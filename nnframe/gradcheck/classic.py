@@ -157,7 +157,7 @@ def full(objective: Objective, delta: float, limit: float) -> Report:
         a = weights.analytic.ravel()
         n = np.array([objective.slope(weights, i, delta) for i in range(a.size)])
         # Where the two agree, no kink has done any harm.
-        suspects = np.flatnonzero(abs(a - n) > 1e-9 * (1 + abs(n)))
+        suspects = np.flatnonzero(abs(a - n) > 1e-9 * (1 + abs(n))).tolist()
         kinks = [i for i in suspects if objective.crosses_kink(weights, i, delta)]
         a, n = np.delete(a, kinks), np.delete(n, kinks)
         report.kinks += len(kinks)

@@ -49,7 +49,7 @@ def from_exception(subject: Subject, point: Point, dy: np.ndarray, raised: Raise
     return Fault(INPUT, f"{method} raised {explain(error).rstrip('.')}.", method)
 
 
-def not_finite(y: np.ndarray, gradients: Gradients, place: str) -> Iterator[Fault]:
+def not_finite(y: np.ndarray | None, gradients: Gradients, place: str) -> Iterator[Fault]:
     if bad := first_not_finite(y):
         yield Fault(INPUT, f"fprop gives {bad} on {place}.", "fprop")
         return

@@ -32,47 +32,38 @@ class Diagnosis:
         if gradient is None:
             return Fault(wrt, f"bprop sets no gradient for {wrt}. Assign its grad, {DELIBERATE}.")
         place = f" This shows on {self.probe.point.name}." if self.probe.point.name else ""
-        sentence = f"{gradient_for(wrt)} {self.looks(gradient)}.{place}"
-        return Fault(wrt, sentence, error=self.trial.error)
+        trials = self.redraws(self.probe) or [self.trial]
+        gap = math.hypot(*(trial.analytic - trial.numerical for trial in trials))
+        error = gap / (math.hypot(*(trial.numerical for trial in trials)) or gap or 1.0)
+        looks = (
+            self.looks(gradient, trials)
+            or f"differs from the numerical one by about {share(error)}"
+        )
+        return Fault(wrt, f"{gradient_for(wrt)} {looks}.{place}", error=error)
 
-    def looks(self, gradient: np.ndarray) -> str:
+    def redraws(self, probe: Probe) -> list[Trial]:
+        draws = (probe.trial(probe.direction([self.wrt]), aligned=False) for _ in range(5))
+        return [trial for trial in draws if trial]
+
+    def looks(self, gradient: np.ndarray, trials: list[Trial]) -> str:
         if not gradient.any():
             return "is all zeros, but the numerical one is not"
-        for guess in (
-            self.scaled,
-            self.transposed,
-            self.redrawn,
-            self.placed,
-            self.ranged,
-            self.stale,
-        ):
+        if ratio := common_ratio(trials):
+            return self.scaled(ratio)
+        for guess in self.transposed, self.redrawn, self.placed, self.ranged, self.stale:
             with contextlib.suppress(Raised):
                 if words := guess():
                     return words
-        return f"differs from the numerical one by {share(self.trial.error)}"
+        return ""
 
-    def scaled(self) -> str:
-        ratio = self.ratio(self.probe)
-        if ratio is None:
-            return ""
+    def scaled(self, ratio: float) -> str:
         if math.isclose(ratio, -1, rel_tol=1e-3):
             return "has the wrong sign"
-        names = (
-            name for name, value in self.suspects() if math.isclose(ratio, value, rel_tol=1e-4)
-        )
-        name = next(names, None) if abs(ratio - 1) > 1e-3 else None
-        return f"is {factor(ratio)} times the numerical one" + (
-            f", which is {name}" if name else ""
-        )
-
-    def ratio(self, probe: Probe) -> float | None:
-        """The factor between the two gradients, if it is the same in every direction."""
-        draws = (probe.trial(probe.direction([self.wrt]), aligned=i == 0) for i in range(4))
-        trials = [trial for trial in draws if trial and trial.numerical]
-        if len(trials) < 3:
-            return None
-        ratio = trials[0].analytic / trials[0].numerical
-        return ratio if ratio and all(t.admits(t.analytic / ratio) for t in trials) else None
+        words = f"is {factor(ratio)} times the numerical one"
+        for name, value in self.suspects() if abs(ratio - 1) > 1e-3 else ():
+            if math.isclose(ratio, value, rel_tol=1e-4):
+                return f"{words}, which is {name}"
+        return words
 
     def suspects(self) -> Iterator[tuple[str, float]]:
         """The numbers that a gradient is often off by."""
@@ -81,13 +72,13 @@ class Diagnosis:
         with contextlib.suppress(Raised):
             fewer = point.but({INPUT: point.x[:-1]})
             probe = dataclasses.replace(self.probe, point=fewer, y=subject.outputs(fewer))
-            ratio, rows = self.ratio(probe) or 0, len(fewer.x)
+            ratio, rows = common_ratio(self.redraws(probe)), len(fewer.x)
             if any(math.isclose(ratio, n, rel_tol=1e-4) for n in (rows, 1 / rows)):
                 numbers["the batch size"] = len(point.x)
         for field in dataclasses.fields(subject.parts[0]):
             value = getattr(subject.parts[0], field.name, None)
             if isinstance(value, float):
-                numbers |= {f"(1 - {field.name})": 1 - value, field.name: value}
+                numbers |= {f"(1 - self.{field.name})": 1 - value, f"self.{field.name}": value}
         if point.x[0].size > 2:  # A lost 2 is more often an exponent.
             numbers["the number of values in a row"] = point.x[0].size
         yield from ((name.strip("()"), value) for name, value in numbers.items())
@@ -120,9 +111,9 @@ class Diagnosis:
         if table or (self.wrt == INPUT and np.unique(value[:2]).size < value[:2].size / 2):
             return ""
         spans, size = [], 1
-        for axis, index in enumerate(np.indices(value.shape, sparse=True)):
-            start, stop = self.span(index, np.arange(value.shape[axis]))
-            whole = stop - start == value.shape[axis]
+        for index in np.ix_(*map(np.arange, value.shape)):
+            start, stop = self.span(index, index.ravel())
+            whole = stop - start == index.size
             spans.append(str(start) if stop == start + 1 else ":" if whole else f"{start}:{stop}")
             size *= stop - start
         if not 0 < size <= 0.9 * value.size or (self.wrt == INPUT and spans[0] != ":"):
@@ -163,3 +154,13 @@ class Diagnosis:
         if trial and trial.telling and not trial.wrong:
             return "is right for the first batch only: something that fprop keeps is never renewed"
         return ""
+
+
+def common_ratio(trials: list[Trial]) -> float:
+    """The factor between the two gradients if it is the same in every direction, and else 0."""
+    telling = [trial for trial in trials if abs(trial.numerical) > 10 * trial.tolerance]
+    if len(telling) < 3:
+        return 0.0
+    clearest = max(telling, key=lambda trial: abs(trial.numerical) / trial.tolerance)
+    ratio = clearest.analytic / clearest.numerical
+    return ratio if ratio and all(t.admits(t.analytic / ratio) for t in trials) else 0.0

@@ -70,7 +70,7 @@ class Probe:
 
     def __post_init__(self) -> None:
         self.y = self.y.astype(float, copy=False)
-        self.size = max(1.0, *(float(abs(a).max(initial=0)) for a in (self.point.x, self.y)))
+        self.size = max(self.point.size, float(abs(self.y).max(initial=0)))
 
     def judge(self, group: Sequence[str]) -> Trial | None:
         """A trial of some gradients together. It is wrong only if two of three more are, too."""
@@ -156,7 +156,7 @@ class Probe:
 
 
 def best(slopes: Sequence[Slope]) -> Slope:
-    """For each output, the step with the least error. Where two steps disagree, that is its error."""
+    """For each output, the step with the least error, which is at least any gap between steps."""
     value, error = slopes[0]
     for other in slopes[1:]:
         better = other.error < error

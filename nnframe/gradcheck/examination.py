@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from nnframe.gradcheck import contract
 from nnframe.gradcheck.diagnosis import Diagnosis
 from nnframe.gradcheck.differences import DOUBLE, SINGLE, Probe, Trial
 from nnframe.gradcheck.kernels import OUTPUT, Comparison
-from nnframe.gradcheck.points import Points, Rng, noise
+from nnframe.gradcheck.points import ALL_POINTS, Points, Rng, noise
 from nnframe.gradcheck.report import Row, Verdict
 from nnframe.gradcheck.subject import INPUT, Point, Raised, Subject
 from nnframe.gradcheck.wording import Fault
@@ -20,7 +20,8 @@ WITHIN = "parameters within"  # The one row for those of a container's layers.
 
 @dataclass
 class Examination:
-    """
+    """Gives each gradient of a subject a verdict.
+
     Attributes:
         exact: The subject in float64, with every gradient wanted.
         working: The subject as it will train.
@@ -38,13 +39,14 @@ class Examination:
     needed: bool
     skipped: dict[str, str]
     rivalled: bool = False
-    enough: int = 5
-    faults: dict[str, Fault] = field(default_factory=dict, init=False)
-    trials: dict[str, Trial] = field(default_factory=dict, init=False)  # The best that was passed.
+    enough: int = ALL_POINTS
 
     def __post_init__(self) -> None:
         self.inner = [wrt for wrt in self.exact.slots if wrt not in self.own]
-        self.wanted = [INPUT] * self.needed + list(self.exact.slots)
+        wanted = [INPUT] * self.needed + list(self.exact.slots)
+        self.comparison = Comparison(self.exact, self.working, wanted, self.rng)
+        self.faults: dict[str, Fault] = {}
+        self.errors: dict[str, float | None] = {}  # Of those that passed; None if they were zero.
         self.precision = DOUBLE
         self.decoy: Point | None = None
 
@@ -53,17 +55,15 @@ class Examination:
             self.skipped.setdefault(INPUT, "integers")
         points = Points(self.exact, x, self.rng)
         if not self.keeps_contract(points):
-            return self.skip("after that fault" if self.faults else "training never calls bprop")
-        for count, (point, y) in enumerate(points, 1):
+            self.skip("not measured, because of the fault" if self.faults else "it has no bprop")
+        for count, (point, y) in enumerate(points if self.open else (), 1):
             if y.dtype.kind != "f":
                 self.skip("its outputs are integers")
-            if not self.open:
                 break
             with contextlib.suppress(Raised):
                 self.at(Probe(self.exact, point, y, self.rng, self.precision))
-            if count >= self.enough and all(map(self.settled, self.open)):
+            if not self.open or (count >= self.enough and all(map(self.settled, self.open))):
                 break
-        return None
 
     @property
     def open(self) -> list[str]:
@@ -72,7 +72,7 @@ class Examination:
         return [wrt for wrt in names if wrt not in self.faults and wrt not in self.skipped]
 
     def settled(self, wrt: str) -> bool:
-        return wrt in self.trials and self.trials[wrt].telling
+        return self.errors.get(wrt) is not None
 
     def skip(self, why: str) -> None:
         self.skipped |= dict.fromkeys(self.open, why)
@@ -83,51 +83,55 @@ class Examination:
 
     def keeps_contract(self, points: Points) -> bool:
         """Returns whether the subject runs well enough for its gradients to be measured."""
-        point, subject = points.recorded, self.exact
-        dy = noise(self.rng, (len(point.x), *subject.output_shape))
-        # Without a decoy, what the layer kept from its first batch would be right for ever.
-        if found := points.first_defined(points.ordinary()):
-            self.decoy = found[0]
-            with contextlib.suppress(Raised):
-                subject.run(self.decoy, noise(self.rng, found[1].shape))
+        subject, point = self.exact, points.recorded
+        dy = noise(self.rng, (len(points.x), *subject.output_shape), 1 / len(points.x))
         try:
-            rival = self.run_rival if self.rivalled else None
-            self.blame(contract.not_repeatable(subject, point, dy, rival))
-            point, subject = point.but({INPUT: points.x}), self.working
-            dy = noise(self.rng, (len(point.x), *subject.output_shape), 1 / len(point.x))
-            results = Comparison(self.exact, subject, self.wanted, self.rng).results(
-                subject, point, dy
-            )
+            if self.open and not (subject.builtin and self.enough < ALL_POINTS):
+                self.run_decoy(points)
+                rival = self.run_rival if self.rivalled else None
+                self.blame(contract.not_repeatable(subject, point, dy[: len(point.x)], rival))
+            subject, point = self.working, point.but({INPUT: points.x})
+            results = self.comparison.results(subject, point, dy)
         except Raised as raised:
-            if raised.method == "fprop" or self.wanted or not _left_out(raised.error):
-                self.blame([contract.from_exception(subject, point, dy, raised)])
+            if raised.method == "fprop" or self.comparison.wanted or not _left_out(raised.error):
+                self.blame([contract.from_exception(subject, point, dy[: len(point.x)], raised)])
             return False
-        y = np.asarray(results.pop(OUTPUT))
-        self.blame(contract.not_finite(y, results, f"the first batch, in {subject.dtype}"))
+        y, place = results.pop(OUTPUT), f"the first batch, in {subject.dtype}"
+        self.blame(contract.not_finite(y, results, place))
         return all(fault.method == "bprop" for fault in self.faults.values())
+
+    def run_decoy(self, points: Points) -> None:
+        """Without it, what a layer kept from its first batch would be right at the first point."""
+        if found := points.first_defined(points.ordinary()):
+            self.decoy, y = found
+            with contextlib.suppress(Raised):
+                self.exact.run(self.decoy, noise(self.rng, y.shape))
 
     def run_rival(self) -> None:
         if self.decoy:
             self.working.outputs(self.decoy)
 
     def at(self, probe: Probe) -> None:
+        # A container can drive its layers beyond what a dtype holds, and has no kernels of its own.
+        if len(self.exact.parts) > 1:
+            return self.measure(probe)
         point = probe.point
         dy = noise(self.rng, probe.y.shape, point.gain)
         gradients = self.exact.run(point, dy)[1]
-        own = {wrt: gradients[wrt] for wrt in self.open if wrt in gradients}
-        if faults := list(contract.not_finite(probe.y, own, point.name or "random inputs")):
-            # A container can drive its layers beyond what any dtype holds.
-            if len(self.exact.parts) == 1 and not probe.steep():
-                self.blame(faults)
-            return
+        own = {wrt: gradients[wrt] for wrt in self.open}
+        if faults := list(contract.not_finite(None, own, point.name or "random inputs")):
+            return self.blame([] if probe.steep() else faults)
+        self.measure(probe)
+        if not self.faults:
+            self.blame(self.comparison.faults(point, dy, gradients | {OUTPUT: probe.y}))
+        return None
+
+    def measure(self, probe: Probe) -> None:
         # A gradient that has passed alone is tried with the others, which is far less work.
         together = [wrt for wrt in self.open if self.settled(wrt)]
         for group in [[wrt] for wrt in self.open if wrt not in together] + [together]:
             self.judge(probe, group)
         self.precision = probe.precision
-        if not self.faults and len(self.exact.parts) == 1:
-            comparison = Comparison(self.exact, self.working, self.wanted, self.rng)
-            self.blame(comparison.faults(point, dy, gradients | {OUTPUT: probe.y}))
 
     def judge(self, probe: Probe, group: list[str]) -> None:
         names = [name for wrt in group for name in (self.inner if wrt == WITHIN else [wrt])]
@@ -138,8 +142,7 @@ class Examination:
         elif trial and trial.wrong:
             self.fail(probe, group[0], trial)
         elif trial and not self.settled(group[0]):
-            # Only the figures are kept: the arrays are as large as the parameters.
-            self.trials[group[0]] = trial._replace(direction={}, gradients={})
+            self.errors[group[0]] = trial.error if trial.telling else None
 
     def fail(self, probe: Probe, wrt: str, trial: Trial) -> None:
         if wrt == WITHIN:
@@ -162,11 +165,11 @@ class Examination:
             return "failed", self.faults[wrt].error, ""
         if wrt in self.skipped:
             return "skipped", None, self.skipped[wrt]
-        if wrt not in self.trials:
+        if wrt not in self.errors:
             return "inconclusive", None, "no smooth point was found"
         if not self.settled(wrt):
             return "passed", None, "too near zero for a relative error"
-        return "passed", self.trials[wrt].error, "rounds to float32" * (self.precision is SINGLE)
+        return "passed", self.errors[wrt], "rounds to float32" * (self.precision is SINGLE)
 
 
 def _left_out(error: Exception) -> bool:

@@ -1,6 +1,7 @@
 """The code that will train, in its own dtype and on its own kernels, against the float64 copy."""
 
 import contextlib
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -44,7 +45,7 @@ class Comparison:
                 place = (
                     f"{point.name or 'random inputs'} in {self.working.dtype}, where it overflows"
                 )
-                yield from not_finite(np.zeros(0), working, place)
+                yield from not_finite(None, working, place)
 
     def within_range(self, exact: Gradients) -> bool:
         """Whether an overflow is the formula's doing, and not the dtype's."""
@@ -55,7 +56,8 @@ class Comparison:
         if not self.wanted:
             return {OUTPUT: subject.outputs(point)}
         y, gradients = subject.run(point, dy)
-        return {OUTPUT: y} | {wrt: gradients[wrt] for wrt in self.wanted}
+        names = gradients if subject is self.exact else self.wanted
+        return {OUTPUT: y} | {wrt: gradients[wrt] for wrt in names}
 
     def gaps(
         self,
@@ -66,13 +68,15 @@ class Comparison:
         shaken: Gradients | None = None,
     ) -> dict[str, float]:
         """The relative differences that rounding does not explain, nor what shaking does."""
-        sizes = {name: distance(exact[name], None) for name in working}
-        largest = float(abs(point.x).max()) if point.x.dtype.kind == "f" else 0
-        rounding = 10 * self.epsilon * max(1.0, largest) * norm(dy)
+        sizes = {name: distance(array, None) for name, array in exact.items()}
+        # A gradient that is truly zero is left with the rounding of the terms that cancel in it.
+        terms = max([point.size * norm(dy), *(sizes[name] for name in sizes if name != OUTPUT)])
         gaps = {}
         for name, array in working.items():
             gap, allowed = distance(exact[name], array), self.tolerance * sizes[name]
-            allowed += rounding / (point.gain if name == OUTPUT else 1)
+            allowed += (
+                10 * self.epsilon * (point.size * math.sqrt(dy.size) if name == OUTPUT else terms)
+            )
             allowed += 10 * distance(exact[name], shaken[name]) if shaken else 0
             if gap > allowed:
                 gaps[name] = gap / (sizes[name] or gap)

@@ -18,7 +18,7 @@ def made_up_batch(model: MLP, seed: int) -> tuple[np.ndarray, np.ndarray | None]
     dataset = UniformRandom(ROWS, 0, model.input_shape, model.output_shape or 1)
     dataset.backend = CPU(seed, batch_size=ROWS)
     with no_trace():
-        dataset.load(model.cost and (model.cost.task or _task(model.cost, model.output_shape)))
+        dataset.load(_task(model.cost, model.output_shape) if model.cost else None)
         x, y = dataset.data.x, dataset.data.y
         taken = (
             batch
@@ -31,6 +31,8 @@ def made_up_batch(model: MLP, seed: int) -> tuple[np.ndarray, np.ndarray | None]
 
 def _task(cost: Cost, shape: Shape) -> Task:
     """For a cost that does not say: values if it takes them, and else class indices."""
+    if cost.task:
+        return cost.task
     halves = np.full((ROWS, *shape), 0.5)
     takes_values = accepts(CostSubject(cost, halves, CPU(dtype="float64")), Point({INPUT: halves}))
     return "regression" if takes_values or not shape else "classification"

@@ -8,6 +8,7 @@ import numpy as np
 from nnframe.backends.memory import Shape
 from nnframe.gradcheck.subject import INPUT, Arrays, Point, Raised, Subject
 
+ALL_POINTS = 5
 ROWS = 8
 FEWEST_ROWS = 3  # With two, whatever normalises over the batch gives only -1 and 1.
 VALUES = 2**15  # Inputs and outputs in a batch, beyond which it gets fewer rows.

@@ -34,6 +34,11 @@ class Point:
     def x(self) -> np.ndarray:
         return self.values[INPUT]
 
+    @property
+    def size(self) -> float:
+        """The size of the numbers whose rounding shows in the outputs. Ids are not rounded."""
+        return float(abs(self.x).max(initial=1)) if self.x.dtype.kind == "f" else 1.0
+
     def but(self, values: Arrays) -> "Point":
         return replace(self, values=self.values | values)
 
@@ -59,6 +64,7 @@ class Subject:
     label: str
     output_shape: Shape
     dtype: np.dtype  # Of its input and its output.
+    shape_rules: Mapping[str, str]  # Why each method's result must have the shape that it must.
 
     def __init__(self, parts: list[Any], backend: CPU, slots: Mapping[str, Slot]) -> None:
         self.parts, self.backend, self.slots = parts, backend, slots
@@ -67,11 +73,8 @@ class Subject:
         self.saw_float32 = False
         states = [state for part in parts for state in vars(part).get("_states", {}).values()]
         self.states = [(state, state.value.copy()) for state in states]
-        self.counters = [
-            (vars(part), {key: n for key, n in vars(part).items() if type(n) in (int, float)})
-            for part in parts
-            if not is_builtin(type(part))
-        ]
+        self.attributes = [vars(part) for part in parts if not is_builtin(type(part))]
+        self.counted: list[tuple[dict[str, Any], str, float]] = []  # To undo: `self.step += 1`.
         self.generators = [
             value
             for part in parts
@@ -85,11 +88,15 @@ class Subject:
             slot.put(point.values[wrt])
         for state, value in self.states:
             state.value = value
-        for attributes, numbers in self.counters:
-            attributes.update(numbers)
+        for attributes, name, number in self.counted:
+            attributes[name] = number
+        numbers = [
+            (a, k, n) for a in self.attributes for k, n in a.items() if type(n) in (int, float)
+        ]
         self.seed(point.seed)
         x = point.x.astype(self.dtype if point.x.dtype.kind == "f" else point.x.dtype, order="C")
         y = self._call("fprop", "x", x, (len(x), *self.output_shape))
+        self.counted = [(a, k, n) for a, k, n in numbers if a.get(k) is not n]
         return np.array(y, y.dtype if y.dtype.kind in "iu" else self.dtype)
 
     def run(
@@ -121,7 +128,8 @@ class Subject:
                 return None
             got = np.asarray(result)
             if got.shape != shape or got.dtype.kind not in "biuf":
-                raise BadResult(f"must return an array of shape {shape}, but {_returned(result)}")
+                wanted = f"an array of shape {shape}, {self.shape_rules[method]}"
+                raise BadResult(f"must return {wanted}, but {_returned(result)}")
         except Exception as error:
             raise Raised(method, error) from error
         self.saw_float32 |= got.dtype == np.float32
@@ -140,6 +148,8 @@ def _seeded(kind: type, seed: int) -> Any:
 
 
 class LayerSubject(Subject):
+    shape_rules = {"fprop": "by what build returned", "bprop": "like its input"}
+
     def __init__(self, twin: Twin, path: str) -> None:
         layer = self.layer = twin.layers[path]
         self.where, self.output_shape = path, layer.output_shape
@@ -167,6 +177,7 @@ class CostSubject(Subject):
     """A cost with its targets, which are repeated to fill a batch of any size."""
 
     where, output_shape = "cost", ()
+    shape_rules = {"fprop": "one loss for each row", "bprop": "like the outputs"}
 
     def __init__(self, cost: Cost, targets: np.ndarray, backend: CPU) -> None:
         self.cost, self.label = clone(cost), f"cost ({type(cost).__name__})"

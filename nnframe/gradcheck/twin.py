@@ -52,7 +52,10 @@ def clone(original: T) -> T:
     parts: list[Any] = list(original._walk()) if isinstance(original, Layer) else [original]
     memo: dict[int, Any] = {id(part): object.__new__(type(part)) for part in parts}
     for layer in parts if isinstance(original, Layer) else ():
-        for name in "_site", "_ops", "_parent", "learning_rule":
+        memo[id(layer.learning_rule)] = (
+            layer.learning_rule
+        )  # Nothing is stepped, and slots are large.
+        for name in "_site", "_ops", "_parent":
             memo.setdefault(id(getattr(layer, name, None)), None)
         memo.update(dict.fromkeys(map(id, layer._params.values())))
     for part in parts:

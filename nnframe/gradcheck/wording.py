@@ -43,7 +43,9 @@ def factor(ratio: float) -> str:
 
 
 def share(error: float) -> str:
-    return f"{100 * error:.3g}%" if 1e-3 <= error < 10 else f"a relative {error:.1e}"
+    return (
+        f"{float(f'{100 * error:.2g}'):g}%" if 1e-4 <= error < 100 else f"{error:.0e} of its size"
+    )
 
 
 def roundest(low: float, high: float) -> str:
