@@ -150,6 +150,8 @@ def _assemble(config: Any, reader: Reader, tensors: dict[str, np.ndarray]) -> Pr
             Site(backend, content.nout, sum(t.size for t in own.values())), content.input_shape
         )
         model._check_batch_fits(1)
+        if not content.target.suits(model.output_shape[-1]):
+            raise NNFrameError("its outputs do not match its target.")
         set_weights(model, own)
         predictor.models.append(model)
     return predictor

@@ -11,6 +11,7 @@ from nnframe.errors import Key, NNFrameError, brief, dotted
 MAX_BYTES = 1_000_000
 MAX_DEPTH = 50
 MAX_VALUES = 100_000  # With aliases expanded.
+TOO_DEEP = f"nested deeper than the limit of {MAX_DEPTH} levels."
 
 SCALARS: list[tuple[str, Callable[[str], Any]]] = [
     (r"|~|null|Null|NULL", lambda text: None),
@@ -39,6 +40,8 @@ def parse(text: str, place: Callable[[int], str]) -> tuple[Any, dict[Key, int]]:
         line, begun = (min(marks[i].line, len(lines) - 1) for i in (0, -1))
         if re.match(r"[ -]*\t", lines[line]):
             problem = "this line is indented with a tab, which YAML forbids. Use spaces."
+        elif "nesting depth" in str(error.problem):  # libyaml looks ahead, and has its own limit.
+            problem = TOO_DEEP
         else:
             context = f" {error.context} that starts on line {begun + 1}" if begun != line else ""
             problem = f"{error.problem}{context}. Check the indentation, brackets and quotes."
@@ -73,7 +76,7 @@ class Builder:
     def count(self, event: Any, key: Key) -> None:
         self.values += 1
         if len(key) > MAX_DEPTH:
-            raise self.error(event, key, f"nested deeper than the limit of {MAX_DEPTH} levels.")
+            raise self.error(event, key, TOO_DEEP)
         if self.values > MAX_VALUES:
             problem = f"more than the limit of {MAX_VALUES:,} values, with aliases expanded."
             raise self.error(event, key, problem)

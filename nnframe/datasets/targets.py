@@ -20,6 +20,10 @@ class Target(Component, abstract=True):
         """How many outputs a model needs."""
         raise NotImplementedError
 
+    def suits(self, width: int) -> bool:
+        """Whether this many outputs can stand for it."""
+        return width == self.width()
+
     def decode(self, outputs: np.ndarray) -> np.ndarray:
         """Raw outputs as the user's own labels or units."""
         raise NotImplementedError
@@ -46,13 +50,16 @@ class Target(Component, abstract=True):
 class Classes(Target):
     """One of `labels` for each row or time step. Datasets hold its index, and -1 for padding."""
 
-    labels: list[Any]
+    labels: list[bool | int | float | str]
     temperature: PositiveFloat = 1.0  # Divides the outputs, to calibrate the probabilities.
 
     headline = "accuracy"
 
     def width(self) -> int:
         return len(self.labels)
+
+    def suits(self, width: int) -> bool:
+        return 0 < len(self.labels) <= max(width, 2)
 
     def probabilities(self, outputs: np.ndarray) -> np.ndarray:
         logits = self._logits(outputs).astype(float) / self.temperature

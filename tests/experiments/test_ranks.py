@@ -1,0 +1,84 @@
+"""Data-parallel training, under the mpiexec of the mpich wheel."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import safetensors.numpy
+
+pytest.importorskip("mpi4py")
+MPIEXEC = shutil.which(
+    "mpiexec", path=f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+)
+pytestmark = pytest.mark.skipif(not MPIEXEC, reason="needs mpiexec")
+
+# 49 training rows in batches of 16: shares are uneven, and the last batch has one row.
+EXPERIMENT = """\
+dataset: {type: Arrays, x: data.npz, validation_pct: 30}
+epochs: 3
+batch_size: 16
+backend: {dtype: float64}
+gradient_check: false
+model:
+  layers: [{type: Embedding, size: 20, nout: 3}, Flatten, {type: Dense, nout: 8, activation: tanh}, Dense]
+  learning_rule: {type: Adam, learning_rate: 0.05, clip_norm: 0.5}
+"""
+
+
+@pytest.fixture(autouse=True)
+def experiment(cli):
+    ids = np.random.default_rng(0).integers(20, size=(70, 2))
+    np.savez("data.npz", x=ids, y=ids[:, 0] % 3)
+    Path("exp.yaml").write_text(EXPERIMENT)
+
+
+def mpiexec(ranks, *arguments):
+    command = [MPIEXEC, "-n", str(ranks), sys.executable, "-m", "nnframe", *arguments]
+    return subprocess.run(command, capture_output=True, text=True, timeout=120)
+
+
+def assert_same_weights(one, other):
+    a, b = (safetensors.numpy.load_file(f"{run}/model.safetensors") for run in (one, other))
+    for name in a:
+        np.testing.assert_allclose(a[name], b[name], atol=1e-9, rtol=0)
+
+
+def test_two_ranks_then_three_match_one_process(cli):
+    cli("run", "exp.yaml", "--out", "three-epochs")
+    cli("run", "exp.yaml", "epochs=5", "--out", "five-epochs")
+    done = mpiexec(2, "run", "exp.yaml")
+    assert (done.stdout.count("Saved in"), done.stderr.count("epoch 1/3")) == (1, 1)
+    assert os.listdir("runs") == ["exp-1"]
+    assert_same_weights("runs/exp-1", "three-epochs")
+    assert mpiexec(3, "resume", "runs/exp-1", "epochs=5").returncode == 0
+    assert_same_weights("runs/exp-1", "five-epochs")
+
+
+def test_error_on_one_rank_ends_them_all():
+    Path("own.py").write_text(
+        "import os, nnframe\n"
+        "class Fails(nnframe.Flatten):\n"
+        "    def fprop(self, x, train):\n"
+        "        assert os.environ['PMI_RANK'] == '0', 'only here'\n"
+        "        return super().fprop(x, train)\n"
+    )
+    done = mpiexec(2, "run", "exp.yaml", "layers.1=own.py:Fails")
+    assert (
+        done.returncode != 0 and "Rank 1: Your code raised AssertionError: only here" in done.stderr
+    )
+
+
+def test_error_on_every_rank_is_reported_once():
+    done = mpiexec(2, "run", "exp.yaml", "epohcs=1")
+    assert (done.returncode, done.stderr.count("Did you mean 'epochs'")) == (2, 1)
+
+
+def test_without_mpi4py_nothing_is_run():
+    Path("mpi4py.py").write_text("raise ImportError")
+    done = mpiexec(2, "run", "exp.yaml")
+    assert done.returncode == 2 and "pip install mpi4py" in done.stderr
+    assert not Path("runs").exists()

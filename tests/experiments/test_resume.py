@@ -1,0 +1,155 @@
+import json
+import os
+import random
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import nnframe as nn
+from nnframe.experiments import journal
+from nnframe.storage.run_directory import RunDirectory
+
+EXPERIMENT = Path(__file__).parent / "files" / "stateful.yaml"
+EXACT = "model.safetensors", "checkpoint.safetensors", "history.csv"
+
+
+def files(folder):
+    return {name: Path(folder, name).read_bytes() for name in EXACT}
+
+
+def result(folder):
+    return json.loads(Path(folder, "result.json").read_text())
+
+
+@pytest.fixture
+def stop_at(monkeypatch):
+    """Arranges for a signal to arrive during the given step of the next run."""
+
+    def arrange(step, number=signal.SIGINT):
+        on_step, pending = journal.Journal.on_step, [number]
+
+        def signalling(self, run):
+            if run.step >= step and pending:
+                signal.raise_signal(pending.pop())
+            on_step(self, run)
+
+        monkeypatch.setattr(journal.Journal, "on_step", signalling)
+
+    return arrange
+
+
+@pytest.mark.parametrize(
+    "step, number, overrides",
+    [
+        (1, signal.SIGINT, []),
+        (30, signal.SIGTERM, []),  # The last step of an epoch.
+        (90, signal.SIGINT, []),  # The last of all.
+        (37, signal.SIGINT, ["ensemble=3"]),
+        (37, signal.SIGINT, ["backend.dtype=float16"]),
+        (37, signal.SIGINT, ["patience=2", "epochs=50"]),
+    ],
+)
+def test_interrupted_run_resumes_to_the_same_bytes(cli, stop_at, step, number, overrides):
+    start = "run", EXPERIMENT, "gradient_check=false", *overrides
+    assert cli(*start, "--out", "whole").status == 0
+    stop_at(step, number)
+    stopped = cli(*start, "--out", "my run")
+    assert stopped.status == 130 and "nnframe resume 'my run'" in stopped.err
+    assert result("my run")["status"] == "interrupted"
+    os.chdir("whole")
+    assert cli("resume", "../my run").status == 0
+    assert files("../my run") == files(".")
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs SIGKILL")
+def test_killed_run_resumes_to_the_same_bytes(cli):
+    start = "run", EXPERIMENT, "epochs=40"
+    cli(*start, "--out", "whole")
+    always_saving = (
+        "from nnframe.experiments import journal; journal.INTERVAL, journal.COST = 0, 0.9\n"
+        "from nnframe.cli import main; main()"
+    )
+    for arguments in [(*start, "--out", "killed")] + [("resume", "killed")] * 3:
+        command = [sys.executable, "-c", always_saving, *arguments]
+        with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+            next(line for line in process.stderr if line.startswith("epoch"))
+            time.sleep(random.Random(process.pid).uniform(0, 0.03))
+            process.kill()
+    assert result("killed")["status"] == "running"
+    assert cli("resume", "killed").status == 0
+    assert files("killed") == files("whole")
+    assert sorted(os.listdir("killed")) == sorted(os.listdir("whole"))
+
+
+def test_finished_run_is_left_alone_or_extended(cli):
+    cli("run", EXPERIMENT, "--out", "long")
+    cli("run", EXPERIMENT, "epochs=3", "--out", "short")
+    before = {path: path.stat().st_mtime_ns for path in Path("short").iterdir()}
+    assert cli("resume", "short").status == 0
+    assert before == {path: path.stat().st_mtime_ns for path in Path("short").iterdir()}
+    assert "has reached 3" in cli("resume", "short", "epochs=2").err
+    assert cli("resume", "short", "epochs=6").status == 0
+    assert files("short") == files("long")
+
+
+def test_damaged_checkpoint_falls_back_to_the_one_before(cli, stop_at):
+    cli("run", EXPERIMENT, "--out", "whole")
+    stop_at(40)
+    cli("run", EXPERIMENT, "--out", "run")
+    os.truncate("run/checkpoint.safetensors", 999)
+    resumed = cli("resume", "run")
+    assert "Warning: run/checkpoint.safetensors is truncated" in resumed.err.replace(os.sep, "/")
+    assert files("run") == files("whole")
+
+
+def test_changed_data_or_settings_stop_a_resume(cli, stop_at):
+    x = np.random.default_rng(0).random((50, 2))
+    np.savez("data.npz", x=x, y=x[:, 0])
+    Path("exp.yaml").write_text("dataset: {type: Arrays, x: data.npz}")
+    stop_at(3)
+    cli("run", "exp.yaml", "--out", "run")
+    config = Path("run/config.yaml").read_text()
+    Path("run/config.yaml").write_text(config.replace("nout: 256", "nout: 255"))
+    changed = cli("resume", "run")
+    assert changed.status == 2 and "model.layers.0.nout was 256, and is now 255" in changed.err
+    Path("run/config.yaml").write_text(config)
+    np.savez("data.npz", x=x, y=x[:, 1])
+    assert "data.npz is not what it was" in cli("resume", "run").err
+    assert result("run")["status"] == "interrupted"
+
+
+def test_run_is_never_overwritten_nor_run_twice_at_once(cli):
+    cli("run", EXPERIMENT, "epochs=1", "--out", "run")
+    again = cli("run", EXPERIMENT, "--out", "run")
+    assert again.status == 2 and "nnframe resume run" in again.err
+    with RunDirectory(Path("run")):
+        assert "in use" in cli("resume", "run", "epochs=2").err
+
+
+def test_folder_that_cannot_be_made_is_found_before_training(cli):
+    Path("file").touch()
+    outcome = cli("run", EXPERIMENT, "--out", "file/run")
+    assert (
+        outcome.status == 2 and "cannot be written" in outcome.err and "epoch 1" not in outcome.err
+    )
+
+
+def test_data_in_memory_and_sparse_slots_resume_from_python(cli, stop_at):
+    ids = np.random.default_rng(0).integers(50, size=(64, 3))
+
+    def experiment():
+        model = nn.MLP([nn.Embedding(50, 4), nn.Flatten(), nn.Dense()])
+        return nn.Train(nn.Arrays(ids, ids[:, 0] % 2), model, 3, batch_size=8)
+
+    experiment().run("whole")
+    stop_at(9)
+    with pytest.raises(KeyboardInterrupt):
+        experiment().run("run")
+    assert "resume it from Python" in cli("resume", "run").err
+    experiment().resume("run")
+    assert files("run") == files("whole")
