@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 
 from nnframe.config import yaml_text
-from nnframe.errors import Interrupted, NNFrameError, SettingError
+from nnframe.errors import ExperimentFailed, Interrupted, NNFrameError, SettingError
 from nnframe.experiments.callbacks import Callback, restore_best
 from nnframe.experiments.checkpoint import Checkpoint
 from nnframe.experiments.divergence import Diverged
 from nnframe.experiments.result import Result, row_counts
 from nnframe.experiments.run import Run
 from nnframe.predictor import Predictor
-from nnframe.storage.run_directory import CONFIG, MODEL, RunDirectory
+from nnframe.storage.run_directory import CONFIG, MODEL, REPORT, RunDirectory
 from nnframe.version import __version__
 
 INTERVAL = 1.0  # The least time between checkpoints, in seconds.
@@ -29,8 +29,9 @@ class Journal(Callback, abstract=True):
     Nothing is written before `begin`, so bad input leaves no trace.
     """
 
-    def __init__(self, directory: RunDirectory, resume: bool) -> None:
+    def __init__(self, directory: RunDirectory, resume: bool, no_plots: str = "") -> None:
         self.directory, self.resume, self.started = directory, resume, time.monotonic()
+        self.no_plots = no_plots  # Why the report is to have none.
         self.checkpoint: Checkpoint | None = None  # The one to resume from.
         self.record: dict[str, Any] = {}  # What result.json holds.
         self.lock = ExitStack()
@@ -104,6 +105,7 @@ class Journal(Callback, abstract=True):
     def complete(self, result: Result) -> None:
         """result.json is written last: until it says so, the run is not complete."""
         result.predictor.save(self.directory.path / MODEL)
+        self._write_report(result, **result._record())
         self._write_result("completed", **result._record())
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
@@ -118,6 +120,8 @@ class Journal(Callback, abstract=True):
                 self._salvage(error)
             with suppress(NNFrameError):  # On a full disk, the first error is the one to report.
                 self._write_result(status, error=str(error))
+                if isinstance(error, ExperimentFailed):
+                    self._write_report(None, error=str(error))
 
     def _salvage(self, error: Diverged) -> None:
         run = self.run
@@ -128,9 +132,17 @@ class Journal(Callback, abstract=True):
             predictor.save(self.directory.path / MODEL)
             error.args = (f"{error} Epoch {run.best_epoch} is saved.",)
 
+    def _write_report(self, result: Result | None, **more: Any) -> None:
+        from nnframe.experiments.reporting import run_report
+
+        report = run_report(self.run, self.settings, self._so_far() | more, result)
+        self.directory.write(REPORT, report.html(self.no_plots))
+
     def _write_result(self, status: str, **more: Any) -> None:
-        seconds = round(time.monotonic() - self.started, 3)
-        self.directory.write_result({"status": status, "seconds": seconds} | self.record | more)
+        self.directory.write_result({"status": status} | self._so_far() | more)
+
+    def _so_far(self) -> dict[str, Any]:
+        return {"seconds": round(time.monotonic() - self.started, 3)} | self.record
 
 
 def _facts(run: Run) -> dict[str, Any]:

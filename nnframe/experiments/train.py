@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, cast
 
 import numpy as np
 
@@ -28,6 +28,7 @@ from nnframe.experiments.ranks import current_ranks
 from nnframe.experiments.result import Result, conclude
 from nnframe.experiments.run import Run
 from nnframe.experiments.setup import set_up
+from nnframe.experiments.tensorboard import TensorBoard
 from nnframe.storage.run_directory import RunDirectory
 
 log = logging.getLogger("nnframe")
@@ -52,6 +53,7 @@ class Train(ModelExperiment):
         init_from: A model file or run directory whose weights to start from. Without `model`, its
             layers are taken too.
         callbacks: Your own hooks.
+        tensorboard: Whether to write event files too, in the run directory's `tensorboard`.
     """
 
     epochs: Count | None = None
@@ -63,6 +65,11 @@ class Train(ModelExperiment):
     gradient_check: bool = True
     init_from: Path | None = None
     callbacks: list[Callback] = field(default_factory=list)
+    tensorboard: bool = False
+
+    # A sweep sets these for its trials. They are no part of the experiment, so they are not saved.
+    _pruner = cast(Callback | None, None)
+    _no_plots = ""
 
     def run(self, out: Folder | None = None) -> Result:
         """Trains. With a run directory it saves as it goes, and can be resumed."""
@@ -80,9 +87,11 @@ class Train(ModelExperiment):
             stack.enter_context(np.errstate(all="ignore"))  # Divergence gets one message of ours.
             if has_users_code(self):
                 stack.enter_context(_global_generator(self.seed or 0))
+            board = TensorBoard(out) if self.tensorboard else None
             journal = None
             if out and ranks.rank == 0:
-                journal = stack.enter_context(Journal(RunDirectory(Path(out)), resume))
+                journal = Journal(RunDirectory(Path(out)), resume, self._no_plots)
+                stack.enter_context(journal)
             checkpoint = ranks.broadcast(journal.checkpoint if journal else None)
 
             train, run = set_up(self, checkpoint)
@@ -98,6 +107,10 @@ class Train(ModelExperiment):
             callbacks: list[Callback] = [KeepBest(), *self.callbacks]
             if self.patience:
                 callbacks.append(EarlyStopping(self.patience))
+            if self._pruner:
+                callbacks.append(self._pruner)
+            if board and ranks.rank == 0:
+                callbacks.append(stack.enter_context(board))
             if log.isEnabledFor(logging.INFO) and ranks.rank == 0:
                 callbacks.append(stack.enter_context(Progress()))
             if journal:

@@ -1,0 +1,102 @@
+"""The parts of a page. Whatever is not `Html` is escaped, so users' text stays text."""
+
+import html
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from nnframe.version import __version__
+
+POLICY = "default-src 'none'; style-src 'unsafe-inline'"  # No scripts, and nothing is fetched.
+
+
+class Html(str):
+    """Markup that was made here."""
+
+
+def join(*children: object) -> Html:
+    """Lists are spread out, and None is left out."""
+    return Html("".join(map(_markup, children)))
+
+
+def _markup(child: object) -> str:
+    if isinstance(child, list | tuple):
+        return join(*child)
+    return child if isinstance(child, Html) else "" if child is None else html.escape(str(child))
+
+
+def tag(selector: str, *children: object, **attributes: object) -> Html:
+    """An element. The selector is its name, then any classes: `p.note`."""
+    name, *classes = selector.split(".")
+    attributes |= {"class": " ".join(classes).strip() or None}
+    pairs = "".join(f' {k}="{html.escape(str(v))}"' for k, v in attributes.items() if v is not None)
+    return Html(f"<{name}{pairs}>{join(*children)}</{name}>")
+
+
+def page(kind: str, title: str, summary: str, *body: object) -> str:
+    style = Html(Path(__file__).with_name("page.css").read_text(encoding="utf-8"))
+    head = join(
+        Html(
+            '<meta charset="utf-8">'
+            '<meta name="viewport" content="width=device-width, initial-scale=1">'
+            f'<meta http-equiv="Content-Security-Policy" content="{POLICY}">'
+        ),
+        tag("title", title),
+        tag("style", style),
+    )
+    header = tag("header", tag("p.kind", kind), tag("h1", title), tag("p", summary))
+    main = tag("main", header, *body, tag("footer", f"Made by nnframe {__version__}"))
+    text = f"<!doctype html>\n{tag('html', tag('head', head), tag('body', main), lang='en')}\n"
+    return text.encode(errors="replace").decode()  # A file's name need not be valid Unicode.
+
+
+def section(title: str, *body: object) -> Html | None:
+    """None if it would be empty."""
+    return tag("section", tag("h2", title), *body) if join(*body) else None
+
+
+def note(text: str) -> Html | None:
+    return tag("p.note", text) if text else None
+
+
+def alert(text: str) -> Html:
+    return tag("p.alert", text)
+
+
+def tiles(facts: Iterable[tuple[str, str, str]]) -> Html:
+    """Headline figures, each as (what, value, remark)."""
+    return tag(
+        "div.tiles", [tag("div", tag("span", a), tag("b", b), tag("small", c)) for a, b, c in facts]
+    )
+
+
+def table(
+    rows: Sequence[Sequence[object]], numeric: Iterable[int] = (), marked: int | None = None
+) -> Html:
+    """The first row is the heading. `numeric` columns align right; `marked` is a row to stress."""
+    right = set(numeric)
+
+    def cells(name: str, row: Sequence[object]) -> list[Html]:
+        return [tag(name + ".number" * (i in right), cell) for i, cell in enumerate(row)]
+
+    body = [tag("tr" + ".marked" * (i == marked), cells("td", r)) for i, r in enumerate(rows[1:])]
+    head = tag("thead", tag("tr", cells("th", rows[0])))
+    return tag("div.scroll", tag("table", head, tag("tbody", body)))
+
+
+def figure(caption: str, plot: Html | None) -> Html | None:
+    return plot and tag("figure", tag("figcaption", caption), plot)
+
+
+def grid(figures: Iterable[Html | None]) -> Html | None:
+    shown = [each for each in figures if each]
+    return tag("div.plots", shown) if shown else None
+
+
+def legend(entries: Iterable[tuple[str, str]]) -> Html:
+    """Each entry is (label, colour)."""
+    keys = [tag("span", tag("i", style=f"background:{c}"), label) for label, c in entries]
+    return tag("p.legend", keys)
+
+
+def folded(summary: str, *body: object) -> Html:
+    return tag("details", tag("summary", summary), *body)

@@ -1,0 +1,43 @@
+"""Numbers and names as a reader sees them, on a page or in a terminal."""
+
+import math
+from collections.abc import Sequence
+
+METRIC_NAMES = {"f1": "F1", "roc_auc": "ROC AUC", "rmse": "RMSE", "mae": "MAE", "r2": "R²"}
+
+
+def metric_name(metric: str) -> str:
+    return METRIC_NAMES.get(metric) or metric.replace("_", " ")
+
+
+def capital(text: str) -> str:
+    return text[:1].upper() + text[1:]
+
+
+def number(value: float | None, like: float | None = None) -> str:
+    """About four significant digits, or as many decimals as `like` gets."""
+    if value is None or math.isnan(value):
+        return "n/a"
+    size = abs(like or value)
+    if size and not 1e-3 <= size < 1e9:
+        return f"{value:.3g}"
+    return f"{value:,.{4 if size <= 1 else max(3 - int(math.log10(size)), 0)}f}"
+
+
+def count(amount: int, noun: str) -> str:
+    return f"{amount:,} {noun}{'s' * (amount != 1)}"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 100:
+        return f"{seconds:.1f} s"
+    return f"{seconds / 60:.1f} min" if seconds < 6000 else f"{seconds / 3600:.1f} h"
+
+
+def some(names: Sequence[str], limit: int = 4) -> str:
+    more = f" and {len(names) - limit} more" if len(names) > limit else ""
+    return ", ".join(names[:limit]) + more
+
+
+def shortened(text: str, limit: int) -> str:
+    return text if len(text) <= limit else text[: limit - 1] + "…"
