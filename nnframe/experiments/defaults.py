@@ -1,11 +1,13 @@
 """What an experiment uses for the settings that it leaves out."""
 
+import copy
 from typing import Any
 
 from nnframe.backends.memory import Shape
 from nnframe.costs import BinaryCrossEntropy, Cost, CrossEntropy, MeanSquaredError
-from nnframe.datasets import Dataset
+from nnframe.datasets import Dataset, Table
 from nnframe.datasets.targets import Classes, Target, Values
+from nnframe.experiments import table_model
 from nnframe.layers import Dense, Flatten, Layer
 from nnframe.model import MLP
 from nnframe.rules import Adam, CosineDecay
@@ -15,6 +17,9 @@ PLAIN = {"epochs": 20, "ensemble": 1, "monitor": "cost", "calibrate": False}
 
 def adapt(dataset: Dataset) -> Dataset:
     """The dataset as the default model wants it, before it is loaded."""
+    if isinstance(dataset, Table):
+        dataset = copy.copy(dataset)
+        dataset.embed = True
     return dataset
 
 
@@ -23,6 +28,8 @@ def settings(dataset: Dataset, own_model: bool) -> dict[str, Any]:
     if own_model:
         return PLAIN
     data = dataset.data
+    if isinstance(dataset, Table):
+        return table_model.settings(data)
     per_step = data.y.ndim > (2 if isinstance(data.target, Values) else 1) and data.x.ndim > 2
     layers: list[Layer] = [] if per_step or data.x.ndim == 2 else [Flatten()]
     layers += [Dense(256, "relu"), Dense(128, "relu"), Dense()]

@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import math
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
@@ -17,8 +18,11 @@ from nnframe.errors import NNFrameError, SettingError, within
 from nnframe.experiments import defaults
 from nnframe.experiments.base import Experiment
 from nnframe.experiments.ranks import current_ranks
+from nnframe.layers import PiecewiseLinear
 from nnframe.layers.site import Site
 from nnframe.model import MLP
+
+KNOT_ROWS = 2**15  # At most this many training rows place the knots of a PiecewiseLinear.
 
 
 @dataclass
@@ -74,6 +78,8 @@ class ModelExperiment(Experiment, abstract=True):
         )
         with within("dataset"):
             dataset.load(self.model.cost.task if self.model and self.model.cost else None)
+        for name in "backend", "data", "inputs", "targets":  # The user's own object is loaded too.
+            setattr(self.dataset, name, getattr(dataset, name))
         for name, value in defaults.settings(dataset, own_model=bool(self.model)).items():
             if name in field_types(type(self)) and getattr(ready, name) is None:
                 setattr(ready, name, value)
@@ -95,6 +101,8 @@ def build_for(model: MLP, data: Data, backend: CPU) -> None:
     )
     with within("model"):
         model._build(site, data.x.shape[1:])
+    if isinstance(first := model.layers[0], PiecewiseLinear) and len(rows := data.rows["train"]):
+        first.adapt(data.inputs(rows[:: math.ceil(len(rows) / KNOT_ROWS)]))
 
 
 def targets_for(model: MLP, data: Data) -> np.ndarray:

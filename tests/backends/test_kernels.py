@@ -117,6 +117,37 @@ def scale_rows_cases():
         yield normal(*shape), normal(shape[0]), out(*shape)
 
 
+def scale_columns_cases():
+    for shape in (0, 4), (3, 0), (5,), (7, 17), (3, 4, 5), (301, 129):
+        yield normal(*shape), normal(shape[-1]), out(*shape)
+
+
+def dot_columns_cases():
+    for x, factors, _ in scale_columns_cases():
+        yield x, normal(*x.shape, scale=0.1), out(*factors.shape)
+
+
+def piecewise_linear_cases():
+    for rows, columns, pieces, nout in (
+        (0, [0], 2, 4),
+        (1, [4], 1, 1),
+        (9, [3, 0], 7, 3),
+        (17, [1, 2, 4], 16, 6),
+        (1031, [0, 1, 2, 3, 4], 33, 8),
+    ):
+        count, x = len(columns), normal(rows, 5).copy()
+        knots = frozen(np.cumsum(0.2 + abs(normal(count, pieces + 1)), 1) * 3 / pieces - 1.5)
+        x[:2, columns] = knots[:, [-1, 1]].T[:rows]  # Exactly on a knot.
+        w, filled = normal(count, pieces, nout, scale=0.2), out(rows, 5 + count * nout)
+        yield frozen(x), frozen(np.int64(columns)), knots, w, out(rows, count), filled
+
+
+def piecewise_linear_grad_cases():
+    for *_, w, places, y in piecewise_linear_cases():
+        places = frozen(abs(normal(*places.shape, scale=w.shape[1])).clip(0, w.shape[1]))
+        yield places, normal(*y.shape, scale=(len(y) + 1) ** -0.5), 5, out(*w.shape)
+
+
 def dot_cases():
     for size in [*SIZES, 1_100_003]:
         yield normal(size), normal(size)

@@ -23,6 +23,7 @@
     OP(dense, Dense, "f f f? i d F? F")                          \
     OP(dense_grad, DenseGrad, "f f f d F? F? F?")                \
     OP(dot, Dot, "f f =")                                        \
+    OP(dot_columns, DotColumns, "f f F")                         \
     OP(dropout, Dropout, "f d i F")                              \
     OP(gather, Gather, "a l A")                                  \
     OP(gather_scaled, GatherScaled, "b l d F")                   \
@@ -33,6 +34,9 @@
     OP(moments, Moments, "f F F")                                \
     OP(recur, Recur, "f f f f f? b i F? F? F")                   \
     OP(recur_grad, RecurGrad, "f b f f f i F F?")                \
+    OP(piecewise_linear, PiecewiseLinear, "f l f f F F")         \
+    OP(piecewise_linear_grad, PiecewiseLinearGrad, "f f i F")    \
+    OP(scale_columns, ScaleColumns, "f f F")                     \
     OP(scale_rows, ScaleRows, "f f F")                           \
     OP(sgd, Sgd, "F f F? d d i")                                 \
     OP(softmax_cross_entropy, SoftmaxCrossEntropy, "f l f? d F F")

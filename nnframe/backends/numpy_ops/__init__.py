@@ -4,6 +4,7 @@ An op takes its inputs, then its settings, then the arrays that it fills. Arrays
 and floating-point ones share a dtype. An output given as None is not wanted, and is not computed.
 """
 
+from nnframe.backends.numpy_ops.columns import ColumnOps
 from nnframe.backends.numpy_ops.dense import DenseOps
 from nnframe.backends.numpy_ops.images import ImageOps
 from nnframe.backends.numpy_ops.norms import NormOps
@@ -12,5 +13,5 @@ from nnframe.backends.numpy_ops.rows import RowOps
 from nnframe.backends.numpy_ops.rules import RuleOps
 
 
-class NumpyOps(ImageOps, DenseOps, NormOps, RecurrentOps, RowOps, RuleOps):
+class NumpyOps(ColumnOps, ImageOps, DenseOps, NormOps, RecurrentOps, RowOps, RuleOps):
     pass

@@ -1,0 +1,49 @@
+"""Ops that treat each column of a table on its own."""
+
+import numpy as np
+
+from nnframe.backends.numpy_ops.dense import as_matrix
+
+Array = np.ndarray
+
+
+def pieces_at(places: Array, count: int) -> tuple[Array, Array]:
+    """The piece that each place lies in, and the share of that piece that lies before it."""
+    pieces = places.astype(np.int64).clip(0, count - 1)
+    return pieces, places - pieces.astype(places.dtype)
+
+
+class ColumnOps:
+    def scale_columns(self, x: Array, factors: Array, y: Array, /) -> None:
+        """y[..., j] = factors[j] * x[..., j]."""
+        np.multiply(x, factors, out=y)
+
+    def dot_columns(self, a: Array, b: Array, out: Array, /) -> None:
+        """out[j] = the sum of a[..., j] * b[..., j]."""
+        np.einsum("ij,ij->j", as_matrix(a), as_matrix(b), out=out)
+
+    def piecewise_linear(
+        self, x: Array, columns: Array, knots: Array, w: Array, places: Array, y: Array, /
+    ) -> None:
+        """y is x and then, for each c, the sum over j of clip(places[:, c] - j, 0, 1) * w[c, j].
+
+        places[:, c] is where x[:, columns[c]] lies in knots[c]: 2.5 is halfway from knot 2 to 3.
+        """
+        for c, column in enumerate(columns):
+            places[:, c] = np.interp(x[:, column], knots[c], np.arange(knots.shape[1]))
+        places[np.isnan(places)] = 0
+        pieces, shares = pieces_at(places, w.shape[1])
+        at = np.arange(len(columns)), pieces
+        vectors = w.cumsum(axis=1)[at] - (1 - shares[..., None]) * w[at]
+        np.concatenate([x, vectors.reshape(len(x), y.shape[1] - x.shape[1])], axis=1, out=y)
+
+    def piecewise_linear_grad(self, places: Array, dy: Array, nin: int, dw: Array, /) -> None:
+        """`nin` is the width of x."""
+        columns, count, nout = dw.shape
+        pieces, shares = pieces_at(places, count)
+        at = np.arange(columns), pieces
+        dvectors = dy[:, nin:].reshape(len(dy), columns, nout)
+        dw[...] = 0
+        np.add.at(dw, at, dvectors)
+        dw[:, ::-1] = dw[:, ::-1].cumsum(axis=1)
+        np.add.at(dw, at, (shares[..., None] - 1) * dvectors)
