@@ -75,6 +75,11 @@ def parse(argv: list[str]) -> argparse.Namespace:
     sub.add_argument("file", metavar="DIR", help="the run directory")
     overrides(sub, "epochs=50")
 
+    sub = command("compare", "compare:compare", "Rank runs, and tell differences from noise.")
+    sub.add_argument("runs", type=Path, nargs="+", metavar="DIR", help="runs, or sweeps of them")
+    sub.add_argument("--metric", help="what to rank by (default: accuracy or rmse)")
+    out(sub, "a .csv file or an .html page to write as well", "FILE")
+
     sub = command("info", "info:info", "Describe this installation, or a model.")
     model(sub, "?")
 

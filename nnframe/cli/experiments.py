@@ -15,10 +15,12 @@ from nnframe.errors import NNFrameError
 from nnframe.experiments import Experiment
 from nnframe.experiments.ranks import current_ranks
 from nnframe.experiments.result import Result
+from nnframe.experiments.sweep.result import WINNER, SweepResult
 from nnframe.gradcheck.report import Report
 from nnframe.storage.run_directory import CONFIG, RunDirectory
 
 RUNS = Path("runs")
+RANKED = 20  # Of a sweep's points, the terminal shows so many.
 
 
 def run(arguments: Namespace) -> int:
@@ -59,12 +61,13 @@ def resume(arguments: Namespace) -> int:
         same_length = result.get("epochs") == document.data.get("epochs")
         others = [setting for setting in arguments.overrides if not setting.startswith("epochs=")]
         if result.get("status") == "completed" and same_length and not others:
-            print(f"{directory.path} is finished already. To train for longer, add epochs=N.")
+            more = " To train for longer, add epochs=N." * ("epochs" in result)
+            print(f"{directory.path} is finished already.{more}")
             return 0
-    if "given in Python>" in str(document.data.get("dataset")):
+    if "given in Python>" in str(document.data):
         raise NNFrameError(
             f"{directory.path} trained on data held in memory, so resume it from Python: make the "
-            "same Train, and call its resume(directory)."
+            "same experiment, and call its resume(directory)."
         )
     experiment = document.build(Experiment, "Train")
     with document.located():
@@ -120,6 +123,16 @@ def _(result: Result) -> int:
     rows = ", ".join(f"{count:,} {name}" for name, count in result.rows.items())
     print(f"Best epoch: {result.best_epoch} of {len(result.history)}. Rows: {rows}.")
     print(score_table(scores or {"train": {"cost": result.history[-1]["train_cost"]}}))
+    return 0
+
+
+@show.register
+def _(result: SweepResult) -> int:
+    from nnframe.cli.compare import ranking
+
+    print(ranking(result._comparison, "point", ["validation"], RANKED), end="\n\n")
+    print(f"Point {result.ranking[0]['point']} wins. Its config.yaml and model are in {WINNER}/.")
+    print(score_table(result.metrics))
     return 0
 
 

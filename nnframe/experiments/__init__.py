@@ -3,6 +3,7 @@
 from nnframe.experiments.base import Experiment
 from nnframe.experiments.callbacks import Callback
 from nnframe.experiments.gradient_checker import GradientChecker
+from nnframe.experiments.sweep import Sweep
 from nnframe.experiments.train import Train
 
-__all__ = ["Callback", "Experiment", "GradientChecker", "Train"]
+__all__ = ["Callback", "Experiment", "GradientChecker", "Sweep", "Train"]

@@ -42,7 +42,7 @@ def set_up(train: "Train", checkpoint: Checkpoint | None) -> tuple["Train", Run]
     if not len(data.rows["train"]):
         raise SettingError("has no training rows. Add rows, or lower batch_size.", ("dataset",))
     y = targets_for(model, data)
-    _check_monitor(train.monitor, model, data)
+    check_metric(train.monitor, model, data, "monitor")
 
     own_cores = current_ranks().share_cores(backend if fresh else model.backend)
     if train.ensemble == 1:
@@ -86,11 +86,11 @@ def _ensemble(
     return members, threads
 
 
-def _check_monitor(monitor: str, model: MLP, data: Data) -> None:
+def check_metric(metric: str, model: MLP, data: Data, setting: str) -> None:
     known = ["cost", *data.target._cases(np.zeros((1, *model.output_shape)), data.y[:1], None)[0]]
-    if monitor not in known:
-        problem = f"this task has no metric {monitor!r}. {suggest(monitor, known)}"
-        raise SettingError(problem, ("monitor",))
+    if metric not in known:
+        problem = f"this task has no metric {metric!r}. {suggest(metric, known)}"
+        raise SettingError(problem, (setting,))
 
 
 def _inherit(train: "Train", checkpoint: Checkpoint | None) -> list[MLP]:

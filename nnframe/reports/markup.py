@@ -1,9 +1,11 @@
 """The parts of a page. Whatever is not `Html` is escaped, so users' text stays text."""
 
 import html
+import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from nnframe.reports.wording import count
 from nnframe.version import __version__
 
 POLICY = "default-src 'none'; style-src 'unsafe-inline'"  # No scripts, and nothing is fetched.
@@ -81,6 +83,25 @@ def table(
     body = [tag("tr" + ".marked" * (i == marked), cells("td", r)) for i, r in enumerate(rows[1:])]
     head = tag("thead", tag("tr", cells("th", rows[0])))
     return tag("div.scroll", tag("table", head, tag("tbody", body)))
+
+
+def long_table(
+    head: Sequence[object],
+    rows: Sequence[Sequence[object]],
+    noun: str,
+    numeric: Sequence[int] = (),
+    limit: int = 30,
+    marked: int | None = None,
+) -> Html:
+    """Rows past the limit are folded away."""
+    rest = rows[limit:]
+    more = folded(count(len(rest), f"more {noun}"), table([head, *rest], numeric)) if rest else None
+    return join(table([head, *rows[:limit]], numeric, marked), more)
+
+
+def breakable(path: str) -> Html:
+    """Text that may wrap between the parts of a path."""
+    return join([(part, Html("<wbr>")) for part in re.split(r"(?<=[./])(?=[a-z])", path)])
 
 
 def figure(caption: str, plot: Html | None) -> Html | None:

@@ -123,7 +123,7 @@ def _logarithmic(axes: Any, name: str) -> None:
     axes.minorticks_off()
 
 
-def _tick(value: float, position: int) -> str:
+def _tick(value: float, position: float) -> str:
     """Short enough for the margin."""
     if not 1e4 <= abs(value) < 1e9:
         return f"{round(value, 15):g}"

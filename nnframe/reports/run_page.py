@@ -15,6 +15,7 @@ from nnframe.reports.markup import (
     grid,
     join,
     legend,
+    long_table,
     note,
     page,
     section,
@@ -25,7 +26,6 @@ from nnframe.reports.markup import (
 from nnframe.reports.plots import Curve
 from nnframe.reports.wording import capital, count, duration, metric_name, number
 
-MAX_ROWS = 30  # The rest of a long table is folded away.
 SPLIT_COLOURS = {"train": plots.GREY, "validation": plots.COLOURS[0]}
 
 
@@ -145,12 +145,12 @@ class RunReport:
 
     def _columns(self) -> Html | None:
         rows = [(each["column"], each["kind"], each["reason"]) for each in self.columns]
-        return _long_table(("Column", "Taken as", "Notes"), rows, "more column") if rows else None
+        return long_table(("Column", "Taken as", "Notes"), rows, "column") if rows else None
 
     def _model(self) -> Html:
         rows = [(name, " × ".join(map(str, shape)), f"{n:,}") for name, shape, n in self.layers]
         total = count(sum(n for _, _, n in self.layers), "parameter")
-        listed = _long_table(("Layer", "Output", "Parameters"), rows, "more layer", (1, 2))
+        listed = long_table(("Layer", "Output", "Parameters"), rows, "layer", (1, 2))
         return join(listed, note(f"{total}. {self.training}"))
 
     def _gradient_check(self) -> Html | None:
@@ -170,7 +170,7 @@ class RunReport:
         return section(
             title,
             [alert(finding["message"]) for finding in check["findings"]],
-            _long_table(("Layer", "Gradient", "Verdict", "Error"), rows, "more gradient", (3,), 8),
+            long_table(("Layer", "Gradient", "Verdict", "Error"), rows, "gradient", (3,), 8),
             note(
                 "Gradients were compared with finite differences before training: "
                 f"{', '.join(f'{n} {verdict}' for verdict, n in verdicts.items()) or 'none'}."
@@ -187,15 +187,3 @@ class RunReport:
                 f"Seed {result['seed']}; {result['kernels']} kernels; {versions}. Hashes: {hashes}."
             ),
         )
-
-
-def _long_table(
-    head: tuple[str, ...],
-    rows: list[Any],
-    noun: str,
-    numeric: tuple[int, ...] = (),
-    limit: int = MAX_ROWS,
-) -> Html:
-    rest = rows[limit:]
-    more = folded(count(len(rest), noun), table([head, *rest], numeric)) if rest else None
-    return join(table([head, *rows[:limit]], numeric), more)

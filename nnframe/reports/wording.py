@@ -24,6 +24,13 @@ def number(value: float | None, like: float | None = None) -> str:
     return f"{value:,.{4 if size <= 1 else max(3 - int(math.log10(size)), 0)}f}"
 
 
+def spelled(value: object) -> str:
+    """A setting's value, as YAML has it."""
+    if isinstance(value, bool) or value is None:
+        return {True: "true", False: "false", None: "null"}[value]
+    return f"{value:.10g}" if isinstance(value, float) else str(value)
+
+
 def count(amount: int, noun: str) -> str:
     return f"{amount:,} {noun}{'s' * (amount != 1)}"
 

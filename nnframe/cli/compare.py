@@ -1,0 +1,61 @@
+"""nnframe compare."""
+
+import os
+import textwrap
+import warnings
+from argparse import Namespace
+
+from nnframe.cli.terminal import table
+from nnframe.errors import NNFrameError, suggest
+from nnframe.experiments.records import read_records
+from nnframe.reports.comparison import Comparison, as_csv
+from nnframe.reports.groups import Record, grouped
+from nnframe.reports.wording import some
+from nnframe.storage import atomic
+
+WIDTH = 100
+
+
+def compare(arguments: Namespace) -> None:
+    out = arguments.out
+    if out and out.suffix.lower() not in (".csv", ".html"):
+        raise NNFrameError(f"--out {out}: the name must end in .csv or .html.")
+    paths = {os.path.realpath(path): path for path in arguments.runs}.values()
+    records = [record for path in paths for record in read_records(path)]
+    comparison = Comparison(grouped(records), _metric(records, arguments.metric))
+    for warning in comparison.warnings():
+        warnings.warn(warning, stacklevel=1)
+    if out and out.suffix.lower() == ".csv":
+        atomic.write(out, as_csv(comparison.rows("runs", comparison.splits)))
+    elif out:
+        from nnframe.reports.comparison_page import comparison_page
+
+        atomic.write(out, comparison_page(_title(comparison), comparison))
+    print(ranking(comparison, "runs", comparison.splits))
+    if out:
+        print(f"Saved in {out}")
+
+
+def ranking(
+    comparison: Comparison, heading: str, splits: list[str], limit: int | None = None
+) -> str:
+    head, *rows = comparison.table(heading, splits)
+    more = f"\n... and {len(rows) - limit:,} more" if limit and len(rows) > limit else ""
+    return f"{table([head, *rows[:limit]])}{more}\n\n{textwrap.fill(comparison.method(), WIDTH)}"
+
+
+def _metric(records: list[Record], asked: str | None) -> str:
+    scored = [s for record in records for s in record.result.get("metrics", {}).values()]
+    known = list(dict.fromkeys(name for scores in scored for name in scores))
+    if not known:
+        raise NNFrameError(
+            "None of these runs has scores: each is unfinished, or has no validation or test rows."
+        )
+    if asked and asked not in known:
+        raise NNFrameError(f"--metric: these runs have no {asked!r}. {suggest(asked, known)}")
+    return asked or next((name for name in known if name != "cost"), "cost")
+
+
+def _title(comparison: Comparison) -> str:
+    differing = list(dict.fromkeys(path.rpartition(".")[2] for path in comparison.best.settings))
+    return f"Comparing {some(differing)}" if differing else "Comparing runs"

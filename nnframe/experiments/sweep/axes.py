@@ -1,0 +1,135 @@
+"""The settings that a sweep varies, and the values that each may take."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from nnframe.component import Component, field_types
+from nnframe.component.reader import Reader
+from nnframe.component.user_classes import type_name
+from nnframe.component.writer import to_config
+from nnframe.errors import Key, SettingError, brief, dotted
+from nnframe.experiments.records import default_settings
+from nnframe.reports.wording import spelled
+
+
+@dataclass
+class Between(Component):
+    """A range for a sweep to draw from. A setting that takes whole numbers gets whole numbers.
+
+    Attributes:
+        low: The least value.
+        high: The greatest.
+        log: Whether every decade is as likely as any other.
+    """
+
+    low: int | float
+    high: int | float
+    log: bool = False
+
+    def __post_init__(self) -> None:
+        if not -math.inf < self.low < self.high < math.inf:
+            raise SettingError(f"low must be below high, got {self.low} and {self.high}.")
+        if self.log and self.low <= 0:
+            raise SettingError(f"must be above 0 in a log range, got {self.low}.", ("low",))
+
+
+@dataclass
+class Axis:
+    """A point's place on it is the index of a choice, or a number in the range."""
+
+    path: str
+    key: Key  # Where it stands in the sweep's settings.
+    choices: list[Any] = field(default_factory=list)
+    range: Between | None = None
+    whole: bool = False
+
+    def samples(self) -> list[float]:
+        """Every choice, or both ends."""
+        return [self.range.low, self.range.high] if self.range else list(range(len(self.choices)))
+
+    def draw(self, rng: "np.random.Generator") -> float:
+        if not self.range:
+            return int(rng.integers(len(self.choices)))
+        ends = np.array([self.range.low, self.range.high + self.whole], float)
+        x = np.exp(rng.uniform(*np.log(ends))) if self.range.log else rng.uniform(*ends)
+        return self.tidy(math.floor(x) if self.whole else x)
+
+    def tidy(self, x: float) -> float:
+        """Rounded, so that the table shows the very value that was tried."""
+        if not self.range:
+            return x
+        low, high = self.range.low, self.range.high
+        digits = 4 + max(int(math.log10(max(abs(low), abs(high)) / (high - low))), 0)
+        return min(max(x if self.whole else float(f"{x:.{digits}g}"), low), high)
+
+    def value(self, place: float) -> Any:
+        return place if self.range else self.choices[int(place)]
+
+    def label(self, place: float) -> str:
+        return _label(self.value(place))
+
+
+def read_axes(vary: Mapping[Any, Any]) -> list[Axis]:
+    """Outer settings come first, so that a rule is chosen before its rate is set."""
+    axes = {axis.path: axis for axis in _axes(vary, ("vary",))}
+    return [axes[path] for path in sorted(axes, key=lambda path: _depth(path, axes))]
+
+
+def _depth(path: str, others: Mapping[str, Axis]) -> int:
+    return sum(path.startswith(f"{other}.") for other in others)
+
+
+def _axes(vary: Mapping[Any, Any], key: Key) -> Iterator[Axis]:
+    for name, values in vary.items():
+        here = (*key, name)
+        path = dotted(here[1:])
+        if not all(path.split(".")):
+            raise SettingError("is not a key path, such as model.layers.0.nout.", here)
+        path = f"model.{path}" if path.startswith("layers") else path
+        if isinstance(values, list | tuple | range | np.ndarray) and len(values):
+            yield Axis(path, here, as_written(list(values)))
+        elif isinstance(values, Mapping) and values.keys() & field_types(Between).keys():
+            yield Axis(path, here, range=Reader().component(values, Between, here))
+        elif isinstance(values, Mapping) and values:
+            yield from _axes(values, here)
+        else:
+            raise SettingError(
+                "must be a list of choices, or a range such as {low: 1e-4, high: 1e-1, log: true}, "
+                f"got {brief(values)}.",
+                here,
+            )
+
+
+def as_written(value: Any) -> Any:
+    """Plain data without the fields left to their defaults, so that a type can be swapped."""
+    if isinstance(value, Component):
+        defaults = default_settings(type(value))
+        fields = {
+            name: as_written(getattr(value, name))
+            for name in field_types(type(value))
+            if name in value._given or not _equal(getattr(value, name), defaults[name])
+        }
+        return {"type": type_name(type(value))} | fields
+    if isinstance(value, list | tuple):
+        return list(map(as_written, value))
+    if isinstance(value, Mapping):
+        return {name: as_written(item) for name, item in value.items()}
+    return to_config(value, lambda value, key: value)
+
+
+def _equal(value: Any, default: Any) -> bool:
+    return to_config(value, lambda value, key: object()) == default
+
+
+def _label(value: Any) -> str:
+    if isinstance(value, dict):
+        fields = ", ".join(f"{k}: {_label(v)}" for k, v in value.items() if k != "type")
+        name = _label(value["type"]) if "type" in value else ""
+        return f"{name}({fields})" if name and fields else name or f"{{{fields}}}"
+    if isinstance(value, list):
+        return f"[{', '.join(map(_label, value))}]"
+    return spelled(value)

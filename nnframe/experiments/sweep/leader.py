@@ -1,0 +1,122 @@
+"""A sweep from its checks to its winner, as the process in charge of it sees it."""
+
+import logging
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from nnframe.component import field_types
+from nnframe.component.writer import to_config
+from nnframe.config import yaml_text
+from nnframe.config.paths import flatten
+from nnframe.errors import ExperimentFailed, Interrupted, NNFrameError, SettingError
+from nnframe.experiments.base import _placeholder
+from nnframe.experiments.ranks import alone
+from nnframe.experiments.records import TRIALS
+from nnframe.experiments.setup import check_metric, set_up
+from nnframe.experiments.sweep.conclusion import conclude, describe
+from nnframe.experiments.sweep.plan import Plan, Point, Trial, written_out
+from nnframe.experiments.sweep.pool import Pool
+from nnframe.experiments.sweep.result import SweepResult
+from nnframe.experiments.sweep.search import Search
+from nnframe.experiments.sweep.tuner import import_optuna
+from nnframe.reports.wording import count
+from nnframe.storage.run_directory import CONFIG, RunDirectory
+
+if TYPE_CHECKING:
+    from nnframe.experiments.sweep.experiment import Sweep
+
+log = logging.getLogger("nnframe")
+
+MAY_CHANGE = ("points", "seeds", "workers", "folder")
+
+
+def lead(sweep: "Sweep", plan: Plan, path: Path, resume: bool, kept: bool) -> SweepResult:
+    """`kept` is false for a temporary directory. Nothing is written before all is checked."""
+    directory, started = RunDirectory(path), time.monotonic()
+    directory.refuse_if_no_run() if resume else directory.refuse_if_used()
+    if plan.search == "tpe":
+        import_optuna()
+    points = [] if plan.search == "tpe" else plan.points()
+    for point in points:
+        plan.train(Trial(0, point))
+    settings = _settings(sweep, plan)
+    record = _rehearse(sweep, plan, points[0] if points else plan.first())
+    record |= {"settings": settings, "points": points}
+
+    def save(status: str = "running", **more: Any) -> None:
+        seconds = round(time.monotonic() - started, 3)
+        directory.write_result({"status": status, "seconds": seconds} | more | record)
+
+    with directory:
+        if resume:
+            started -= _take_up(directory, record, plan)
+        else:
+            directory.refuse_if_used()  # Again: another process may have been quicker.
+        directory.write(CONFIG, yaml_text.dump(settings))
+        save()
+        try:
+            search = Search(plan, record["metric"], path / TRIALS, points, save)
+            backend = sweep.experiment.backend
+            with Pool(plan, sweep.workers, backend.threads if backend else None) as pool:
+                done = f" {count(len(search.records), 'trial')} finished before." * resume
+                log.info(f"{describe(plan)} {count(len(pool.workers), 'worker')}.{done}")
+                search.run(pool)
+            result = conclude(search, directory, time.monotonic() - started)
+        except KeyboardInterrupt:
+            save("interrupted")
+            advice = f" Continue with: {directory.resume_command()}" * kept
+            raise Interrupted(f"Interrupted.{advice}") from None
+        except ExperimentFailed as error:
+            save("failed", error=str(error))
+            raise
+        save("completed", metrics=result.metrics, ranking=result.ranking)
+    return result
+
+
+def _settings(sweep: "Sweep", plan: Plan) -> dict[str, Any]:
+    """What config.yaml holds. The experiment's defaults are left open, as they may be varied."""
+    fields = {name: getattr(sweep, name) for name in field_types(type(sweep)) if name != "out"}
+    fields["experiment"] = written_out(sweep.experiment)
+    fields["vary"] = {axis.path: axis.range or axis.choices for axis in plan.axes}
+    return to_config({"type": "Sweep"} | fields, _placeholder)
+
+
+def _rehearse(sweep: "Sweep", plan: Plan, point: Point) -> dict[str, Any]:
+    """Sets one trial up, so that what would fail them all is reported once, with its line."""
+    train = plan.train(Trial(0, point))
+    try:
+        with alone():
+            _, run = set_up(train, None)
+    except SettingError as error:
+        raise plan.blame(error, point) from None
+    if not run._validates():
+        problem = "a sweep chooses on validation rows, and there are none. Set it, or set folds."
+        raise SettingError(problem, ("experiment", "dataset", "validation_pct"))
+    metric = sweep.metric or sweep.experiment.monitor or run._data.target.headline
+    check_metric(metric, run.model, run._data, "metric")
+    return {"metric": metric, "hashes": run._data.fingerprint()}
+
+
+def _take_up(directory: RunDirectory, record: dict[str, Any], plan: Plan) -> float:
+    """Puts the points that were drawn before into `record`, and returns the time spent so far."""
+    if not (directory.path / TRIALS).exists():
+        return 0
+    saved = directory.read_result()
+    before, now = flatten(saved["settings"]), flatten(record["settings"])
+    changes = [
+        f"{key} was {before.get(key)!r}, and is now {now.get(key)!r}"
+        for key in before | now
+        if before.get(key) != now.get(key) and key not in MAY_CHANGE
+        if not key.startswith("experiment.dataset.")  # The hashes judge these: a file may move.
+    ]
+    if saved["hashes"] != record["hashes"]:
+        changes.insert(0, "the data is not what it was")
+    if changes:
+        raise NNFrameError(
+            f"{directory.path} cannot be resumed, because something changed: "
+            f"{'; '.join(changes[:5])}. Put it back, or start a new sweep. Only points, seeds and "
+            "workers may change."
+        )
+    record["points"][: len(saved["points"])] = saved["points"]
+    return saved["seconds"]

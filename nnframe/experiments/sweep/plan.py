@@ -1,0 +1,155 @@
+"""What a sweep's trials are, and the `Train` of each."""
+
+import itertools
+import math
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from nnframe.backends import CPU
+from nnframe.component.user_classes import FILE_PREFIX
+from nnframe.component.writer import components, to_config
+from nnframe.config.document import Document, Origin
+from nnframe.config.paths import assign, flatten
+from nnframe.errors import SettingError, dotted, within
+from nnframe.experiments.base import _without_handed_down
+from nnframe.experiments.sweep.axes import Axis, as_written, read_axes
+from nnframe.experiments.train import Train
+
+if TYPE_CHECKING:
+    from nnframe.experiments.sweep.experiment import Sweep
+
+MAX_TRIALS = 10_000
+POINTS = 20
+
+Point = list[float]  # A place on each axis.
+
+
+class Trial(NamedTuple):
+    number: int  # The point's, counting from 1.
+    point: Point
+    repeat: int = 0
+    fold: int | None = None
+
+    @property
+    def name(self) -> str:
+        return f"point{self.number}-seed{self.repeat}" + f"-fold{self.fold}" * (
+            self.fold is not None
+        )
+
+
+class Plan:
+    """Making one checks every value that is to be tried."""
+
+    def __init__(self, sweep: "Sweep") -> None:
+        self.axes, self.seeds, self.folds = read_axes(sweep.vary), sweep.seeds, sweep.folds
+        self.folder, experiment = sweep.folder, sweep.experiment
+        ranged = [axis for axis in self.axes if axis.range]
+        self.search = sweep.search or ("random" if ranged or sweep.points else "grid")
+        self.size = self._size(sweep.points, ranged)
+        self.seed = experiment.seed or experiment._from_backend("rng_seed") or 0
+
+        paths = [axis.path for axis in self.axes]
+        inside = any(path.startswith("model.") for path in paths)
+        if inside and not experiment.model and not {"model", "model.layers"} & {*paths}:
+            with within("experiment"):
+                experiment = experiment._ready()  # Spells the default model out.
+        self.settings = written_out(experiment)
+        # A class from a file is found by its file. Others may be known nowhere but here.
+        kinds = map(type, components([sweep.experiment, sweep.vary]))
+        self.classes = {k.__name__: k for k in kinds if not k.__module__.startswith(FILE_PREFIX)}
+        self._check_axes()
+
+    def _size(self, points: int | None, ranged: list[Axis]) -> int:
+        if self.search == "grid" and ranged:
+            problem = "is a range, which a grid cannot cover. List values, or set search: random."
+            raise SettingError(problem, ranged[0].key)
+        if self.search == "grid" and points:
+            raise SettingError("is for a random or TPE search: a grid tries all.", ("points",))
+        combinations = math.inf if ranged else math.prod(len(axis.choices) for axis in self.axes)
+        size = combinations if self.search == "grid" else min(points or POINTS, combinations)
+        if (trials := size * self.seeds * (self.folds or 1)) > MAX_TRIALS:
+            raise SettingError(
+                f"comes to {trials:,} trials, and the limit is {MAX_TRIALS:,}. Try fewer values, "
+                "or some of them with `points:`.",
+                ("vary",),
+            )
+        return int(size)
+
+    def _check_axes(self) -> None:
+        for i, axis in enumerate(self.axes):
+            for place in axis.samples():
+                train = self.train(Trial(0, [*self.first()[:i], place, *self.first()[i + 1 :]]))
+            if axis.range:
+                taken = flatten(to_config(train, lambda value, key: None)).get(axis.path)
+                axis.whole = isinstance(taken, int) and isinstance(axis.range.low, int)
+
+    def first(self) -> Point:
+        return [axis.samples()[0] for axis in self.axes]
+
+    def points(self) -> list[Point]:
+        """Those of a grid or a random search, all different. A longer search begins alike."""
+        if self.search == "grid":
+            found: Iterator[tuple[float, ...]] = itertools.product(*map(Axis.samples, self.axes))
+        else:
+            rng = CPU(self.seed).generator("sweep")
+            found = (
+                tuple(axis.draw(rng) for axis in self.axes) for _ in range(20 * self.size + 99)
+            )
+        points: dict[tuple[float, ...], None] = {}
+        while len(points) < self.size and (point := next(found, None)) is not None:
+            points[point] = None
+        return list(map(list, points))
+
+    def trials(self, number: int, point: Point) -> list[Trial]:
+        folds = range(self.folds) if self.folds else [None]
+        return [Trial(number, point, seed, fold) for seed in range(self.seeds) for fold in folds]
+
+    def labels(self, point: Point) -> dict[str, str]:
+        return {axis.path: axis.label(place) for axis, place in zip(self.axes, point, strict=True)}
+
+    def train(self, trial: Trial) -> Train:
+        settings = as_written(self.settings)  # A copy, though not of arrays.
+        for axis, place in zip(self.axes, trial.point, strict=True):
+            try:
+                assign(settings, axis.path, as_written(axis.value(place)))
+            except SettingError as error:
+                raise SettingError(str(error), axis.key) from None
+        document = Document(settings, {(): Origin("", self.folder or Path())})
+        document.classes = self.classes
+        try:
+            train = document.component(settings, Train, ())
+        except SettingError as error:
+            raise self.blame(error, trial.point) from None
+        if not train.dataset:
+            raise SettingError("Train needs the field 'dataset'.", ("experiment",))
+        # All trials share one split, or a lucky one could win.
+        train.dataset.seed = self.seed if train.dataset.seed is None else train.dataset.seed
+        train.seed = (train.seed or 0) + trial.repeat
+        if self.folds:
+            train.dataset.fold = trial.fold or 0, self.folds
+        return train
+
+    def blame(self, error: SettingError, point: Point) -> SettingError:
+        """A `Train`'s complaint, laid on the varied setting that is nearest to it, if any is."""
+        at = dotted((*error.key, error.entry) if error.entry else error.key)
+
+        def shared(axis: Axis) -> int:
+            short, long = sorted([axis.path, at], key=len)
+            return len(short) if f"{long}.".startswith(f"{short}.") else 0
+
+        if not any(map(shared, self.axes)):
+            return SettingError(error.problem, ("experiment", *error.key), error.entry)
+        axis, place = max(zip(self.axes, point, strict=True), key=lambda pair: shared(pair[0]))
+        problem = error.problem if dotted(error.key) == axis.path or error.entry else str(error)
+        return SettingError(problem, axis.key if axis.range else (*axis.key, int(place)))
+
+
+def written_out(experiment: Train) -> dict[str, Any]:
+    """The experiment as a file would have it."""
+    settings = _without_handed_down(as_written(experiment))
+    settings.pop("out", None)
+    for name, field in ("seed", "rng_seed"), ("batch_size", "batch_size"):
+        if (value := experiment._from_backend(field)) is not None:
+            settings[name] = value
+    return settings

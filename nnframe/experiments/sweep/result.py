@@ -1,0 +1,27 @@
+"""What a sweep comes to."""
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from nnframe.datasets.targets import Scores
+
+if TYPE_CHECKING:
+    from nnframe.reports.comparison import Comparison
+
+WINNER = "winner"  # The folder of the winning config and model.
+
+
+@dataclass
+class SweepResult:
+    """What `Sweep.run` returns.
+
+    Attributes:
+        best: The winning value of each varied setting, by its path.
+        metrics: The winner's mean scores, for `validation` and for `test` if it has rows.
+        ranking: A dict for each point, the best first, as ranking.csv has them.
+    """
+
+    best: dict[str, Any]
+    metrics: dict[str, Scores]
+    ranking: list[dict[str, Any]] = field(repr=False)
+    _comparison: "Comparison" = field(repr=False)

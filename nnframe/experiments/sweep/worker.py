@@ -1,0 +1,138 @@
+"""A process that runs trials one after another, so that one that dies takes nothing with it."""
+
+import logging
+import multiprocessing
+import os
+import signal
+import sys
+import threading
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from nnframe.component.user_classes import explain
+from nnframe.errors import NNFrameError
+from nnframe.experiments.callbacks import Callback
+from nnframe.experiments.ranks import alone
+from nnframe.experiments.run import Run
+from nnframe.experiments.sweep.plan import Plan, Trial
+from nnframe.storage.run_directory import CONFIG
+
+# A forked worker is ready at once, and knows the classes that a notebook defined.
+START_METHOD = "fork" if sys.platform == "linux" else "spawn"
+GRACE = 10.0  # Seconds in which an interrupted worker may save its trial.
+WARM_UP = 0.25  # The share of its epochs that a trial gets before it may be pruned.
+NO_PLOTS = "A sweep's trials are not plotted. To plot some: nnframe compare DIR ... --out page.html"
+
+
+class Job(NamedTuple):
+    trial: Trial
+    path: Path
+    watched: str  # The metric to report after each epoch, if the trial may be pruned.
+
+
+class Epoch(NamedTuple):
+    """A worker's question, answered by whether to prune."""
+
+    epoch: int
+    score: float
+
+
+class Ended(NamedTuple):
+    """How a job ended. Unless it went wrong, that is for the trial's directory to say."""
+
+    status: str = ""
+    error: str = ""
+
+
+class Worker:
+    """The sweep's handle on the process, which starts when there is something to send."""
+
+    def __init__(self, plan: Plan, threads: int) -> None:
+        self.plan, self.threads = plan, threads
+        self.process: Any = None
+        self.pipe: Any = None
+
+    def send(self, message: Job | bool) -> None:
+        if self.process is None and isinstance(message, Job):
+            context: Any = multiprocessing.get_context(START_METHOD)
+            self.pipe, theirs = context.Pipe()
+            arguments = theirs, self.pipe, self.plan, self.threads
+            process = context.Process(target=_serve, args=arguments)
+            process.start()
+            self.process = process
+            theirs.close()
+        with suppress(OSError):  # If it is dead, `receive` will say so.
+            self.pipe.send(message)
+
+    def receive(self) -> Epoch | Ended | None:
+        """The next message, if one is waiting."""
+        try:
+            return self.pipe.recv() if self.process and self.pipe.poll() else None
+        except (EOFError, OSError):
+            code = self.join()
+            cause = f"was ended by signal {-code}" if code < 0 else f"exited with status {code}"
+            return Ended("died", f"Its process {cause}.")
+
+    def stop(self) -> None:
+        """Asks it to save its trial and end."""
+        if self.process:
+            self.process.terminate()
+            self.pipe.close()
+
+    def join(self) -> int:
+        if not (process := self.process):
+            return 0
+        try:
+            process.join(GRACE)
+        finally:
+            process.kill()
+            process.join()
+            self.pipe.close()
+            self.process = None
+        return process.exitcode
+
+
+def _serve(pipe: Any, other_end: Any, plan: Plan, threads: int) -> None:
+    other_end.close()
+    if hasattr(signal, "pthread_sigmask"):  # Ctrl-C reaches the sweep too, which passes it on.
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+    os.environ["OMP_NUM_THREADS"] = str(threads)
+    logging.getLogger("nnframe").setLevel(logging.ERROR)
+    with suppress(KeyboardInterrupt, EOFError, ConnectionError), alone():
+        while True:
+            job = pipe.recv()
+            pipe.send(_carry_out(job, plan, Pruner(pipe, job.watched)))
+
+
+def _end_with_parent() -> None:
+    """An orphan would keep its trial locked against a resume."""
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os._exit(1)
+
+
+def _carry_out(job: Job, plan: Plan, pruner: "Pruner") -> Ended:
+    try:
+        train = plan.train(job.trial)
+        train._no_plots, train._pruner = NO_PLOTS, pruner if job.watched else None
+        train.resume(job.path) if (job.path / CONFIG).exists() else train.run(job.path)
+    except Exception as error:
+        return Ended("failed", str(error) if isinstance(error, NNFrameError) else explain(error))
+    return Ended("pruned" if pruner.pruned else "")
+
+
+class Pruner(Callback, abstract=True):
+    def __init__(self, pipe: Any, metric: str) -> None:
+        self.pipe, self.metric, self.pruned = pipe, metric, False
+
+    def on_epoch(self, run: Run) -> None:
+        row, column = run.history[-1], f"validation_{self.metric}"
+        if column not in row:
+            row[column] = run._score(*run._validation_outputs(), [self.metric])[self.metric]
+        self.pipe.send(Epoch(run.epoch, row[column]))
+        if self.pipe.recv() and WARM_UP * run.epochs <= run.epoch < run.epochs:
+            self.pruned = True
+            run.stop()

@@ -1,0 +1,138 @@
+"""Groups of runs ranked by a metric, with a verdict on each difference from the best."""
+
+import csv
+import io
+import math
+from typing import Any, NamedTuple
+
+from nnframe.metrics import HIGHER_IS_BETTER
+from nnframe.reports import noise
+from nnframe.reports.groups import Group
+from nnframe.reports.wording import metric_name, some
+from nnframe.storage.cells import as_text
+
+
+class Verdict(NamedTuple):
+    text: str
+    p: float | None = None
+    method: str = ""
+
+
+class Comparison:
+    """Ranks on the validation rows; on the test rows only if no run has any."""
+
+    def __init__(self, groups: list[Group], metric: str) -> None:
+        self.metric = metric
+        self.splits = [
+            s for s in ("validation", "test") if any(g.scores(s, metric) for g in groups)
+        ]
+        self.split = self.splits[0] if self.splits else "validation"
+        self.groups = sorted(groups, key=self._rank)
+        self.best = self.groups[0]
+        self.verdicts = list(map(self._verdict, self.groups))
+
+    def _rank(self, group: Group) -> tuple[Any, ...]:
+        """A group that lost a run may have lost its worst, so it stands below the whole ones."""
+        mean, cost = (group.mean(self.split, name) for name in (self.metric, "cost"))
+        sign = -1 if self.metric in HIGHER_IS_BETTER else 1
+        figures = [math.inf if math.isnan(x) else float(f"{x:.12g}") for x in (sign * mean, cost)]
+        return math.isnan(mean), bool(group.trouble()), *figures
+
+    def _verdict(self, group: Group) -> Verdict:
+        ours, theirs = (each.scores(self.split, self.metric) for each in (group, self.best))
+        if group.trouble() or not ours:
+            return Verdict(group.trouble() or f"has no {metric_name(self.metric)}")
+        if group is self.best:
+            return Verdict("best")
+        caveat = self._caveat(group) and f"; {self._caveat(group)}"
+        if min(len(ours), len(theirs)) < 2:
+            return Verdict(f"noise unknown{caveat}")
+        a, b = (each.by_split(self.split, self.metric) for each in (group, self.best))
+        if a.keys() == b.keys() and len(a) > 1:
+            rows = group.runs[0].result["rows"]
+            p = noise.paired([a[key] - b[key] for key in a], rows[self.split] / rows["train"])
+            method = noise.PAIRED
+        else:
+            p, method = noise.welch(ours, theirs), noise.WELCH
+        chance = "p < 0.001" if p < 0.001 else f"p = {p:.3f}" if p < 0.1 else f"p = {p:.2f}"
+        word = "worse" if p < noise.LEVEL else "within noise"
+        return Verdict(f"{word} ({chance}){caveat}", p, method)
+
+    def _caveat(self, group: Group) -> str:
+        ours, theirs = group.completed(), self.best.completed()
+        if not ours or not theirs:
+            return ""
+        if any(run.has_other_data_than(theirs[0]) for run in ours):
+            return "different data"
+        same = {run.splits for run in ours} == {run.splits for run in theirs}
+        return "" if same else "different splits"
+
+    def warnings(self) -> list[str]:
+        """Why the scores may not be comparable."""
+        effects = {
+            "different data": "another file, other columns or other preprocessing",
+            "different splits": "other rows were scored. Give the runs the same dataset.seed",
+        }
+        return [
+            f"{some(names)} had {caveat} from {self.best.name}: {effect}."
+            for caveat, effect in effects.items()
+            if (names := [group.name for group in self.groups if self._caveat(group) == caveat])
+        ]
+
+    def method(self) -> str:
+        """How the figures and the verdicts came about."""
+        ties = "; ties go to the lower cost" * (self.metric != "cost")
+        text = f"Ranked by {self.split} {metric_name(self.metric)}{ties}."
+        if any(group.runs[1:] for group in self.groups):
+            text += " Scores are the mean ± the standard deviation over the runs."
+        if methods := dict.fromkeys(verdict.method for verdict in self.verdicts if verdict.method):
+            text += (
+                f" A difference from the best is within noise if p ≥ {noise.LEVEL}, by "
+                f"{'; or by '.join(methods)}. No allowance is made for the number of comparisons."
+            )
+        if any(verdict.text.startswith("noise unknown") for verdict in self.verdicts):
+            text += " One run cannot show the noise: repeat each with other seeds."
+        return text
+
+    def table(self, heading: str, splits: list[str]) -> list[list[str]]:
+        """A row of headings, then one for each group. `heading` stands above their names."""
+        scores = [f"{split} {metric_name(self.metric)}" for split in splits]
+        return [[heading, *self.best.settings, "n", *scores, "verdict"]] + [
+            [
+                group.name,
+                *group.settings.values(),
+                str(len(group.completed())),
+                *(group.summary(split, self.metric) for split in splits),
+                verdict.text,
+            ]
+            for group, verdict in zip(self.groups, self.verdicts, strict=True)
+        ]
+
+    def metrics(self, split: str) -> list[str]:
+        runs = (run for group in self.groups for run in group.completed())
+        return list(
+            dict.fromkeys(name for r in runs for name in r.result["metrics"].get(split, ()))
+        )
+
+    def rows(self, heading: str, splits: list[str]) -> list[dict[str, Any]]:
+        """Every metric as numbers, for programs. What is unknown is None."""
+        metrics = [(split, metric) for split in splits for metric in self.metrics(split)]
+
+        def row(group: Group, verdict: Verdict) -> dict[str, Any]:
+            figures = {
+                f"{split}_{metric}{suffix}": None if math.isnan(x := find(split, metric)) else x
+                for split, metric in metrics
+                for suffix, find in [("", group.mean), ("_std", group.spread)]
+            }
+            about = {heading: group.name, **group.settings, "n": len(group.completed())}
+            return about | figures | {"p": verdict.p, "verdict": verdict.text}
+
+        return list(map(row, self.groups, self.verdicts))
+
+
+def as_csv(rows: list[dict[str, Any]]) -> str:
+    text = io.StringIO()
+    for row in rows[0], *(row.values() for row in rows):
+        cells = [as_text(cell) if isinstance(cell, str) else cell for cell in row]
+        csv.writer(text, lineterminator="\n").writerow(cells)
+    return text.getvalue()

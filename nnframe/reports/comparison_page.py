@@ -1,0 +1,180 @@
+"""The pages of a comparison and of a sweep."""
+
+import math
+import statistics
+from collections import Counter
+from typing import NamedTuple
+
+from nnframe.reports import plots
+from nnframe.reports.comparison import Comparison
+from nnframe.reports.groups import Group
+from nnframe.reports.markup import (
+    Html,
+    alert,
+    breakable,
+    figure,
+    folded,
+    grid,
+    join,
+    legend,
+    long_table,
+    note,
+    page,
+    section,
+    tag,
+    tiles,
+)
+from nnframe.reports.plots import COLOURS, Curve
+from nnframe.reports.wording import capital, count, duration, metric_name, shortened
+
+MAX_SETTING_PLOTS = 9
+
+
+class Varied(NamedTuple):
+    """One setting of a sweep."""
+
+    path: str
+    values: dict[str, float]  # By the point's name. With `choices`, indices into them.
+    choices: list[str]
+    log: bool
+
+
+def comparison_page(title: str, comparison: Comparison) -> str:
+    runs = sum(len(group.runs) for group in comparison.groups)
+    return page(
+        "Comparison",
+        title,
+        f"{count(runs, 'run')} of {count(len(comparison.groups), 'experiment')}.",
+        [alert(warning) for warning in comparison.warnings()],
+        section("Ranking", _ranking(comparison, "runs", comparison.splits)),
+        section("Training", _curves(comparison)),
+        *(_every_metric(comparison, "runs", split) for split in comparison.splits),
+    )
+
+
+def sweep_page(
+    title: str,
+    summary: str,
+    comparison: Comparison,
+    varied: list[Varied],
+    seconds: float,
+    configs: dict[str, str],
+) -> str:
+    """`configs` holds YAML text by its caption. Only the winner's test scores are shown."""
+    best, metric = comparison.best, comparison.metric
+    runs = [run for group in comparison.groups for run in group.runs]
+    statuses = ", ".join(f"{n:,} {name}" for name, n in Counter(r.status for r in runs).items())
+    facts = [_headline(best, split, metric) for split in comparison.splits if not best.trouble()]
+    facts += [("Trials", f"{len(runs):,}", statuses), ("Time", duration(seconds), "")]
+    troubles = [(run.name, run.status, run.error) for run in runs if run.error]
+    return page(
+        "Sweep report",
+        title,
+        summary,
+        alert("No point completed all of its trials.") if best.trouble() else None,
+        [alert(warning) for warning in comparison.warnings()],
+        tiles(facts),
+        section("Ranking", _ranking(comparison, "point", ["validation"])),
+        section("Each setting", _by_setting(comparison, varied)),
+        section("Training", _curves(comparison)),
+        _every_metric(comparison, "point", "validation"),
+        section(
+            "Trials that did not complete",
+            long_table(("Trial", "Status", "Why"), troubles, "trial") if troubles else None,
+        ),
+        section("Settings", [folded(name, tag("pre", text)) for name, text in configs.items()]),
+    )
+
+
+def _headline(best: Group, split: str, metric: str) -> tuple[str, str, str]:
+    mean, sign, spread = best.summary(split, metric).partition(" ± ")
+    role = "chose the winner" if split == "validation" else "the winner's only"
+    return f"{capital(split)} {metric_name(metric)}", mean, f"± {spread}; " * bool(sign) + role
+
+
+def _ranking(comparison: Comparison, heading: str, splits: list[str]) -> Html:
+    head, *rows = comparison.table(heading, splits)
+    last = len(head) - 1
+    cells = [[*map(breakable, row[:last]), _verdict(row[last])] for row in rows]
+    numeric = range(last - len(splits) - 1, last)
+    marked = None if comparison.best.trouble() else 0
+    listed = long_table(list(map(breakable, head)), cells, "row", numeric, marked=marked)
+    return join(listed, note(comparison.method()))
+
+
+def _verdict(text: str) -> Html:
+    return tag("span.verdict" + ".passed" * text.startswith(("best", "within")), text)
+
+
+def _every_metric(comparison: Comparison, heading: str, split: str) -> Html | None:
+    metrics = sorted(comparison.metrics(split), key=lambda name: name == "cost")
+    rows = [
+        [breakable(group.name), *(group.summary(split, metric) for metric in metrics)]
+        for group in comparison.groups
+        if group.completed()
+    ]
+    head = [heading, *map(metric_name, metrics)]
+    listed = long_table(head, rows, "row", range(1, len(head)), limit=10)
+    return section(f"{capital(split)} scores", listed) if metrics else None
+
+
+def _curves(comparison: Comparison) -> Html | None:
+    if not plots.available():
+        return note(plots.MISSING)
+    trained = [group for group in comparison.groups if any(run.history for run in group.runs)]
+    if not (shown := list(zip(trained, COLOURS, strict=False))):
+        return None
+    columns = next(run.history[0] for run in trained[0].runs if run.history)
+    metric = comparison.metric
+    if metric == "cost" or f"validation_{metric}" not in columns:
+        metric = "rmse" if "train_rmse" in columns else "accuracy"
+    captions = {
+        "train_cost": "Train loss",
+        "validation_cost": "Validation loss",
+        f"validation_{metric}": f"Validation {metric_name(metric)}",
+    }
+    figures = [
+        figure(
+            caption,
+            plots.by_epoch(
+                [Curve(_mean_curve(group, key), colour) for group, colour in reversed(shown)],
+                log=key.endswith(("cost", "rmse")),
+            ),
+        )
+        for key, caption in captions.items()
+        if key in columns
+    ]
+    remark = f"These are the best {len(shown)} of {len(trained):,}. " * (len(shown) < len(trained))
+    remark += "A curve is the mean over the runs." * any(group.runs[1:] for group, _ in shown)
+    return join(legend((_label(group), c) for group, c in shown), grid(figures), note(remark))
+
+
+def _label(group: Group) -> str:
+    values = ", ".join(filter(None, group.settings.values()))
+    return f"{group.name} ({shortened(values, 50)})" if values else group.name
+
+
+def _mean_curve(group: Group, key: str) -> list[float]:
+    """It ends with the shortest run, or it would jump whenever one stopped."""
+    histories = [run.history for run in group.completed() or group.runs if run.history]
+    return [
+        statistics.fmean(row.get(key, math.nan) for row in rows)
+        for rows in zip(*histories, strict=False)
+    ]
+
+
+def _by_setting(comparison: Comparison, varied: list[Varied]) -> Html | None:
+    metric = comparison.metric
+    whole = [g for g in comparison.groups if not g.trouble() and g.scores("validation", metric)]
+    if not whole or not varied or not plots.available():
+        return None
+    scores = [group.mean("validation", metric) for group in whole]
+    figures = [
+        figure(
+            breakable(path),
+            plots.against_setting([values[group.name] for group in whole], scores, choices, log),
+        )
+        for path, values, choices, log in varied[:MAX_SETTING_PLOTS]
+    ]
+    remark = f"Each dot is a point's validation {metric_name(metric)}. The winner is blue."
+    return join(grid(figures), note(remark))

@@ -1,0 +1,149 @@
+"""Finished runs, and groups of those that repeat one experiment."""
+
+import math
+import statistics
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+from typing import Any
+
+from nnframe.reports.wording import number, some, spelled
+
+# Runs that differ only in these repeat one experiment.
+REPEAT = ("seed", "dataset.seed", "dataset.fold", "backend.threads", "tensorboard")
+SPLITTING = ("dataset.fold", "dataset.split", "dataset.validation_pct", "dataset.test_pct")
+
+
+@dataclass
+class Record:
+    """What a run directory says."""
+
+    name: str
+    result: dict[str, Any]
+    history: list[dict[str, float]] = field(default_factory=list)
+    settings: dict[str, Any] = field(default_factory=dict)  # Scalars, by their paths.
+    defaults: set[str] = field(default_factory=set)  # The paths of those that are defaults.
+
+    @property
+    def status(self) -> str:
+        return self.result["status"]
+
+    @property
+    def error(self) -> str:
+        """Without the table that a failed gradient check begins with."""
+        return " ".join(self.result.get("error", "").split("\n\n")[-2:])
+
+    @property
+    def splits(self) -> str:
+        return self.result["hashes"]["splits"]
+
+    def score(self, split: str, metric: str) -> float | None:
+        scores = self.result.get("metrics", {}) if self.status == "completed" else {}
+        return scores.get(split, {}).get(metric)
+
+    def has_other_data_than(self, other: "Record") -> bool:
+        """The hash of the data covers its scaling, which changes with the split."""
+        if self.result["hashes"]["data"] == other.result["hashes"]["data"]:
+            return False
+        rows = [sum(each.result["rows"].values()) for each in (self, other)]
+        sources = [each._source() for each in (self, other)]
+        split_alike = self.splits == other.splits or self._splitting() == other._splitting()
+        return split_alike or rows[0] != rows[1] or sources[0] != sources[1]
+
+    def _source(self) -> dict[str, Any]:
+        return {
+            path: value
+            for path, value in self.settings.items()
+            if _within(path, ("dataset",)) and not _within(path, REPEAT + SPLITTING)
+        }
+
+    def _splitting(self) -> tuple[Any, ...]:
+        own = self.settings.get("dataset.seed")
+        seed = self.settings.get("seed") if own is None else own
+        return seed, *(item for item in self.settings.items() if _within(item[0], SPLITTING))
+
+
+@dataclass
+class Group:
+    """Runs that differ only in their seeds or folds."""
+
+    name: str
+    settings: dict[str, str]  # Those that set it apart.
+    runs: list[Record]
+
+    def completed(self) -> list[Record]:
+        return [run for run in self.runs if run.status == "completed"]
+
+    def trouble(self) -> str:
+        """What became of the runs that did not complete."""
+        statuses = Counter(run.status for run in self.runs if run.status != "completed")
+        total = len(self.runs)
+        return ", ".join(f"{n} of {total} " * (n < total) + name for name, n in statuses.items())
+
+    def scores(self, split: str, metric: str) -> list[float]:
+        return [score for run in self.runs if (score := run.score(split, metric)) is not None]
+
+    def mean(self, split: str, metric: str) -> float:
+        scores = self.scores(split, metric)
+        return statistics.fmean(scores) if scores else math.nan
+
+    def spread(self, split: str, metric: str) -> float:
+        scores = self.scores(split, metric)
+        return statistics.stdev(scores) if scores[1:] else math.nan
+
+    def summary(self, split: str, metric: str) -> str:
+        mean, spread = self.mean(split, metric), self.spread(split, metric)
+        if math.isnan(spread):
+            return "" if math.isnan(mean) else number(mean)
+        return f"{number(mean)} ± {number(spread, mean)}"
+
+    def by_split(self, split: str, metric: str) -> dict[str, float]:
+        """The mean score for each way in which the rows were split."""
+        found = defaultdict(list)
+        for run in self.runs:
+            if (score := run.score(split, metric)) is not None:
+                found[run.splits].append(score)
+        return {splits: statistics.fmean(scores) for splits, scores in found.items()}
+
+
+def grouped(records: list[Record]) -> list[Group]:
+    """A copy of a run counts once, or its group would seem to have no noise."""
+    alike: dict[str, list[list[Record]]] = defaultdict(list)
+    for record in records:
+        candidates = alike[repr(sorted(_experiment(record).items()))]
+        for runs in candidates:
+            if not any(record.has_other_data_than(run) for run in runs):
+                runs.append(record)
+                break
+        else:
+            candidates.append([record])
+    found = [runs for candidates in alike.values() for runs in candidates]
+    paths = _differing([runs[0] for runs in found])
+    return [
+        Group(
+            some([run.name for run in runs], 1),
+            {path: spelled(runs[0].settings.get(path, "")) for path in paths},
+            list({(run.result["seed"], run.splits, run.status): run for run in runs}.values()),
+        )
+        for runs in found
+    ]
+
+
+def _experiment(record: Record) -> dict[str, Any]:
+    return {path: value for path, value in record.settings.items() if not _within(path, REPEAT)}
+
+
+def _differing(records: list[Record]) -> list[str]:
+    """A field that only some have, such as Adam's beta1, matters if it was set."""
+    paths = dict.fromkeys(path for record in records for path in _experiment(record))
+
+    def differs(path: str) -> bool:
+        having = [record for record in records if path in record.settings]
+        if len(having) < len(records) and not all(path in each.defaults for each in having):
+            return True
+        return len({repr(record.settings[path]) for record in having}) > 1
+
+    return list(filter(differs, paths))
+
+
+def _within(path: str, parents: tuple[str, ...]) -> bool:
+    return any(path == parent or path.startswith(f"{parent}.") for parent in parents)
