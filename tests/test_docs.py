@@ -1,8 +1,9 @@
 """Runs the manual: every code block of a page, in order, in a scratch copy of the examples.
 
-python and sh blocks are run (`sh fails` must fail), a block with file=NAME is saved under that name,
-and any other yaml block must be a valid experiment. Blocks that install, or take minutes, are marked
-`sh slow`: those must only name files and targets that exist. text blocks show output.
+python and sh blocks are run; `sh fails` must fail. A block marked `file=NAME` is saved, or added to
+that file if `append` follows. Any other yaml block must be a valid experiment. A block that
+installs, or takes minutes, is marked `sh slow`: it must parse, and name files and targets that
+exist. text blocks show output.
 """
 
 import os
@@ -53,7 +54,9 @@ def test_code_blocks(page, tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "manual", module)
     for language, mark, code in BLOCK.findall(page.read_text(encoding="utf-8")):
         if mark.startswith("file="):
-            Path(mark.removeprefix("file=")).write_text(code, encoding="utf-8")
+            name, *append = mark.removeprefix("file=").split()
+            with open(name, "a" if append else "w", encoding="utf-8") as file:
+                file.write(code)
         elif language == "python":
             try:
                 exec(compile(code, str(page), "exec"), vars(module))
