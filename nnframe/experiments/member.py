@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from nnframe.backends import CPU
 from nnframe.backends.memory import Buffer
@@ -26,13 +27,15 @@ class NotFinite(Exception):
 
 
 class Feed:
-    """Gathers rows of an array into a reused buffer, in the dtype that a model takes."""
+    """Gathers rows of an array into a reused buffer. All but integers come out in `dtype`."""
 
-    def __init__(self, source: np.ndarray, backend: CPU, scale: float | None = None) -> None:
+    def __init__(
+        self, source: np.ndarray, backend: CPU, dtype: DTypeLike, scale: float | None = None
+    ) -> None:
         self.source, self.scale, self.ops = np.ascontiguousarray(source), scale, backend.ops
         self.buffer = Buffer(source.shape[1:], backend.work_dtype if scale else source.dtype)
         floats = scale or source.dtype.kind not in "iu"
-        self.cast = backend.dtype if floats and self.buffer.dtype != backend.dtype else None
+        self.cast = dtype if floats and self.buffer.dtype != dtype else None
 
     def take(self, rows: np.ndarray) -> np.ndarray:
         batch = self.buffer[len(rows)]
@@ -60,8 +63,8 @@ class Member:
         self.batch_size = min(backend.batch_size, len(self.train_rows))
         self.epoch_steps = math.ceil(len(self.train_rows) / self.batch_size)
         model._check_batch_fits(self.batch_size)
-        self.x, self.y = Feed(data.x, model.backend, data.scale), Feed(y, model.backend)
-        self.y.cast = None
+        self.x = Feed(data.x, model.backend, model.backend.dtype, data.scale)
+        self.y = Feed(y, model.backend, y.dtype)
         self.even_shares = np.full(self.batch_size, 1 / self.batch_size, model.backend.work_dtype)
         self.steps_taken = 0  # In this epoch.
         self.cost_sum = 0.0  # Over the rows of those steps.
