@@ -1,7 +1,11 @@
+import pickle
+
 import numpy as np
 import pytest
 
 import nnframe as nn
+from benchmarks.gradient_cases import bugs
+from benchmarks.gradient_cases import layers as own
 from nnframe.component import builtin_types
 from nnframe.testing import assert_gradients
 
@@ -68,3 +72,35 @@ def test_built_in_gradients_are_right(layer, shape, options):
 def test_every_built_in_layer_and_cost_has_a_case():
     types = builtin_types(nn.Layer) | builtin_types(nn.Cost)
     assert types.keys() - {each.id for each in CASES} == set()
+
+
+@pytest.mark.parametrize(
+    ("thing", "words"),
+    [
+        (bugs.SignFlipped(), "has the wrong sign"),
+        (bugs.NoReturn(), "no return value"),
+        (bugs.Overwrites(), "gradient for table"),
+        (bugs.IgnoresDelta(), "cost .IgnoresDelta."),
+        (own.Pointwise(lambda x: np.sin(1e12 * x), np.cos), "1 inconclusive"),
+    ],
+)
+def test_a_gradient_that_is_wrong_or_unmeasured_fails_the_assertion(thing, words):
+    with pytest.raises(AssertionError, match=words):
+        assert_gradients(thing, 3)
+
+
+def test_inputs_are_found_for_a_restricted_domain():
+    assert assert_gradients(own.Pointwise(np.log, np.reciprocal), 3).rows[0].verdict == "passed"
+
+
+def test_a_layer_of_a_model_is_left_as_it_was():
+    model = nn.MLP([nn.Dense(2), own.Linear()])
+    model.initialize(nn.CPU(), 3)
+    before = pickle.dumps(model)
+    assert_gradients(model.layers[1], 7)
+    assert pickle.dumps(model) == before
+
+
+def test_a_class_in_place_of_an_instance_is_refused():
+    with pytest.raises(nn.NNFrameError, match="takes an instance"):
+        assert_gradients(own.Linear, 3)

@@ -77,7 +77,7 @@ class Probe:
         quick = self.trial(self.direction(group), quick=True)
         if quick and not quick.wrong:
             return quick
-        if self.precision is DOUBLE and self.rounds():
+        if self.precision is DOUBLE and not self.subject.builtin and self.rounds():
             self.precision = SINGLE
         first = self.trial(self.direction(group))
         if first is None or not first.wrong:
@@ -138,17 +138,15 @@ class Probe:
         if self.subject.saw_float32 or any(getattr(a, "dtype", "") == np.float32 for a in kept):
             return True
         # What is rounded does not notice a step far below its resolution.
-        for wrt in (wrt for wrt, value in self.point.values.items() if value.dtype.kind == "f"):
-            u = self.direction([wrt])
-            fine, coarse = self.slope(u, 1e-10), self.slope(u, 1e-3)
-            if np.mean(abs(fine.value - coarse.value) > 10 * (fine.error + coarse.error)) > 0.05:
-                return True
-        return False
+        u = self.direction(self.point.floats)
+        fine, coarse = self.slope(u, 1e-10), self.slope(u, 1e-3)
+        return bool(
+            np.mean(abs(fine.value - coarse.value) > 10 * (fine.error + coarse.error)) > 0.05
+        )
 
     def steep(self) -> bool:
         """Whether the true gradient is infinite or undefined here, as a root's is at 0."""
-        values = self.point.values.items()
-        u = {wrt: noise(self.rng, v.shape) for wrt, v in values if v.dtype.kind == "f"}
+        u = {wrt: noise(self.rng, value.shape) for wrt, value in self.point.floats.items()}
         far, near = (
             np.max(np.abs([self.change(u, h), self.change(u, -h)])) / h for h in (1e-4, 1e-9)
         )

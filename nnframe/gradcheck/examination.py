@@ -149,7 +149,9 @@ class Examination:
             # The error runs back from where it is made, so the last parameter is nearest to it.
             for name in reversed(self.inner):
                 if (alone := probe.judge([name])) and alone.wrong:
-                    return self.blame([Diagnosis(probe, name, alone, None).fault()])
+                    fault = Diagnosis(probe, name, alone, None).fault()
+                    sentence = f"each layer within is right alone, but here {fault.sentence}"
+                    return self.blame([fault._replace(sentence=sentence)])
         elif wrt == INPUT and trial.gradients[INPUT] is None and not self.needed:
             self.skipped[INPUT] = "bprop returns none, and training needs none"
         else:

@@ -1,5 +1,6 @@
 """The check of a plain function, which is made into a layer for the purpose."""
 
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
@@ -13,7 +14,7 @@ from nnframe.errors import NNFrameError, brief
 from nnframe.gradcheck.methods import Method
 from nnframe.gradcheck.report import Report
 from nnframe.gradcheck.subject import INPUT
-from nnframe.gradcheck.twin import no_trace, seed_globals
+from nnframe.gradcheck.twin import no_trace
 from nnframe.layers.base import Layer
 from nnframe.model import MLP
 
@@ -44,10 +45,10 @@ def check_gradients(
     with no_trace():
         _check_result(cost_function({name: v.copy() for name, v in values.items()}), values)
 
-    class Function(Layer, abstract=True):
+    class Function(Layer):
         """Gives the cost for each row of an input that it does not read."""
 
-        _label = WHERE
+        __module__ = _label = WHERE  # It runs a user's code, so it must not pass for a built-in.
 
         def build(self, shape: Shape) -> Shape:
             for name, value in values.items():
@@ -55,7 +56,6 @@ def check_gradients(
             return ()
 
         def fprop(self, x: np.ndarray, train: bool) -> np.ndarray:
-            seed_globals(int(self.rng.integers(2**31)))
             cost, self.grads = cost_function({k: p.value.copy() for k, p in self._params.items()})
             return np.full(len(x), float(np.sum(cost)))
 
@@ -88,7 +88,7 @@ def _reworded(report: Report) -> Report:
         replace(row, where=WHERE, type="") for row in report.rows if row.note != "integers"
     ]
     for i, finding in enumerate(report.findings):
-        message = finding.message.partition(" This shows on")[0].partition(" Draw random")[0]
+        message = re.split(" This shows on| Draw random| See ", finding.message)[0]
         message = message.replace("bprop's", "the").replace("fprop", "it")
         wrt = "" if finding.wrt == INPUT and report.method == "default" else finding.wrt
         report.findings[i] = replace(finding, where=WHERE, wrt=wrt, message=message)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nnframe.gradcheck.contract import not_finite
+from nnframe.gradcheck.contract import first_not_finite, not_finite
 from nnframe.gradcheck.differences import norm
 from nnframe.gradcheck.points import Rng, noise
 from nnframe.gradcheck.subject import INPUT, Gradients, Point, Raised, Subject
@@ -38,14 +38,14 @@ class Comparison:
         """`exact` is what the float64 copy gave for the point and `dy`, with its OUTPUT."""
         with contextlib.suppress(Raised):
             working = self.results(self.working, point, dy)
-            if all(g is None or np.isfinite(g).all() for g in working.values()):
+            y = working[OUTPUT]
+            if not any(map(first_not_finite, working.values())):
                 if gaps := self.gaps(point, dy, exact, working):
                     yield from self.confirmed(point, gaps)
-            elif self.within_range(exact) and np.isfinite(np.asarray(working[OUTPUT])).all():
-                place = (
-                    f"{point.name or 'random inputs'} in {self.working.dtype}, where it overflows"
-                )
-                yield from not_finite(None, working, place)
+            # Where a user's fprop overflows, training shows it. A bprop that does so alone hides.
+            elif self.within_range(exact) and (self.exact.builtin or not first_not_finite(y)):
+                place = f"{point.name or 'random inputs'}, in {self.working.dtype} but not float64"
+                yield from not_finite(y, working, place)
 
     def within_range(self, exact: Gradients) -> bool:
         """Whether an overflow is the formula's doing, and not the dtype's."""
@@ -73,10 +73,8 @@ class Comparison:
         terms = max([point.size * norm(dy), *(sizes[name] for name in sizes if name != OUTPUT)])
         gaps = {}
         for name, array in working.items():
-            gap, allowed = distance(exact[name], array), self.tolerance * sizes[name]
-            allowed += (
-                10 * self.epsilon * (point.size * math.sqrt(dy.size) if name == OUTPUT else terms)
-            )
+            floor = point.size * math.sqrt(dy.size) if name == OUTPUT else terms
+            gap, allowed = distance(exact[name], array), self.tolerance * (sizes[name] + floor / 50)
             allowed += 10 * distance(exact[name], shaken[name]) if shaken else 0
             if gap > allowed:
                 gaps[name] = gap / (sizes[name] or gap)
@@ -85,8 +83,7 @@ class Comparison:
     def confirmed(self, point: Point, gaps: dict[str, float]) -> Iterator[Fault]:
         """Rounding can put a unit on the other side of a kink, but not at three points nearby."""
         for _ in range(3):
-            near = self.shaken(point, 1e-2)
-            near = near.but({wrt: self.rounded(value) for wrt, value in near.values.items()})
+            near = self.rounded(self.shaken(point, 1e-2))
             y, rough = self.exact.outputs(near), self.working.outputs(near)
             dy = noise(self.rng, y.shape, point.gain) * (np.sign(y) == np.sign(rough))
             exact, working = (self.results(s, near, dy) for s in (self.exact, self.working))
@@ -110,11 +107,11 @@ class Comparison:
             )
 
     def shaken(self, point: Point, by: float) -> Point:
-        values = {wrt: value for wrt, value in point.values.items() if value.dtype.kind == "f"}
-        return point.moved({wrt: v * noise(self.rng, v.shape) for wrt, v in values.items()}, by)
+        return point.moved({k: v * noise(self.rng, v.shape) for k, v in point.floats.items()}, by)
 
-    def rounded(self, value: np.ndarray) -> np.ndarray:
-        return value.astype(self.working.dtype).astype(float) if value.dtype.kind == "f" else value
+    def rounded(self, point: Point) -> Point:
+        dtype = self.working.dtype
+        return point.but({wrt: v.astype(dtype).astype(float) for wrt, v in point.floats.items()})
 
 
 def distance(a: np.ndarray | None, b: np.ndarray | None) -> float:

@@ -110,6 +110,8 @@ class Points:
     def _whole(self) -> Iterator[Point]:
         x = self.rng.integers(-1, 3, (self.rows, *self.shape)).astype(float)
         x[-1] = x[0]
+        if x.ndim > 2:
+            x[1, (x.shape[1] + 1) // 2 :] = 0  # As a short sequence is padded.
         return self._within_domain(x, "whole numbers, with zeros and equal values among them")
 
     def _within_domain(self, x: np.ndarray, name: str, gain: float = 1.0) -> Iterator[Point]:

@@ -35,6 +35,11 @@ class Point:
         return self.values[INPUT]
 
     @property
+    def floats(self) -> Arrays:
+        """The arrays that can be moved."""
+        return {wrt: value for wrt, value in self.values.items() if value.dtype.kind == "f"}
+
+    @property
     def size(self) -> float:
         """The size of the numbers whose rounding shows in the outputs. Ids are not rounded."""
         return float(abs(self.x).max(initial=1)) if self.x.dtype.kind == "f" else 1.0
