@@ -3,6 +3,7 @@
 // A task multiplies a band of a's rows by a block of b's columns, one strip of tiles after another.
 // A thread's next task usually has the same band and the next block.
 #include "../scratch.h"
+#include "one_row.h"
 #include "pack.h"
 
 enum {
@@ -148,7 +149,7 @@ static void divide_among(Plan *plan, long threads) {
     plan->band_rows = round_up(divide_up(p->m, bands), plan->packs_a ? TILE_ROWS : 2);
 }
 
-static void multiply_shallow(Call *call, const Product *p) {
+static void multiply_tiles(Call *call, const Product *p) {
     long last_band[MAX_THREADS];
     Plan plan = {call, *p, .last_band = last_band};
     plan.large = most(p->m, TILE_ROWS) * round_up(p->n, LANES) * p->k >= WORTH_SHARING;
@@ -161,6 +162,13 @@ static void multiply_shallow(Call *call, const Product *p) {
     divide_among(&plan, threads);
     long tasks = divide_up(p->m, plan.band_rows) * plan.blocks;
     parallel(call, multiply_blocks, &plan, tasks, threads > 1 ? 1 : tasks);
+}
+
+static void multiply_shallow(Call *call, const Product *p) {
+    if (p->m == 1 && p->a.col_stride == 1 && p->b.col_stride == 1 && !call->bfloat16)
+        multiply_row(call, p);
+    else
+        multiply_tiles(call, p);
 }
 
 static void multiply(Call *call, const Product *product) {
