@@ -80,6 +80,8 @@ def parse(argv: list[str]) -> argparse.Namespace:
     sub.add_argument("--metric", help="what to rank by (default: accuracy or rmse)")
     out(sub, "a .csv file or an .html page to write as well", "FILE")
 
+    command("schema", "schema:schema", "Print a JSON Schema of experiment files, for editors.")
+
     sub = command("info", "info:info", "Describe this installation, or a model.")
     model(sub, "?")
 

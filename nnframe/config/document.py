@@ -12,6 +12,9 @@ from nnframe.component.reader import Reader
 from nnframe.config import paths, yaml_text
 from nnframe.errors import Key, NNFrameError, SettingError, brief
 
+# The backend's fields that a file gives at its top level, and their names there.
+HANDED_DOWN = {"rng_seed": "seed", "batch_size": "batch_size"}
+
 
 class Origin(NamedTuple):
     place: str  # For messages.
@@ -70,7 +73,7 @@ class Document(Reader):
 
     def component(self, config: Any, family: type[C], key: Key) -> C:
         if key[-1:] == ("backend",) and isinstance(config, dict):
-            for name, instead in ("rng_seed", "seed"), ("batch_size", "batch_size"):
+            for name, instead in HANDED_DOWN.items():
                 if name in config:
                     problem = f"in a file this stands at the top level. Write `{instead}:` there."
                     raise SettingError(problem, (*key, name))

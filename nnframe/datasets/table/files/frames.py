@@ -18,7 +18,7 @@ NAME = "The table"
 
 
 def from_memory(rows: Any, form: Format) -> Source:
-    labels, columns = _columns(rows)
+    labels, columns = columns_of(rows)
     check_width(NAME, len(columns))
     if len(lengths := sorted(set(map(len, columns)))) != 1:
         raise NNFrameError(f"{NAME} needs columns, all of one length; it has lengths {lengths}.")
@@ -62,7 +62,7 @@ def refusing_damage(name: str) -> Iterator[None]:
         ) from error
 
 
-def _columns(rows: Any) -> tuple[list[Any], list[Any]]:
+def columns_of(rows: Any) -> tuple[list[Any], list[Any]]:
     """The labels of the columns, and each as something that can be sliced."""
     if hasattr(rows, "column_names"):  # Arrow
         return rows.column_names, rows.columns

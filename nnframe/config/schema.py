@@ -1,0 +1,145 @@
+"""A JSON Schema of what `Document` accepts, made from the components' fields and docstrings."""
+
+import dataclasses
+import math
+from pathlib import Path
+from typing import Annotated, Any, Literal, get_args, get_origin
+
+from nnframe.backends import CPU
+from nnframe.component import Component, Range, builtin_types, docstrings, field_types
+from nnframe.component.reader import FORMS, is_component, options
+from nnframe.config.document import HANDED_DOWN
+
+Schema = dict[str, Any]
+
+DIALECT = "http://json-schema.org/draft-07/schema#"  # The newest that all editors know.
+SCALARS = {
+    type(None): "null",
+    bool: "boolean",
+    int: "integer",
+    float: "number",
+    str: "string",
+    Path: "string",
+}
+OWN_CLASS = {
+    "type": "string",
+    "pattern": r"^.+:[^:]+$",
+    "description": "A class of your own: my_file.py:MyClass, or package.module:MyClass.",
+}
+
+
+def json_schema(family: type[Component], default: type[Component]) -> Schema:
+    """The schema of a file that holds one of `family`, which is a `default` if it has no type."""
+    definitions = _Definitions()
+    root = definitions.choice(family, default)
+    return {
+        "$schema": DIALECT,
+        "title": f"nnframe {family.__name__.lower()}",
+        "type": "object",
+        "allOf": [root],
+        "definitions": dict(sorted(definitions.items())),
+    }
+
+
+class _Definitions(dict[str, Schema]):
+    """The schemas that others refer to. A name is entered first, since layers hold layers."""
+
+    def choice(self, family: type[Component], default: Any = None) -> Schema:
+        """Any type of the family: its bare name, or a mapping whose `type` decides the fields."""
+        types = builtin_types(family)
+        default = default or types.get(family.__name__)
+        name = f"Any{family.__name__}" + (f".{default.__name__}" if default else "")
+        if name not in self:
+            self[name] = {}
+            names = {
+                cls: {"const": n, "description": docstrings.prose(cls)} for n, cls in types.items()
+            }
+            cases = [
+                {
+                    "if": {"properties": {"type": {"const": n}}, "required": ["type"]},
+                    "then": self.fields(cls),
+                }
+                for n, cls in types.items()
+            ]
+            untyped = self.fields(default) if default else {"required": ["type"]}
+            mapping = {
+                "type": "object",
+                "properties": {"type": {"anyOf": [*names.values(), OWN_CLASS]}},
+                "allOf": [*cases, {"if": {"not": {"required": ["type"]}}, "then": untyped}],
+            }
+            bare = [schema for cls, schema in names.items() if not _required(cls)]
+            self[name] = {"anyOf": [mapping, *bare, OWN_CLASS]}
+        return {"$ref": f"#/definitions/{name}"}
+
+    def fields(self, cls: type[Component]) -> Schema:
+        if (name := cls.__name__) not in self:
+            self[name] = {}
+            notes, declared = docstrings.entries(cls), cls.__dataclass_fields__
+            properties = {
+                key: self.field(declared[key], kind, notes.get(key))
+                for key, kind in field_types(cls).items()
+                if not (cls is CPU and key in HANDED_DOWN)
+            }
+            self[name] = {
+                "description": docstrings.prose(cls),
+                "properties": {"type": {"type": "string"}, **properties},
+                "required": _required(cls),
+                "additionalProperties": False,
+            }
+        return {"$ref": f"#/definitions/{name}"}
+
+    def field(self, field: dataclasses.Field, kind: Any, note: str | None) -> Schema:
+        default = field.default_factory if is_component(field.default_factory) else None
+        schema = self.value(kind, default)
+        schema = {"allOf": [schema]} if "$ref" in schema else schema  # $ref hides its siblings.
+        if note:
+            schema["description"] = note
+        if isinstance(field.default, str | int | float) and field.default not in (
+            math.inf,
+            -math.inf,
+        ):
+            schema["default"] = field.default
+        return schema
+
+    def value(self, kind: Any, default: Any = None) -> Schema:
+        """Leaves out the options that only Python can give, such as a function."""
+        found = [self.option(option, default) for option in options(kind)]
+        schemas = [schema for schema in found if schema is not None]
+        return schemas[0] if len(schemas) == 1 else {"anyOf": schemas}
+
+    def option(self, kind: Any, default: Any) -> Schema | None:
+        origin, args = get_origin(kind) or kind, get_args(kind)
+        if origin is Annotated:
+            return self.value(args[0]) | (_bounds(args[1]) if isinstance(args[1], Range) else {})
+        if origin is Literal:
+            return {"enum": list(args)}
+        if is_component(origin):
+            return self.choice(origin, default)
+        if origin in SCALARS:
+            return {"type": SCALARS[origin]}
+        if origin is tuple and args and args[-1] is not ...:
+            items = [self.value(arg) for arg in args]
+            return {"type": "array", "items": items, "minItems": len(args), "maxItems": len(args)}
+        if origin in (list, tuple):
+            return {"type": "array", "items": self.value(args[0] if args else Any)}
+        if origin is dict:
+            keys, values = args or (Any, Any)
+            names = {"propertyNames": self.value(keys)} if get_origin(keys) is Literal else {}
+            return {"type": "object", "additionalProperties": self.value(values), **names}
+        return None if origin in FORMS else {}
+
+
+def _required(cls: type[Component]) -> list[str]:
+    return [
+        field.name
+        for field in dataclasses.fields(cls)
+        if field.init and field.default is field.default_factory is dataclasses.MISSING
+    ]
+
+
+def _bounds(limits: Range) -> Schema:
+    bounds = {
+        "minimum" if limits.ends[0] == "[" else "exclusiveMinimum": limits.low,
+        "maximum" if limits.ends[1] == "]" else "exclusiveMaximum": limits.high,
+    }
+    return {name: bound for name, bound in bounds.items() if math.isfinite(bound)}

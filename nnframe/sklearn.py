@@ -1,0 +1,246 @@
+"""scikit-learn estimators, which hand their rows to `Train` as a `Table`."""
+
+import dataclasses
+import numbers
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from nnframe.backends import CPU
+from nnframe.backends.memory import check_fits
+from nnframe.costs import Cost
+from nnframe.datasets import Table
+from nnframe.datasets.table.files.frames import columns_of
+from nnframe.datasets.targets import Classes
+from nnframe.errors import NNFrameError, SettingError, require
+from nnframe.experiments import Train
+from nnframe.layers import Layer
+from nnframe.model import MLP
+from nnframe.model.state import blank_copy
+from nnframe.rules import LearningRule
+
+require("sklearn", "scikit-learn", "nnframe.sklearn")
+
+from scipy.sparse import issparse
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.utils import Tags, check_random_state
+from sklearn.utils.class_weight import compute_sample_weight
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import (
+    check_array,
+    check_consistent_length,
+    check_is_fitted,
+    column_or_1d,
+    validate_data,
+)
+
+__all__ = ["NNClassifier", "NNRegressor"]
+
+
+@dataclasses.dataclass(eq=False, repr=False)
+class _Estimator(BaseEstimator):
+    """What the classifier and the regressor share.
+
+    Attributes:
+        layers: Layers of your own, first to last. By default, the default model for tables.
+        cost: For `layers`. By default, the one that suits the targets.
+        learning_rule: For `layers`. By default, Adam.
+        epochs: As for Train.
+        batch_size: As for Train.
+        patience: As for Train.
+        ensemble: As for Train.
+        gradient_check: As for Train.
+        backend: As for Train.
+        validation_pct: The share of the rows that chooses a single model's best epoch. There is
+            no test split.
+        columns: The kind of some columns, as for Table: by name, or by number in an array.
+        random_state: The seed. A `RandomState`, or None for NumPy's global one, draws it.
+    """
+
+    layers: list[Layer] | None = None
+    _: dataclasses.KW_ONLY
+    cost: Cost | str | None = None
+    learning_rule: LearningRule | str | None = None
+    epochs: int | None = None
+    batch_size: int | None = None
+    patience: int | None = None
+    ensemble: int | None = None
+    gradient_check: bool = True
+    backend: CPU | None = None
+    validation_pct: float = 20
+    columns: dict[str | int, Any] | None = None
+    random_state: int | np.random.RandomState | None = 0
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.sparse = tags.input_tags.string = True
+        return tags
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "predictor_")
+
+    def _table(self, X: Any, reset: bool) -> dict[Any, Any]:
+        """The columns of X, by name or by number."""
+        if issparse(X):
+            check_fits(8 * X.shape[0] * X.shape[-1], "X, once dense,", "Use fewer columns.")
+            X = X.toarray()
+        if not hasattr(X, "columns"):
+            mixed = object if isinstance(X, list | tuple) else None  # Or numbers would become text.
+            X = check_array(X, dtype=mixed, ensure_all_finite=False, estimator=self)
+        validate_data(self, X, reset=reset, skip_check_array=True)
+        names = getattr(self, "feature_names_in_", range(self.n_features_in_))
+        return dict(zip(names, columns_of(X)[1], strict=True))
+
+    def _train(
+        self, X: Any, y: np.ndarray, sample_weight: ArrayLike | None, **settings: Any
+    ) -> None:
+        """`y` has a column for each target, and `settings` are the Table's."""
+        table = self._table(X, reset=True)
+        check_consistent_length(X, y, sample_weight)
+        targets = [_add(table, f"y{i}", column) for i, column in enumerate(y.T)]
+        if sample_weight is not None:
+            settings["weight"] = _add(table, "sample_weight", _weights(sample_weight))
+        dataset = Table(
+            table,
+            targets,
+            columns=self.columns or {},
+            validation_pct=self.validation_pct,
+            test_pct=0,
+            **settings,
+        )
+        train = Train(
+            dataset,
+            self._model(),
+            self.epochs,
+            seed=self._seed(),
+            batch_size=self.batch_size,
+            patience=self.patience,
+            ensemble=self.ensemble,
+            gradient_check=self.gradient_check,
+            backend=self.backend,
+        )
+        with _silence():
+            result = train.run()
+        self.predictor_, self.history_ = result.predictor, result.history
+
+    def _model(self) -> MLP | None:
+        given: dict[str, Any] = {"cost": self.cost, "learning_rule": self.learning_rule}
+        given = {name: value for name, value in given.items() if value is not None}
+        if self.layers is not None:
+            return blank_copy(MLP(self.layers, **given))
+        for name in given:
+            raise SettingError("goes with layers of your own. Give layers too.", (name,))
+        return None
+
+    def _seed(self) -> int:
+        if isinstance(self.random_state, numbers.Integral):
+            return int(self.random_state)
+        return int(check_random_state(self.random_state).randint(2**31 - 1))
+
+    def _ask(self, method: str, X: Any) -> np.ndarray:
+        check_is_fitted(self)
+        table = self._table(X, reset=False)
+        with _silence():
+            return getattr(self.predictor_, method)(table)
+
+
+@dataclasses.dataclass(eq=False, repr=False)
+class NNClassifier(ClassifierMixin, _Estimator):
+    """A scikit-learn classifier for arrays and data frames, with text, dates and missing values.
+
+    Once fitted it has `classes_`, `history_`, and `predictor_`, a `Predictor` that can be saved.
+
+    Attributes:
+        class_weight: `balanced`, which makes every class count alike, or a weight by label.
+    """
+
+    _: dataclasses.KW_ONLY
+    class_weight: str | dict[Any, float] | None = None
+
+    def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        """Trains from scratch."""
+        y = column_or_1d(_targets(y, None), warn=True)
+        check_classification_targets(y)
+        classes, indices = np.unique(y, return_inverse=True)
+        labels = [label.item() if isinstance(label, np.generic) else label for label in classes]
+        if len(labels) == 1:
+            raise NNFrameError(
+                f"y has only one class, {labels[0]!r}, so there is nothing to learn."
+            )
+        if self.class_weight is not None:
+            by_class = compute_sample_weight(self.class_weight, y)
+            sample_weight = (
+                by_class if sample_weight is None else by_class * _weights(sample_weight)
+            )
+        # By index, since a Table would take "Yes" and "yes" for one class, and "NA" for none.
+        self._train(X, indices[:, None], sample_weight, task="classification")
+        assert isinstance(self.predictor_._target, Classes)
+        self.classes_, self.predictor_._target.labels = classes, labels
+        return self
+
+    def predict(self, X: Any) -> np.ndarray:
+        """The likeliest class of each row."""
+        likeliest = self.predict_proba(X).argmax(axis=1)
+        return self.classes_[likeliest]
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """The probability of each class, in the order of `classes_`."""
+        return self._ask("predict_proba", X)
+
+
+class NNRegressor(RegressorMixin, _Estimator):
+    """A scikit-learn regressor, of one target or several, for the same inputs as NNClassifier.
+
+    Once fitted it has `history_`, and `predictor_`, a `Predictor` that can be saved.
+    """
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags
+
+    def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        """Trains from scratch."""
+        y = _targets(y, float)
+        self._train(X, y[:, None] if y.ndim == 1 else y, sample_weight, task="regression")
+        return self
+
+    def predict(self, X: Any) -> np.ndarray:
+        """The values, in the units of y."""
+        return self._ask("predict", X)
+
+
+def _targets(y: ArrayLike | None, dtype: type | None) -> np.ndarray:
+    if y is None:
+        raise NNFrameError("fit requires y to be passed, but the target y is None.")
+    return check_array(y, dtype=dtype, ensure_2d=False, ensure_min_samples=0, input_name="y")
+
+
+def _weights(sample_weight: ArrayLike) -> np.ndarray:
+    weights = check_array(sample_weight, dtype=float, ensure_2d=False, input_name="sample_weight")
+    if weights.ndim != 1 or weights.min() < 0 or not weights.any():
+        raise NNFrameError(
+            "sample_weight must hold one weight for each row, none negative and not all zero."
+        )
+    return weights
+
+
+def _add(table: dict[Any, Any], name: str, column: np.ndarray) -> str | int:
+    """Adds a column under a label that is free, and returns that."""
+    label: str | int = len(table) if 0 in table else name
+    while label in table:
+        label = f"{label}'"
+    table[label] = column
+    return label
+
+
+@contextmanager
+def _silence() -> Iterator[None]:
+    """A search would repeat a Table's advice for every fold of every candidate."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", category=UserWarning, module=r"nnframe\.")
+        yield
