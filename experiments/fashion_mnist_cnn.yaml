@@ -7,7 +7,7 @@ dataset:
   test_images: /usr/share/datasets/fashion-mnist/t10k-images-idx3-ubyte.gz
   test_labels: /usr/share/datasets/fashion-mnist/t10k-labels-idx1-ubyte.gz
   validation_pct: 5
-epochs: 8
+epochs: 6
 batch_size: 128
 monitor: accuracy
 model:

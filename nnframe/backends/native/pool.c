@@ -141,6 +141,10 @@ void parallel(const Call *call, Task *task, const void *job, long count, long gr
     }
 }
 
+int free_threads(const Call *call) {
+    return pool.busy ? 1 : call->threads;
+}
+
 // A forked child has none of the workers. It starts its own when it needs them.
 static void forget_workers(void) {
     pool.workers = 0;

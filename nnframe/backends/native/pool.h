@@ -17,6 +17,9 @@ typedef void Task(const void *job, Span span);
 // which lets a task call this in its turn.
 void parallel(const Call *call, Task *task, const void *job, long count, long grain);
 
+// How many threads `parallel` could use now: within a task, one.
+int free_threads(const Call *call);
+
 // The grain for items of `width` elements each, where an element takes a few instructions.
 static inline long grain_for(long width) {
     return divide_up(16384, most(width, 1));

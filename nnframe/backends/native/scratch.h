@@ -3,7 +3,7 @@
 
 #include "call.h"
 
-typedef enum { PACKED_A, PACKED_B, KERNEL_SCRATCH, PARTIAL_SUMS, SCRATCH_SLOTS } Slot;
+typedef enum { PACKED_A, PACKED_B, KERNEL_SCRATCH, PARTIAL_SUMS, REUSED, SCRATCH_SLOTS } Slot;
 
 // Aligned room that this thread keeps between calls; its contents are lost when it has to grow.
 // On NULL, just return: the op then raises MemoryError.

@@ -3,7 +3,7 @@
 #include "product.h"
 #include "window.h"
 
-enum { MIN_BLOCK_PIXELS = 96, BLOCK_FLOATS = 1 << 15 };
+enum { MIN_BLOCK_PIXELS = 192, BLOCK_FLOATS = 1 << 15 };
 
 // How many pixels a block has, for this many values in a patch and in a pixel of the output.
 static long block_pixels(long depth, long nout) {

@@ -157,7 +157,7 @@ static void multiply_tiles(Call *call, const Product *p) {
         call->bfloat16 || (p->a.col_stride != 1 && p->n > RUN && p->m * p->k > SMALL_MATRIX);
     plan.packs_b = call->bfloat16 || p->b.col_stride != 1 ||
                    (p->m > TILE_ROWS && p->k * p->b.row_stride > SMALL_MATRIX);
-    long threads = plan.large ? call->threads : 1;
+    long threads = plan.large ? free_threads(call) : 1;
     for (long i = 0; i < threads; i++) last_band[i] = -1;
     divide_among(&plan, threads);
     long tasks = divide_up(p->m, plan.band_rows) * plan.blocks;

@@ -2,7 +2,7 @@
 // steps, and threads never wait for each other between steps.
 #include "../scratch.h"
 #include "cells.h"
-#include "product.h"
+#include "reused.h"
 
 enum { MAX_BLOCK_OF_SEQUENCES = 64 };
 
@@ -44,11 +44,13 @@ typedef struct {
 typedef struct {
     Call *call;
     Recur op;
+    Reused w, u;
 } RecurJob;
 
 static void recur_span(const void *job, Span span) {
-    Call *call = ((const RecurJob *)job)->call;
-    const Recur op = ((const RecurJob *)job)->op;
+    const RecurJob *shared = job;
+    const Recur op = shared->op;
+    Call *call = shared->call;
     long rows = span.end - span.begin, steps = op.real.cols, nin = op.w.rows;
     long width = op.u.rows, gates = op.u.cols, kept_width = KEPT[op.cell] * width;
     float *h = scratch(call, KERNEL_SCRATCH, rows * 2 * (width + gates) + kept_width);
@@ -60,11 +62,8 @@ static void recur_span(const void *job, Span span) {
     for (long t = 0; t < steps; t++) {
         Matrix x = row_major(op.x.data + (span.begin * steps + t) * nin, steps * nin);
         Matrix addend = zh == zx ? row_major(zx, gates) : row_major(op.ub.data, 0);
-        multiply(call, &(Product){rows, gates, nin, x, row_major(op.w.data, gates), 1,
-                                  row_major(op.b.data, 0), .y = zx, .stride = gates});
-        multiply(call,
-                 &(Product){rows, gates, width, row_major(h, width), row_major(op.u.data, gates), 1,
-                            addend, .y = zh, .stride = gates});
+        multiply_reused(call, x, rows, shared->w, row_major(op.b.data, 0), zx);
+        multiply_reused(call, row_major(h, width), rows, shared->u, addend, zh);
         for (long i = 0; i < rows; i++) {
             long at = (span.begin + i) * steps + t;
             float *kept = absent(op.kept) ? unwanted : op.kept.data + at * kept_width;
@@ -88,7 +87,12 @@ static Error recur(Call *call, Recur op) {
     REQUIRE(op.w.ndim == 2 && op.w.cols == op.u.cols && is_sequence(op.x, op.real, op.w.rows));
     REQUIRE(is_vector(op.b, op.u.cols));
     REQUIRE(op.cell == GRU_CELL ? is_vector(op.ub, op.u.cols) : absent(op.ub));
-    RecurJob job = {call, op};
+    long nin = op.w.rows, width = op.u.rows, gates = op.u.cols;
+    float *room = scratch(call, REUSED, room_to_reuse(nin + width, gates));
+    if (!room) return NULL;
+    Reused w = reuse(row_major(op.w.data, gates), nin, gates, room);
+    Reused u = reuse(row_major(op.u.data, gates), width, gates, room + room_to_reuse(nin, gates));
+    RecurJob job = {call, op, w, u};
     parallel(call, recur_span, &job, op.real.rows, sequences_in_a_block(call, op.real.rows));
     return NULL;
 }
@@ -102,11 +106,13 @@ typedef struct {
 typedef struct {
     Call *call;
     RecurGrad op;
+    Reused u; // Transposed.
 } RecurGradJob;
 
 static void recur_grad_span(const void *job, Span span) {
-    Call *call = ((const RecurGradJob *)job)->call;
-    const RecurGrad op = ((const RecurGradJob *)job)->op;
+    const RecurGradJob *shared = job;
+    const RecurGrad op = shared->op;
+    Call *call = shared->call;
     long rows = span.end - span.begin, steps = op.real.cols, width = op.u.rows, gates = op.u.cols;
     float *dh = scratch(call, KERNEL_SCRATCH, 2 * rows * width);
     if (!dh) return;
@@ -128,10 +134,7 @@ static void recur_grad_span(const void *job, Span span) {
             }
         }
         Matrix dz = row_major(dzh + (span.begin * steps + t) * gates, steps * gates);
-        if (t)
-            multiply(call,
-                     &(Product){rows, width, gates, dz, transposed(row_major(op.u.data, gates)), 1,
-                                row_major(dh, width), .y = dh, .stride = width});
+        if (t) multiply_reused(call, dz, rows, shared->u, row_major(dh, width), dh);
     }
 }
 
@@ -140,7 +143,11 @@ static Error recur_grad(Call *call, RecurGrad op) {
     if (error) return error;
     REQUIRE(is_sequence(op.dzx, op.real, op.u.cols));
     REQUIRE(op.cell == GRU_CELL ? same_shape(op.dzh, op.dzx) : absent(op.dzh));
-    RecurGradJob job = {call, op};
+    long width = op.u.rows, gates = op.u.cols;
+    float *room = scratch(call, REUSED, room_to_reuse(gates, width));
+    if (!room) return NULL;
+    Reused u = reuse(transposed(row_major(op.u.data, gates)), gates, width, room);
+    RecurGradJob job = {call, op, u};
     parallel(call, recur_grad_span, &job, op.real.rows, sequences_in_a_block(call, op.real.rows));
     return NULL;
 }
