@@ -34,7 +34,7 @@ else:
         modules = (importlib.import_module(f"nnframe.{module}") for module in _MODULES)
         if name == "__all__":
             return sorted(public for module in modules for public in module.__all__)
-        if name in (*_MODULES, "metrics", "sklearn", "testing"):
+        if name in (*_MODULES, "export", "metrics", "sklearn", "testing"):
             return importlib.import_module(f"nnframe.{name}")
         for module in modules if not name.startswith("_") else ():
             if name in module.__all__:

@@ -80,6 +80,10 @@ def parse(argv: list[str]) -> argparse.Namespace:
     sub.add_argument("--metric", help="what to rank by (default: accuracy or rmse)")
     out(sub, "a .csv file or an .html page to write as well", "FILE")
 
+    sub = command("export", "export:export", "Write a model as ONNX, with its preprocessing.")
+    model(sub)
+    sub.add_argument("file", type=Path, help="the file to write, such as model.onnx")
+
     command("schema", "schema:schema", "Print a JSON Schema of experiment files, for editors.")
 
     sub = command("info", "info:info", "Describe this installation, or a model.")

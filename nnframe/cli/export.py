@@ -1,0 +1,18 @@
+"""nnframe export."""
+
+import logging
+from argparse import Namespace
+
+from nnframe.cli.info import open_model
+from nnframe.errors import NNFrameError
+from nnframe.export import save_onnx
+
+log = logging.getLogger("nnframe")
+
+
+def export(arguments: Namespace) -> None:
+    # Also what keeps a slip of the arguments from overwriting the model itself.
+    if arguments.file.suffix.lower() != ".onnx":
+        raise NNFrameError(f"{arguments.file}: the file to write must have a name ending in .onnx.")
+    save_onnx(open_model(arguments), arguments.file)
+    log.info(f"Wrote {arguments.file}")

@@ -1,0 +1,129 @@
+"""An ONNX graph in the making, and the registry of what each component adds to one."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from nnframe.backends.memory import Shape
+from nnframe.component import Component
+from nnframe.errors import NNFrameError, require
+from nnframe.version import __version__
+
+Form = TypeVar("Form", bound=Callable[..., Any])
+
+OPSETS = {"": 17, "ai.onnx.ml": 2}  # 17 is the first with LayerNormalization.
+IR_VERSION = 8  # That of those opsets: a runtime refuses a version newer than itself.
+MAX_BYTES = 2**31 - 1  # Of a protobuf message.
+
+# By exact type: a subclass may compute something else.
+FORMS: dict[type, Callable[..., Any]] = {}
+
+
+def form(*kinds: type[Component]) -> Callable[[Form], Form]:
+    """Marks `function(component, graph, ...)` as what adds these kinds to a graph."""
+
+    def register(function: Form) -> Form:
+        FORMS.update(dict.fromkeys(kinds, function))
+        return function
+
+    return register
+
+
+class Graph:
+    """A value is a name. Each operator is a method that returns its output: `graph.Relu(x)`.
+
+    An operator's inputs may also be arrays or numbers, which become constants. Those that are not
+    NumPy's own are float32 or int64.
+    """
+
+    def __init__(self) -> None:
+        self.onnx = require("onnx", "onnx", "Exporting")
+        self.helper = self.onnx.helper
+        self.model = self.helper.make_model(
+            self.helper.make_graph([], "nnframe", [], []),
+            ir_version=IR_VERSION,
+            producer_name="nnframe",
+            producer_version=__version__,
+            opset_imports=[],
+        )
+        self.names: set[str] = set()
+        self.counts: Counter[str] = Counter()
+        self.size = 0
+
+    def add(self, component: Component, *args: Any) -> Any:
+        if type(component) not in FORMS:
+            name = getattr(component, "_label", type(component).__name__)
+            raise NNFrameError(
+                f"{name} cannot be exported: ONNX cannot run a class of your own. Use built-in "
+                "layers in its place, or predict with nnframe.load."
+            )
+        return FORMS[type(component)](component, self, *args)
+
+    def __getattr__(self, operator: str) -> Callable[..., str]:
+        if not operator[0].isupper():
+            raise AttributeError(operator)
+        return lambda *inputs, **attributes: self.node(operator, inputs, 1, **attributes)[0]
+
+    def node(
+        self, operator: str, inputs: Sequence[Any], count: int, **attributes: Any
+    ) -> list[str]:
+        """Adds an operator that has `count` outputs."""
+        names = [each if isinstance(each, str) else self.constant(each) for each in inputs]
+        outputs = [self._numbered(operator) for _ in range(count)]
+        self.model.graph.node.append(self.helper.make_node(operator, names, outputs, **attributes))
+        return outputs
+
+    def constant(self, value: Any) -> str:
+        array = np.asarray(value)
+        if array.dtype.kind == "f" and not isinstance(value, np.ndarray | np.generic):
+            array = array.astype(np.float32)
+        self.size += array.nbytes
+        if self.size > MAX_BYTES:
+            raise NNFrameError("The model is over 2 GB, an ONNX file's limit. Use a smaller one.")
+        array = array.astype(object) if array.dtype.kind == "U" else array
+        name = self._numbered("constant")
+        self.model.graph.initializer.append(self.onnx.numpy_helper.from_array(array, name))
+        return name
+
+    def cast(self, x: str, dtype: DTypeLike) -> str:
+        return self.Cast(x, to=self._type(dtype))
+
+    def reshape(self, x: str, shape: Shape) -> str:
+        """Gives each row this shape."""
+        return self.Reshape(x, [-1, *shape])
+
+    def input(self, name: str, dtype: DTypeLike, shape: Shape, doc: str) -> str:
+        """Declare the inputs first, so that they get the names that they ask for."""
+        self.model.graph.input.append(self._declare(name, dtype, shape, doc))
+        return self.model.graph.input[-1].name
+
+    def output(self, name: str, x: str, dtype: DTypeLike, shape: Shape, doc: str) -> None:
+        declared = self._declare(name, dtype, shape, doc)
+        self.model.graph.output.append(declared)
+        self.model.graph.node.append(self.helper.make_node("Identity", [x], [declared.name]))
+
+    def serialize(self) -> bytes:
+        for domain in sorted({node.domain for node in self.model.graph.node}):
+            self.model.opset_import.append(self.helper.make_opsetid(domain, OPSETS[domain]))
+        return self.model.SerializeToString()
+
+    def _declare(self, name: str, dtype: DTypeLike, shape: Shape, doc: str) -> Any:
+        name, kind = self._free(name), self._type(dtype)
+        return self.helper.make_tensor_value_info(name, kind, ["rows", *shape], doc)
+
+    def _type(self, dtype: DTypeLike) -> int:
+        text = np.dtype(dtype).kind == "U"
+        return self.helper.np_dtype_to_tensor_dtype(np.dtype(object if text else dtype))
+
+    def _numbered(self, stem: str) -> str:
+        self.counts[stem] += 1
+        return self._free(f"{stem}_{self.counts[stem]}")
+
+    def _free(self, name: str) -> str:
+        while name in self.names:
+            name += "_"
+        self.names.add(name)
+        return name

@@ -1,0 +1,124 @@
+"""The file's inputs, and the preprocessing that makes a model's x of them."""
+
+import math
+
+import numpy as np
+
+from nnframe.datasets.encoders import ArrayEncoder
+from nnframe.datasets.table.cells.numbers import Numbers
+from nnframe.datasets.table.cells.words import key, missing_words
+from nnframe.datasets.table.encoder import TableEncoder
+from nnframe.datasets.table.features import (
+    LIMIT,
+    MAX_Z,
+    Category,
+    Code,
+    Date,
+    Feature,
+    Frequency,
+    Number,
+    OneHot,
+)
+from nnframe.export.graph import Graph, form
+from nnframe.layers import Embedding
+from nnframe.model import MLP
+
+COLUMNS = {
+    "number": (np.float64, "A number; NaN if missing."),
+    "date": (np.float64, "Seconds since 1970-01-01 00:00 UTC; NaN if missing."),
+    "category": (np.str_, "A category; the empty text if missing."),
+}
+CASES = (str, key, str.lower, str.upper, str.title, str.capitalize)
+
+
+@form(ArrayEncoder)
+def array(encoder: ArrayEncoder, graph: Graph, model: MLP) -> str:
+    if encoder.scale is not None:
+        x = graph.input("x", np.uint8, model.input_shape, "Bytes, unscaled.")
+        return graph.Mul(graph.cast(x, np.float32), encoder.scale)
+    if any(isinstance(layer, Embedding) for layer in model._root._walk()):
+        return graph.cast(graph.input("x", np.int64, model.input_shape, "Ids."), np.float32)
+    return graph.input("x", np.float32, model.input_shape, "Numbers.")
+
+
+@form(TableEncoder)
+def table(encoder: TableEncoder, graph: Graph, model: MLP) -> str:
+    inputs = {}
+    for feature in encoder.features:
+        dtype, doc = COLUMNS[feature.kind]
+        inputs[feature] = graph.input(feature.column, dtype, (), doc)
+    parts = []
+    for feature, cells in inputs.items():
+        values = _read(feature, graph, graph.Unsqueeze(cells, [1]), encoder.format.missing)
+        parts += graph.add(feature, values)
+    return graph.Concat(*parts, axis=1)
+
+
+def _read(feature: Feature, graph: Graph, cells: str, missing: list[str] | None) -> str:
+    """What `feature.encode` takes, but with shape (rows, 1)."""
+    if isinstance(feature, Category):
+        return _codes(feature, graph, cells, missing_words(missing))
+    for sentinel in Numbers(missing).sentinels if feature.kind == "number" else ():
+        cells = graph.Where(graph.Equal(cells, np.float64(sentinel)), np.float64("nan"), cells)
+    return cells
+
+
+def _codes(feature: Category, graph: Graph, cells: str, missing: set[str]) -> str:
+    """ONNX compares texts byte by byte, so the likely spellings of each label are all listed."""
+    words = [*feature.labels, *missing, "NaN"]
+    spellings = {case(word) for word in words for case in CASES}
+    spellings = spellings | {f"{word}.0" for word in spellings if word.lstrip("-").isdigit()}
+    texts = np.array(sorted(spellings), object)
+    codes = np.maximum(feature.codes(texts.tolist(), missing), 0)
+    return graph.LabelEncoder(
+        cells,
+        domain="ai.onnx.ml",
+        keys_strings=texts.tolist(),
+        values_int64s=codes.tolist(),
+        default_int64=0,
+    )
+
+
+# Each of these returns the feature's part of x, as a list of float32 matrices.
+
+
+@form(Number)
+def number(feature: Number, graph: Graph, values: str) -> list[str]:
+    z = graph.Div(graph.Sub(values, np.float64(feature.median)), np.float64(feature.scale))
+    z = graph.cast(z, np.float32)
+    missing = graph.IsNaN(z)
+    z = graph.Clip(graph.Where(missing, 0.0, z), -MAX_Z, MAX_Z)
+    ratio = graph.Div(z, LIMIT)
+    smooth = graph.Div(z, graph.Sqrt(graph.Add(graph.Mul(ratio, ratio), 1.0)))
+    return [smooth, graph.cast(missing, np.float32)] if feature.indicator else [smooth]
+
+
+@form(Date)
+def date(feature: Date, graph: Graph, values: str) -> list[str]:
+    parts = number(feature, graph, values)
+    for period in np.array(feature.periods):
+        angle = graph.Mul(graph.Mod(values, period, fmod=1), 2 * math.pi / period)
+        angle = graph.cast(angle, np.float32)
+        missing = graph.IsNaN(angle)
+        parts += [graph.Where(missing, 0.0, wave(angle)) for wave in (graph.Sin, graph.Cos)]
+    return parts
+
+
+@form(OneHot)
+def one_hot(feature: OneHot, graph: Graph, codes: str) -> list[str]:
+    return _marks(graph, codes, len(feature.labels))
+
+
+@form(Code)
+def code(feature: Code, graph: Graph, codes: str) -> list[str]:
+    return [graph.cast(codes, np.float32)]
+
+
+@form(Frequency)
+def frequency(feature: Frequency, graph: Graph, codes: str) -> list[str]:
+    level = graph.Gather(feature.levels.astype(np.float32), codes)
+    return [level, *_marks(graph, codes, feature.common)]
+
+
+def _marks(graph: Graph, codes: str, count: int) -> list[str]:
+    return [graph.cast(graph.Equal(codes, np.arange(1, count + 1)), np.float32)] if count else []
