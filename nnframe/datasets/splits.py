@@ -46,6 +46,8 @@ class Splitter:
         places = fresh._places(rows)
         part = np.searchsorted(np.sort(places), places) * count // len(rows)
         masks = [(part == i) & ~self._last_of_class(rows, part == i) for i in range(count)]
+        # One row, or one group, is learned from in every fold.
+        masks = [held & ~held.all() for held in masks]
         return [(rows[~held], rows[held]) for held in masks]
 
     def _places(self, rows: np.ndarray) -> np.ndarray:

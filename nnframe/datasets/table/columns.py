@@ -15,6 +15,7 @@ from nnframe.datasets.table.cells.numbers import Numbers
 from nnframe.datasets.table.cells.parser import BadCell, Parser
 from nnframe.datasets.table.cells.words import Cells, map_cells, spell
 from nnframe.datasets.table.files.source import Block, Source
+from nnframe.datasets.table.names import words
 from nnframe.datasets.table.parsers import (
     date_parser,
     number_parser,
@@ -25,6 +26,7 @@ from nnframe.datasets.table.parsers import (
 from nnframe.datasets.table.store import Store
 
 MAX_TEXTS = 200_000  # With more different texts than this, a column is taken to hold ids.
+DATE_WORDS = {"date", "datetime", "timestamp"}
 ZERO_PADDED = re.compile(r"\s*0\d{2,}\s*")
 
 
@@ -47,7 +49,9 @@ class Column:
         self._hold_texts([], np.empty(0))
         first = source.first.columns[place]
         self.dtype = first.dtype if isinstance(first, np.ndarray) else None
-        if self.dtype is not None and (kind == "number" or (kind is None and self.dtype != bool)):
+        self._named_date = bool(DATE_WORDS & set(words(self.name)))
+        plain = kind is None and self.dtype != bool and not self._named_date
+        if self.dtype is not None and (kind == "number" or plain):
             self._hold_floats(number_parser(source, first), np.empty(0))
 
     @property
@@ -120,6 +124,10 @@ class Column:
             return _parse(date_parser(self.source, texts), texts)
         if self.kind == "number":
             return _parse(number_parser(self.source, texts), texts)
+        if self._named_date:
+            parser, values = _parse(date_parser(self.source, texts), texts)
+            if None not in values:
+                return parser, values
         numbers = number_parser(self.source, sample)
         if sum(numbers.parse(text) is None for text in sample) <= len(sample) / 2:
             if any(map(ZERO_PADDED.fullmatch, texts)) and not any("." in text for text in texts):
@@ -129,8 +137,8 @@ class Column:
                 return parser, values
         if sum(map(is_date, sample)) >= len(sample) / 3:
             parser, values = _parse(date_parser(self.source, texts), texts)
-            words = [v is None and not is_date(t) for v, t in zip(values, texts, strict=True)]
-            if self._has_few_words(words):
+            odd = [v is None and not is_date(t) for v, t in zip(values, texts, strict=True)]
+            if self._has_few_words(odd):
                 return parser, values
         return None, []
 
@@ -139,10 +147,10 @@ class Column:
         if not any(is_word):
             return True
         counts = np.bincount(self.values)
-        words, values = counts[np.array(is_word)], counts[~np.array(is_word)]
-        if len(values) > 10 or len(values) > max(values.sum() / 2, 2 * len(words)):
-            return len(words) <= 3 or words.sum() <= 0.05 * counts.sum()
-        return len(values) > 1 and words.sum() <= min(0.005 * counts.sum(), 10)
+        slips, values = counts[np.array(is_word)], counts[~np.array(is_word)]
+        if len(values) > 10 or len(values) > max(values.sum() / 2, 2 * len(slips)):
+            return len(slips) <= 3 or slips.sum() <= 0.05 * counts.sum()
+        return len(values) > 1 and slips.sum() <= min(0.005 * counts.sum(), 10)
 
 
 def _parse(parser: Parser, texts: list[str]) -> tuple[Parser, list]:

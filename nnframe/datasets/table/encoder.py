@@ -12,14 +12,15 @@ import numpy as np
 
 from nnframe.backends.memory import check_fits
 from nnframe.datasets.encoders import Chunk, Encoder
+from nnframe.datasets.table.cells.numbers import unit_shown
 from nnframe.datasets.table.cells.parser import BadCell, Parser
 from nnframe.datasets.table.cells.words import as_text, missing_words
 from nnframe.datasets.table.features import Category, Code, Date, Feature, Number
 from nnframe.datasets.table.files import open_table
 from nnframe.datasets.table.files.source import Block, Format, Source
-from nnframe.datasets.table.names import Places
-from nnframe.datasets.table.parsers import date_parser, number_parser, refusal
-from nnframe.datasets.table.target import LabelMatcher
+from nnframe.datasets.table.names import Places, words
+from nnframe.datasets.table.parsers import date_parser, number_parser, refusal, warn_if_in_doubt
+from nnframe.datasets.table.target import LabelMatcher, standardised
 from nnframe.datasets.targets import Classes, Target, Values
 from nnframe.errors import NNFrameError, SettingError, brief, suggest
 
@@ -144,7 +145,7 @@ class TableEncoder(Encoder):
             y = np.stack(
                 [p.read_leniently(block.columns[i]) for p, i in zip(parsers, at, strict=True)], 1
             )
-            return ((y - target.mean) / target.scale).astype(self.dtype)
+            return standardised(y, target, self.dtype)
 
         return None, read
 
@@ -195,7 +196,11 @@ def _reader(feature: Feature, source: Source, place: int, surprises: _Surprises)
     if isinstance(feature, Date):
         parser = date_parser(source, first, feature.day_first)
     else:
-        parser = number_parser(source, first, feature.unit)
+        # A unit that training did not have is taken only if the column's name has it: `mass (kg)`.
+        shown = "" if isinstance(first, np.ndarray) else unit_shown(first[:20])
+        unit = feature.unit or (shown if shown.casefold() in words(name) else "")
+        parser = number_parser(source, first, unit)
+        warn_if_in_doubt(source, name, parser, as_text(first[:100]))
 
     def read_floats(block: Block) -> np.ndarray:
         try:

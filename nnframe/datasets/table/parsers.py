@@ -6,7 +6,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from nnframe.datasets.table.cells.dates import Dates, day_first_shown, is_date
-from nnframe.datasets.table.cells.numbers import Numbers, decimal_shown, unit_shown
+from nnframe.datasets.table.cells.numbers import (
+    Numbers,
+    decimal_likely,
+    decimal_shown,
+    is_number,
+    unit_shown,
+)
 from nnframe.datasets.table.cells.parser import Parser
 from nnframe.datasets.table.cells.words import Cells
 from nnframe.datasets.table.files.source import Source
@@ -28,7 +34,8 @@ def number_parser(source: Source, cells: Cells, unit: str | None = None) -> Numb
         return Numbers(form.missing, form.decimal, unit)
     usual = form.decimal if form.separator == source.separator else None
     shown = decimal_shown(sample) or decimal_shown(spread(cells, 5000)) or source.decimal
-    return Numbers(form.missing, shown or usual or ".", unit)
+    likely = decimal_likely(spread(cells, 5000)) if not shown and source.separator == ";" else None
+    return Numbers(form.missing, shown or likely or usual or ".", unit)
 
 
 def date_parser(source: Source, cells: Cells, usual: bool | None = None) -> Dates:
@@ -41,16 +48,21 @@ def date_parser(source: Source, cells: Cells, usual: bool | None = None) -> Date
 
 
 def warn_if_in_doubt(source: Source, name: str, parser: Parser, cells: Sequence[str]) -> None:
-    """Nothing in `1,234` tells its size, though in a comma-separated file it is rarely 1.234."""
-    doubt = isinstance(parser, Numbers) and source.separator in (";", "\t", "|", " ")
-    if doubt and not (source.form.decimal or source.decimal or decimal_shown(cells)):
-        for cell in (cell for cell in cells if "," in cell and parser.parse(cell)):
-            warnings.warn(
-                f"{source.name}: {brief(cell.strip())} in column {name!r} is read as "
-                f"{parser.parse(cell):g}. If its comma is a decimal sign, set decimal: ','.",
-                stacklevel=2,
-            )
-            break
+    """`1,234` and `1.234` do not tell their size, though the separator may leave little doubt."""
+    signs = {";": ",.", "\t": ",", "|": ",", " ": ","}.get(source.separator or "", "")
+    form = source.form
+    told = form.decimal and (form.binding or form.separator == source.separator)
+    if not (signs and isinstance(parser, Numbers)) or told or source.decimal:
+        return
+    doubtful = [cell for cell in cells if any(sign in cell for sign in signs) and is_number(cell)]
+    if doubtful and not decimal_shown(doubtful):
+        other = "," if parser.decimal == "." else "."
+        remedy = f"set decimal: '{other}'" if form.binding else "save it without thousands signs"
+        warnings.warn(
+            f"{source.name}: {brief(doubtful[0].strip())} in column {name!r} is read as "
+            f"{parser.parse(doubtful[0])}. If that is wrong, {remedy}.",
+            stacklevel=2,
+        )
 
 
 def refusal(source: Source, place: int, parser: Parser, cell: str, line: int) -> NNFrameError:

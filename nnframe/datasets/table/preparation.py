@@ -72,7 +72,7 @@ class Preparation:
         audits.warn_of_leaks(samples, y[audited] if classes else y[audited, 0], self.targets[0])
         encoder = self._encoder([part.feature for part in parts], described)
         if isinstance(goal, Values):
-            y = ((y - goal.mean) / goal.scale).astype(self.dtype)
+            y = target.standardised(y, goal, self.dtype)
         data = Data(_joined(parts, encoder), y, rows, encoder, goal, splitter, by_row)
         data.columns = described
         del parts

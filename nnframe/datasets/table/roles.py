@@ -35,7 +35,8 @@ class Roles:
         by = {how: find(name, "split", how) for how, name in split.items()}
         targets = [find(name, "target") for name in listed(table.target)]
         weight = None if table.weight is None else find(table.weight, "weight")
-        kinds = {find(name, "columns"): kind for name, kind in table.columns.items()}
+        kinds = dict.fromkeys(source.categories, "category")
+        kinds |= {find(name, "columns"): kind for name, kind in table.columns.items()}
         kinds |= {find(name, "drop"): "drop" for name in listed(table.drop)}
         unused = [place for place, kind in kinds.items() if kind in ("drop", "ignored", "id")]
         others: dict[str, list] = {

@@ -5,11 +5,13 @@ from typing import Any
 import numpy as np
 
 from nnframe.datasets.data import Data
+from nnframe.datasets.table.cells.words import missing_words
 from nnframe.datasets.table.columns import read_columns
 from nnframe.datasets.table.encoder import TableEncoder
 from nnframe.datasets.table.files import open_table
-from nnframe.datasets.table.target import rows_with_target
+from nnframe.datasets.table.target import LabelMatcher, rows_with_target
 from nnframe.datasets.table.weights import row_weights
+from nnframe.datasets.targets import Classes
 from nnframe.errors import NNFrameError
 
 
@@ -22,6 +24,13 @@ def add_test_rows(data: Data, encoder: TableEncoder, path: Any, weight: str | No
                 f"{source.name} lacks the target {absent[0]!r}, so it cannot be scored. "
                 "Remove test_path, and give the file to `nnframe predict` after training."
             )
+        if isinstance(data.target, Classes):
+            matcher = LabelMatcher(data.target, missing_words(encoder.format.missing))
+            labels = matcher.read(source.first.columns[places[encoder.targets[0]]])
+            if matcher.unknown and (labels < 0).all():
+                raise NNFrameError(
+                    f"{matcher.mismatch(source.name, matcher.unknown)} Spell them alike in both."
+                )
         weights = read_columns(source, {places[weight]: "number"}) if weight in places else {}
     xs, _, ys = zip(*encoder.chunks(path, data.target), strict=True)
     x, y = np.concatenate(xs), np.concatenate(ys)

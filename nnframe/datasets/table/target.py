@@ -1,15 +1,15 @@
 """The target: whether it holds classes or values, and its cells as a model's targets."""
 
 import warnings
-from collections import Counter
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from nnframe.datasets.table.cells.numbers import Numbers, is_number
 from nnframe.datasets.table.cells.words import Cells, as_text, key, missing_words, spell
 from nnframe.datasets.table.columns import Column
-from nnframe.datasets.table.features import HUGE
+from nnframe.datasets.table.features import HUGE, MAX_Z
 from nnframe.datasets.table.files.source import Source
 from nnframe.datasets.table.names import words
 from nnframe.datasets.table.parsers import number_parser, spread
@@ -91,26 +91,18 @@ def classes_of(column: Column) -> tuple[np.ndarray, Classes]:
     if all(map(is_number, labels)):
         numbers = number_parser(column.source, labels)
         labels.sort(key=lambda label: numbers.parse(label) or 0)
-    _warn_of_spellings(where, texts, spellings, labels)
+    _warn_of_spellings(where, texts, spellings)
     index = {label: i for i, label in enumerate(labels)}
     y = np.array([index.get(label, -1) for label in spellings], np.int64)[column.values]
     return y, Classes([_native(label, column.dtype) for label in labels])
 
 
-def _warn_of_spellings(
-    where: str, texts: list[str], spellings: list[str], labels: list[str]
-) -> None:
+def _warn_of_spellings(where: str, texts: list[str], spellings: list[str]) -> None:
     pairs = zip(map(str.strip, texts), spellings, strict=True)
     if merged := [
         f"{brief(text)} as {brief(label)}" for text, label in pairs if "" != label != text
     ]:
         warnings.warn(f"{where} has several spellings: read {', '.join(merged[:5])}.", stacklevel=2)
-    if stopped := sorted({label + "." for label in labels} & set(labels)):
-        warnings.warn(
-            f"{where} has the classes {brief(stopped[0])} and {brief(stopped[0][:-1])}. "
-            "If they are one class, spell them alike.",
-            stacklevel=2,
-        )
 
 
 def _native(label: str, dtype: np.dtype | None) -> Any:
@@ -152,24 +144,29 @@ def fit_values(names: list[str], y: np.ndarray) -> Values:
     return Values(names, y.mean(axis=0).tolist(), np.where(scale > 0, scale, 1).tolist())
 
 
+def standardised(y: np.ndarray, values: Values, dtype: DTypeLike) -> np.ndarray:
+    with np.errstate(over="ignore"):
+        return ((y - values.mean) / values.scale).clip(-MAX_Z, MAX_Z).astype(dtype)
+
+
 class LabelMatcher:
     """Finds the classes of another file's labels, and remembers those that it could not."""
 
     def __init__(self, classes: Classes, missing: set[str]) -> None:
         self.labels = list(map(spell, classes.labels))
         self.index = dict.fromkeys(missing, -1) | {key(t): i for i, t in enumerate(self.labels)}
-        self.unknown: Counter[str] = Counter()
+        self.unknown: set[str] = set()
         self.stopped: set[str] = set()
 
     def read(self, cells: Cells) -> np.ndarray:
         cells, found = list(as_text(cells)), {}
-        for cell, count in Counter(cells).items():
-            found[cell] = self.index.get(key(cell), self.index.get(key(cell.rstrip(". ")), -1))
-            if key(cell) not in self.index:
-                if found[cell] >= 0:
-                    self.stopped.add(cell.strip())
-                elif cell.strip() in self.unknown or len(self.unknown) < 100:
-                    self.unknown[cell.strip()] += count
+        for cell in dict.fromkeys(cells):
+            found[cell] = index = self.index.get(key(cell), -1)
+            label = cell.strip()
+            if index >= 0 and label.endswith(".") and not self.labels[index].endswith("."):
+                self.stopped.add(label)
+            elif key(cell) not in self.index and len(self.unknown) < 100:
+                self.unknown.add(label)
         return np.fromiter(map(found.get, cells), np.int64, len(cells))
 
     def warn(self, name: str) -> None:
@@ -178,11 +175,11 @@ class LabelMatcher:
             (self.unknown, "Their rows are not scored."),
         ):
             if labels:
-                warnings.warn(
-                    f"{name}: the labels {_some(sorted(labels))} match no training label "
-                    f"({_some(self.labels)}). {outcome}",
-                    stacklevel=2,
-                )
+                warnings.warn(f"{self.mismatch(name, labels)} {outcome}", stacklevel=2)
+
+    def mismatch(self, name: str, labels: set[str]) -> str:
+        theirs, ours = _some(sorted(labels)), _some(self.labels)
+        return f"{name}: the labels {theirs} match no training label ({ours})."
 
 
 def _some(labels: list[str]) -> str:

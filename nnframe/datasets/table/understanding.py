@@ -129,18 +129,27 @@ def _numeric_id(column: Column, values: np.ndarray) -> str:
     name, rows = column.name, len(values)
     named = has_id_name(name)
     if named or _has_weak_id_name(name) or name.lower().endswith("id"):
-        varied = (np.count_nonzero(np.diff(np.sort(values))) + 1) / rows
-        if varied > 0.5 if named else varied == 1 and rows >= MIN_ROWS:
+        ordered = np.sort(values)
+        varied = (np.count_nonzero(ordered[1:] != ordered[:-1]) + 1) / rows
+        # Ids are handed out in order, or have a fixed length; amounts are neither.
+        low, high = ordered[[0, -1]].tolist()
+        issued = high < low + 2 * rows or (ordered == values).all() or 1e6 < high < 10 * low
+        if varied > 0.5 if named else varied == 1 and rows >= MIN_ROWS and issued:
             return "named like an id"
     # In memory, a column without a name was put there to be used.
     candidate = column.source.header or column.source.has_lines
-    if candidate and rows >= MIN_ROWS and values[0] in (0, 1) and (np.diff(values) == 1).all():
+    if (
+        candidate
+        and rows >= MIN_ROWS
+        and values[0] in (0, 1)
+        and (values[1:] == values[:-1] + 1).all()
+    ):
         return "counts the rows"
     return ""
 
 
 def _are_whole(values: np.ndarray) -> bool:
-    return bool((values == np.floor(values)).all())
+    return bool((values == np.floor(values)).all() and np.isfinite(values).all())
 
 
 def _is_constant(values: np.ndarray) -> bool:

@@ -23,6 +23,7 @@ DAYS = [
     re.compile(r"(?P<year>[12]\d{3})[-/](?P<month>\d\d)"),
     re.compile(r"(?P<month>[a-z]+|\d\d?)[- /](?P<year>[12]\d{3})"),
 ]
+BARE_NUMBER = re.compile(r"\d+(\.\d*)?")
 WEEKDAY = re.compile(r"^(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? ")
 CLOCK = re.compile(
     r"(?:^|t|,? )(\d\d?):([0-5]\d)(?::([0-5]\d(?:[.,]\d+)?))? ?([ap]m)?"
@@ -47,6 +48,8 @@ class Dates(Parser):
         return (np.array(cells, "M8[us]") - np.datetime64(EPOCH)) / np.timedelta64(1, "s")
 
     def _parse(self, cell: str) -> float | None:
+        if BARE_NUMBER.fullmatch(cell):
+            return _from_number(cell)
         day, seconds = _split(cell)
         if not day:
             return seconds
@@ -70,6 +73,18 @@ class Dates(Parser):
         return (moment - EPOCH).total_seconds() + (seconds or 0)
 
 
+def _from_number(cell: str) -> float | None:
+    """The ways to write a date as a number, each in a range of its own."""
+    number = float(cell)
+    if 10_000 <= number < 80_000:  # A spreadsheet's days since 1900.
+        return float(round((number - 25_569) * 86_400))
+    if 19_000_101 <= number <= 21_001_231:
+        return Dates([])._parse(f"{cell[:4]}-{cell[4:6]}-{cell[6:8]}")
+    if 1e8 <= number < 4e9 or 1e11 <= number < 4e12:  # Unix time, in seconds or milliseconds.
+        return number if number < 4e9 else number / 1000
+    return None
+
+
 def _split(cell: str) -> tuple[str, float | None]:
     """The text of the day, and the time in seconds if there is one."""
     cell = WEEKDAY.sub("", cell.lower())
@@ -83,7 +98,10 @@ def _split(cell: str) -> tuple[str, float | None]:
 
 
 def is_date(cell: str) -> bool:
-    return any(Dates([], first)._parse(tidy(cell)) is not None for first in (True, False))
+    """A bare number is not, though a column that is known to hold dates can read it."""
+    if BARE_NUMBER.fullmatch(cell := tidy(cell)):
+        return False
+    return any(Dates([], first)._parse(cell) is not None for first in (True, False))
 
 
 def day_first_shown(cells: Iterable[str]) -> bool | None:

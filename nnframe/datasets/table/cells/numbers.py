@@ -93,6 +93,15 @@ def decimal_shown(cells: Iterable[str]) -> str | None:
     return None if not votes else "." if votes > 0 else ","
 
 
+def decimal_likely(cells: Sequence[str]) -> str | None:
+    """Beside 950 and 12, the sign in 1.234 is for thousands: decimals would vary in number."""
+    if sum(cell.strip(" -").lstrip("0").isdigit() for cell in cells) > 1:
+        for sign, other in ".,", ",.":
+            if sum(sign in cell for cell in cells) > 1:
+                return other
+    return None
+
+
 def unit_shown(cells: Sequence[str]) -> str:
     """The unit that follows most of the numbers, if there is just one."""
     units = [match[1] for cell in cells if (match := UNIT.search(tidy(cell)))]

@@ -15,7 +15,7 @@ Cells = Sequence[str] | np.ndarray
 
 NO_VALUE = {"?", "na", "n/a", "null", "nan", "#n/a", "<na>", "\\n"}
 # These could be categories, but not numbers or dates.
-NO_NUMBER = {"none", "nil", "n.a.", "nat", "missing", "-", "--", "\u2013", "\u2014", ".", ".."}
+NO_NUMBER = {"none", "nil", "n.a", "nat", "missing", "-", "--", "\u2013", "\u2014", ".", ".."}
 SPREADSHEET_ERRORS = {"#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!"}
 CODE = re.compile(r"\s*(?!NA)[A-Z][A-Z]\s*")
 NUMBER = re.compile(r"(-?)0*([1-9][0-9]*(?:\.[0-9]+)?|0(?:\.[0-9]+)?)")
@@ -53,8 +53,10 @@ def tidy(cell: str) -> str:
 
 
 def key(cell: str) -> str:
-    """The same for all spellings of a category: `Male` and `male`, `7.0` and `007`."""
+    """The same for all spellings of a category: `Male` and `male.`, `7.0` and `007`."""
     cell = tidy(cell)
+    if cell[-1:] == "." and cell[-2:-1].isalnum():
+        cell = cell[:-1]
     if number := NUMBER.fullmatch(cell):
         return number[1] + (number[2].rstrip("0").rstrip(".") if "." in cell else number[2])
     return cell.casefold() if len(cell) > 1 else cell  # As codes, `a` and `A` often differ.

@@ -17,6 +17,7 @@ from nnframe.errors import NNFrameError
 
 FIRST_CHARACTERS = 2**17
 BLOCK_CHARACTERS = 2**20
+ROOM_PER_COLUMN = 2000  # Each column has a cost for each block, so a wide table gets larger ones.
 MARKUP = re.compile(r'\s*(\[\s*[{\[]|\{\s*"|<[!?]|<html|@relation)', re.IGNORECASE)
 
 
@@ -27,7 +28,7 @@ def from_text(
     lines = _first_lines(text, form.skip_rows or 0)
     if MARKUP.match(" ".join(lines[:3])):
         raise NNFrameError(f"{name} holds JSON or markup, not a table. Save it as a CSV file.")
-    dialect = sniff(lines, form)
+    dialect = sniff(lines, form, known)
     rows, starts = _rows(lines, text, dialect)
     names, header, start, notes = find_layout(name, rows, starts, form, known)
     first = to_block(name, rows[start:], starts[start:], len(names))
@@ -51,8 +52,7 @@ def _first_lines(text: Text, skip: int) -> list[str]:
 
 
 def _blocks(text: Text, dialect: Dialect, width: int) -> Iterator[Block]:
-    # Each column has a cost for each block, so a wide table gets larger ones.
-    size = min(max(BLOCK_CHARACTERS, 2000 * width), 2**23)
+    size = min(max(BLOCK_CHARACTERS, ROOM_PER_COLUMN * width), 2**23)
     while True:
         first_line = text.count + 1
         if not (block := text.read(size)):

@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import numbers
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from typing import IO, Any
 
 import numpy as np
@@ -22,12 +23,13 @@ def from_memory(rows: Any, form: Format) -> Source:
     check_width(NAME, len(columns))
     if len(lengths := sorted(set(map(len, columns)))) != 1:
         raise NNFrameError(f"{NAME} needs columns, all of one length; it has lengths {lengths}.")
+    declared = [i for i, c in enumerate(columns) if _is_coded_category(c)]
     columns = [getattr(column, "iloc", column) for column in columns]
     pieces = (
         [column[start : start + BLOCK_ROWS] for column in columns]
         for start in range(0, lengths[0] or 1, BLOCK_ROWS)
     )
-    return _source(NAME, labels, pieces, form, lengths[0])
+    return replace(_source(NAME, labels, pieces, form, lengths[0]), categories=declared)
 
 
 def from_parquet(file: IO[bytes], name: str, form: Format) -> Source:
@@ -36,17 +38,31 @@ def from_parquet(file: IO[bytes], name: str, form: Format) -> Source:
         table = parquet.ParquetFile(file)
         about, schema = table.metadata, table.schema_arrow
         check_width(name, about.num_columns)
+        # As dictionaries, texts that repeat are unpacked once.
+        texts = [field.name for field in schema if str(field.type).endswith("string")]
+        table = parquet.ParquetFile(file, metadata=about, read_dictionary=texts)
+        labels = [label for label in schema.names if not label.startswith("__index_level_")]
         # Runs of one value take no room in the file, so count a byte for each cell too.
         size = sum(about.row_group(i).total_byte_size for i in range(about.num_row_groups))
         check_expansion(name, file.seek(0, 2), max(size, about.num_rows * about.num_columns))
 
     def pieces() -> Iterator[list[Any]]:
+        wanted = set(labels)
         with refusing_damage(name):
-            batches = table.iter_batches(BLOCK_ROWS) if about.num_rows else [schema.empty_table()]
-            for batch in batches:
-                yield [column.to_numpy(zero_copy_only=False) for column in batch.columns]
+            for batch in (
+                table.iter_batches(BLOCK_ROWS) if about.num_rows else [schema.empty_table()]
+            ):
+                pairs = zip(schema.names, batch.columns, strict=True)
+                yield [_from_arrow(column) for label, column in pairs if label in wanted]
 
-    return _source(name, schema.names, pieces(), form, about.num_rows)
+    return _source(name, labels, pieces(), form, about.num_rows)
+
+
+def _from_arrow(column: Any) -> np.ndarray:
+    if not hasattr(column, "dictionary"):
+        return column.to_numpy(zero_copy_only=False)
+    values = np.array([*column.dictionary.to_pylist(), None], object)
+    return values[column.indices.cast("int64").fill_null(-1).to_numpy()]
 
 
 @contextlib.contextmanager
@@ -85,6 +101,12 @@ def columns_of(rows: Any) -> tuple[list[Any], list[Any]]:
             f"{type(rows).__name__} of shape {array.shape}. Reshape your data: one row is [[1, 2]]."
         )
     return list(range(array.shape[1])), list(array.T)
+
+
+def _is_coded_category(column: Any) -> bool:
+    """Numbers that pandas holds as categories. Text shows what it is by itself."""
+    categories = getattr(getattr(column, "dtype", None), "categories", None)
+    return getattr(getattr(categories, "dtype", None), "kind", "") in ("i", "u", "f")
 
 
 def _source(

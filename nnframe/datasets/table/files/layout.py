@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from nnframe.datasets.table.cells.dates import is_date
 from nnframe.datasets.table.cells.numbers import is_number
-from nnframe.datasets.table.cells.words import key, missing_numbers
+from nnframe.datasets.table.cells.words import key, missing_numbers, missing_words
 from nnframe.datasets.table.files.source import Block, Format, check_width, column_names
 from nnframe.datasets.table.names import loose
 from nnframe.errors import NNFrameError, brief
@@ -31,6 +31,8 @@ def find_layout(
 ) -> Layout:
     """`rows` are the first that are neither blank nor skipped; `lines` tell where they start."""
     wanted = set(map(loose, known))
+    if len(rows) > 1 and rows[0][0] == "#" and len(rows[0]) == len(rows[1]) + 1:
+        rows = [rows[0][1:], *rows[1:]]  # As numpy.savetxt writes a header, with spaces.
     top = _title_rows(rows[:SAMPLE_ROWS], wanted) if form.skip_rows is None else 0
     if top == len(rows):
         raise NNFrameError(f"{name} holds no table: it has no rows. Check the file.")
@@ -45,12 +47,17 @@ def find_layout(
     # Trailing separators make columns that have neither a name nor a value.
     width = max(_extent(row[: len(first)]) for row in rows[top:])
     if not header:
+        if not form.binding:  # The training table tells that an empty last cell is a cell.
+            width = max(width, min(len(first), len(known)))
         return Layout([str(i) for i in range(width)], False, top, notes)
     first = first[:width]
     if len(body) > 1 and all(len(row) == width + 1 for row in body) and _has_row_names(body):
         first = ["", *first]
-    first[0] = first[0].removeprefix("# ")  # As numpy.savetxt writes a header.
-    return Layout(column_names(f"{name}:{lines[top]}", first), True, top + 1, notes)
+    first[0] = first[0].removeprefix("# ")  # And with commas.
+    names = column_names(f"{name}:{lines[top]}", first)
+    if units := len(body) > 2 and _holds_units(body[0], body[1:]):
+        warnings.warn(f"{name}:{lines[top + 1]}: left out this row of units.", stacklevel=2)
+    return Layout(names, True, top + 1 + units, notes)
 
 
 def to_block(name: str, rows: list[Row], lines: list[int], width: int) -> Block:
@@ -91,9 +98,7 @@ def _filled(row: Row) -> int:
 
 def _has_row_names(body: list[Row]) -> bool:
     """R's write.table numbers the rows, in a column that the header leaves out."""
-    return all(row[0].isdigit() and row[-1] for row in body) and [
-        int(row[0][:18]) for row in body
-    ] == list(range(1, len(body) + 1))
+    return all(row[0] == str(i) and row[-1] for i, row in enumerate(body, 1))
 
 
 def _title_rows(rows: list[Row], wanted: set[str]) -> int:
@@ -105,7 +110,8 @@ def _title_rows(rows: list[Row], wanted: set[str]) -> int:
     for top, row in enumerate(rows[:-1]):
         if len(row) >= width and _filled(row) > 1 and _names_a_column(row, rows[top + 1 :], wanted):
             return top
-        comment = row[0].startswith("#") and (len(row) != width or rows[top + 1][0][:1] == "#")
+        followed = row[0].startswith("# ") and rows[top + 1][0].startswith("#")
+        comment = followed or (row[0].startswith("#") and len(row) != width)
         short = len(row) <= width / 2 or (len(row) < width and _filled(row) <= 2 and usual > 3)
         sparse = _filled(row) < max(usual, _filled(rows[top + 1])) and any(
             _filled(below) > _filled(row) and _votes(below, rows[i + 1 :]) > 0
@@ -114,25 +120,38 @@ def _title_rows(rows: list[Row], wanted: set[str]) -> int:
         lone = _filled(row) == 1 and usual > 2 and not any(map(_is_value, row))
         if not (comment or short or sparse or lone):
             return top
-    return len(rows) - 1
+    return len(rows) - 1 if len(rows) < SAMPLE_ROWS else 0
 
 
 def _is_value(cell: str) -> bool:
     return is_number(cell) or is_date(cell)
 
 
-def _votes(first: Row, body: list[Row]) -> int:
-    """Over columns of numbers or dates: how many more are headed by a word than by a value."""
-    votes = 0
+def _above_values(first: Row, body: list[Row]) -> Row:
+    """The cells of `first` that stand over a column of numbers or dates."""
+    cells = []
     for i, cell in enumerate(first[:200]):
         below = [row[i] for row in body[:20] if i < len(row) and key(row[i]) not in BLANKS]
-        if key(cell) not in BLANKS and sum(map(_is_value, below)) > len(below) / 2:
-            votes += -1 if _is_value(cell) else 1
-    return votes
+        if sum(map(_is_value, below)) > len(below) / 2:
+            cells.append(cell)
+    return cells
 
 
-def _recurs(i: int, first: Row, body: list[Row]) -> bool:
-    return any(row[i].strip() == first[i].strip() for row in body if i < len(row))
+def _votes(first: Row, body: list[Row]) -> int:
+    """How many more columns of values are headed by a word than by a value."""
+    cells = [cell for cell in _above_values(first, body) if key(cell) not in BLANKS]
+    return sum(-1 if _is_value(cell) else 1 for cell in cells)
+
+
+def _holds_units(first: Row, body: list[Row]) -> bool:
+    if any(map(is_number, first)):
+        return False
+    cells = [cell for cell in _above_values(first, body) if key(cell) not in missing_words(None)]
+    return len(cells) > 1 and not any(map(_is_value, cells))
+
+
+def _repeats(i: int, first: Row, body: list[Row]) -> int:
+    return sum(row[i].strip() == first[i].strip() for row in body if i < len(row))
 
 
 def _names_a_column(first: Row, body: list[Row], wanted: set[str]) -> bool:
@@ -140,7 +159,7 @@ def _names_a_column(first: Row, body: list[Row], wanted: set[str]) -> bool:
         loose(cell) in wanted
         and cell.strip()
         and not is_number(cell)
-        and not _recurs(i, first, body)
+        and _repeats(i, first, body) < 2
         for i, cell in enumerate(first)
     )
 
@@ -157,7 +176,7 @@ def _is_header(first: Row, body: list[Row], wanted: set[str], usual: bool | None
         counted = numbers[0] == 0 and len(numbers) >= len(first) - 2
         if counted or 1900 <= numbers[0] <= 2100:
             return True
-    if votes:
-        return votes > 0
-    recurring = sum(_recurs(i, first, body) for i, cell in enumerate(first[:200]) if cell.strip())
-    return not recurring and sum(map(_is_value, first[:200])) <= len(first[:200]) / 2
+    recurring = [_repeats(i, first, body) for i, cell in enumerate(first[:200]) if cell.strip()]
+    if votes:  # A word that often recurs is a value, as in `1, 2, 3, more`.
+        return votes > 1 or (votes == 1 and max(recurring) < 2)
+    return not any(recurring) and sum(map(_is_value, first[:200])) <= len(first[:200]) / 2

@@ -75,6 +75,7 @@ class Source:
     separator: str | None = None
     expected_rows: int = 0  # A guess, to allocate by.
     has_lines: bool = True  # Else rows are counted from 0.
+    categories: Sequence[int] = ()  # The columns that a data frame declares to be categories.
 
     def blocks(self) -> Iterator[Block]:
         return itertools.chain([self.first], self.rest)
@@ -84,9 +85,10 @@ class Source:
 
     @cached_property
     def decimal(self) -> str | None:
-        """The decimal sign that the table as a whole shows."""
-        texts = (cells[:200] for cells in self.first.columns if isinstance(cells, Sequence))
-        return decimal_shown(itertools.islice(itertools.chain.from_iterable(texts), 10_000))
+        """The decimal sign that some columns show and none contradicts."""
+        texts = (cells[:100] for cells in self.first.columns[:200] if isinstance(cells, Sequence))
+        signs = set(map(decimal_shown, texts)) - {None}
+        return signs.pop() if len(signs) == 1 else None
 
 
 def check_width(where: str, width: int) -> None:

@@ -48,9 +48,9 @@ class Text:
     def __init__(self, file: IO[bytes], name: str, form: Format, stack: contextlib.ExitStack):
         self.name, self.file, self.count = name, file, 0
         stream, self.size = _unpacked(file, name)
-        self.encoding = _encoding(stream.peek(2**16), form)
-        errors = "nnframe.windows-1252" if self.encoding in ("utf-8", "windows-1252") else "strict"
-        self.text = stack.enter_context(io.TextIOWrapper(stream, self.encoding, errors))
+        codec, self.encoding = _encoding(stream.peek(2**16), form)
+        errors = "nnframe.windows-1252" if codec == "utf-8" else "strict"
+        self.text = stack.enter_context(io.TextIOWrapper(stream, codec, errors))
         self.bar = _progress_bar(name, os.fstat(file.fileno()).st_size, stack)
 
     def read(self, size: int) -> str:
@@ -114,20 +114,20 @@ def _unpacked(file: Any, name: str) -> tuple[Any, int]:
     return io.BufferedReader(module.open(file), 2**16), size
 
 
-def _encoding(start: bytes, form: Format) -> str:
-    if form.encoding and form.binding:
-        return form.encoding
-    for mark, encoding in MARKS.items():
-        if start.startswith(mark):
-            return encoding
+def _encoding(start: bytes, form: Format) -> tuple[str, str]:
+    """The codec to read with, and the encoding's name."""
+    name = form.encoding if form.binding else None
+    name = name or next((name for mark, name in MARKS.items() if start.startswith(mark)), None)
     even, odd = start[::2].count(0), start[1::2].count(0)
-    if abs(even - odd) > len(start) / 10:  # Digits and separators have a zero byte in UTF-16.
-        return "utf-16-be" if even > odd else "utf-16-le"
+    if not name and abs(even - odd) > len(start) / 10:  # In UTF-16, ASCII has a zero byte.
+        name = "utf-16-be" if even > odd else "utf-16-le"
+    if name:
+        return name, name
     try:
         codecs.getincrementaldecoder("utf-8")().decode(start)
     except UnicodeDecodeError:
-        return form.encoding or "windows-1252"
-    return "utf-8"
+        return form.encoding or "utf-8", form.encoding or "windows-1252"
+    return "utf-8", "utf-8"
 
 
 def _progress_bar(name: str, size: int, stack: contextlib.ExitStack) -> Any:
