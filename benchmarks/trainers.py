@@ -57,7 +57,7 @@ def nnframe_model(task: Task) -> Any:
     return MLP(layers, CrossEntropy(), Adam(1e-3))
 
 
-def through_train(dataset: Any, model: Any, batch: int, **backend: Any) -> Work:
+def through_train(dataset: Any, model: Any, batch: int, ensemble: int = 1, **backend: Any) -> Work:
     """Times the second epoch's shuffling and steps. Like the peers, it leaves out the scoring."""
     from nnframe import CPU, Callback, Train
 
@@ -74,7 +74,9 @@ def through_train(dataset: Any, model: Any, batch: int, **backend: Any) -> Work:
     def work() -> float:
         watch = Stopwatch()
         settings = {"backend": CPU(batch_size=batch, **backend), "gradient_check": False}
-        Train(dataset=dataset, model=model, epochs=2, callbacks=[watch], **settings).run()
+        Train(
+            dataset=dataset, model=model, epochs=2, ensemble=ensemble, callbacks=[watch], **settings
+        ).run()
         return watch.seconds
 
     return work
@@ -94,15 +96,13 @@ def torch_model(task: Task) -> Any:
     return nn.Sequential(*itertools.chain(*pairs))[:-1]
 
 
-def pytorch(
-    task: Task, compiled: bool = False, autocast: bool = False, build: Any = torch_model
-) -> Work:
+def pytorch(task: Task, compiled: bool = False, autocast: bool = False) -> Work:
     import torch
 
     torch.set_flush_denormal(True)  # Before its threads start, so that they inherit it.
     torch.set_num_threads(cores())
     x, y = map(torch.from_numpy, task.data())
-    model = build(task)
+    model = torch_model(task)
     adam = torch.optim.Adam(model.parameters(), 1e-3, fused=True)
 
     def cost(rows: Any) -> Any:
@@ -138,12 +138,12 @@ def jax_model(task: Task) -> tuple[Any, Any]:
     return jax.device_put(layers), forward
 
 
-def jax_scan(task: Task, build: Any = jax_model) -> Work:
+def jax_scan(task: Task) -> Work:
     import jax
     import optax
 
     x, y = jax.device_put(task.data())
-    (parameters, forward), adam = build(task), optax.adam(1e-3)
+    (parameters, forward), adam = jax_model(task), optax.adam(1e-3)
     state, rng = (parameters, adam.init(parameters)), np.random.default_rng(0)
 
     def cost(parameters: Any, x: Any, y: Any) -> Any:
