@@ -54,7 +54,7 @@ def test_default_model_learns_a_frame_with_text_and_gaps_in_silence(
     assert X.isna().any().any()
     monkeypatch.chdir(tmp_path)
     with warnings.catch_warnings(action="error"):
-        model = NNClassifier(epochs=20).fit(X[::2], y[::2])
+        model = NNClassifier(ensemble=2).fit(X[::2], y[::2])
         assert model.score(X[1::2], y[1::2]) > 0.95
         model.predict(X.assign(island="Atlantis"))
     assert capfd.readouterr() == ("", "")

@@ -15,8 +15,12 @@ GATES = {RNN: [0], LSTM: [0, 3, 1, 2], GRU: [1, 0, 2]}
 
 @form(RNN, LSTM, GRU)
 def recurrent(layer: Recurrent, graph: Graph, x: str) -> str:
+    # Given no rows, onnxruntime's cells abort the process. So an empty batch gets one for a while.
+    rows = graph.Shape(x, end=1)
+    x = graph.Pad(x, graph.Where(graph.Equal(rows, 0), [0, 0, 0, 1, 0, 0], 0))
     states = (_masked_states if layer.masked else _states)(layer, graph, x)
-    return states if layer.sequence else graph.Gather(states, -1, axis=1)
+    y = states if layer.sequence else graph.Gather(states, -1, axis=1)
+    return graph.Slice(y, [0], rows)
 
 
 def _states(layer: Recurrent, graph: Graph, x: str) -> str:

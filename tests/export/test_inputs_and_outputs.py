@@ -23,7 +23,7 @@ def gaps(values, missing):
 SECONDS = gaps(RNG.integers(-(10**8), 17 * 10**8, ROWS), np.nan)
 COLUMNS = {
     "body mass (g)": gaps(RNG.normal(4000, 500, ROWS), np.nan),
-    "timestamp": 1.7e9 + RNG.random(ROWS),  # In float32 these would all be one number.
+    "reading": 7e8 + RNG.random(ROWS),  # In float32 these would all be one number.
     "when": SECONDS.astype("M8[s]"),
     "sex": gaps(RNG.choice(["Male", "Female", "Größe"], ROWS), ""),
     "town": np.char.add("town ", RNG.geometric(0.05, ROWS).astype(str)),
@@ -32,7 +32,7 @@ COLUMNS = {
 TARGETS = {"kind": RNG.choice(["a", "b", "c"], ROWS), "price": RNG.normal(1e6, 1e4, ROWS)}
 ODD = {
     "body mass (g)": np.array([np.inf, -1e300, np.nan, -999, 0, 1e9]),
-    "timestamp": np.array([np.nan, 0, 1.7e9, -np.inf, -999, 1.7e9]),
+    "reading": np.array([np.nan, 0, 7e8, -np.inf, -999, 7e8]),
     "when": np.array(["NaT", "1900-01-01", "2200-06-01T12:30", *["1970"] * 3], "M8[s]"),
     "sex": np.array(["MALE", "female", "NA", "n/a", "unseen", "größe"]),
     "town": np.array(["Town 1", "TOWN 2", "", "?", "unseen", "town 30"]),
@@ -78,7 +78,7 @@ def test_the_default_ensemble_gives_calibrated_probabilities_or_the_users_units(
 
 
 def test_inputs_are_the_columns_in_use_and_the_labels_are_in_the_file(exported):
-    file = exported(trained(table(drop=["floor", "timestamp"])))
+    file = exported(trained(table(drop=["floor", "reading"])))
     assert file.types == {
         "body mass (g)": "tensor(double)",
         "when": "tensor(double)",

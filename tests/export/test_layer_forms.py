@@ -107,8 +107,8 @@ def rows_for(layer, shape):
 def test_a_layer_gives_the_same_outputs_for_any_number_of_rows(shape, layer, exported):
     predictor, x = predictor_of(layer, shape), rows_for(layer, shape)
     file = exported(predictor)
-    file.assert_matches(predictor, x)
-    file.assert_matches(predictor, x[-1:])
+    for rows in x, x[-1:], x[:0]:
+        file.assert_matches(predictor, rows)
 
 
 @pytest.mark.parametrize("kind", builtin_types(Layer).values(), ids=builtin_types(Layer))
