@@ -5,6 +5,7 @@
 The models are those of experiments/fashion_mnist_*.yaml, in float32 with Adam, on a random batch.
 """
 
+import importlib
 import sys
 import time
 from collections.abc import Callable
@@ -46,7 +47,7 @@ def with_nnframe(name: str) -> Work:
     return timed(partial(model.minimize, *batch()))
 
 
-def with_torch(name: str) -> Work:
+def with_torch(name: str, compiled: bool = False) -> Work:
     import torch
     from torch import nn
 
@@ -69,6 +70,7 @@ def with_torch(name: str) -> Work:
     else:
         model = nn.Sequential(LastStep(28, 128, batch_first=True), nn.Linear(128, 10))
     rule = torch.optim.Adam(model.parameters(), fused=True)
+    model = torch.compile(model) if compiled else model
 
     def step() -> float:
         rule.zero_grad()
@@ -141,15 +143,30 @@ def with_jax(name: str) -> Work:
     return timed(step)
 
 
+def with_imports_alone(modules: list[str]) -> Work:
+    for module in modules:
+        importlib.import_module(module)
+    return lambda: None
+
+
+LIBRARIES = {
+    "nnframe": (with_nnframe, ["yaml", "nnframe.model"]),
+    "PyTorch": (with_torch, ["torch._dynamo"]),  # Its optimizers import that.
+    "torch.compile": (partial(with_torch, compiled=True), ["torch._dynamo"]),
+    "JAX": (with_jax, ["jax", "optax"]),
+}
+
+
 def main() -> None:
-    libraries = {"nnframe": with_nnframe, "PyTorch": with_torch, "JAX": with_jax}
+    idle = race({key: partial(with_imports_alone, m) for key, (_, m) in LIBRARIES.items()}, 1)
     rows = []
     for name in sys.argv[1:] or ["cnn", "lstm"]:
-        scores = race({library: partial(set_up, name) for library, set_up in libraries.items()})
-        ours, *peers = (score.seconds for score in scores.values())
-        cells = [f"{s.seconds * 1e3:.1f} ms, {s.megabytes:.0f} MB" for s in scores.values()]
-        rows.append([name.upper(), *cells, f"{min(peers) / ours:.2f}"])
-    print_table(["model", *libraries, "faster peer's time / nnframe's"], rows)
+        scores = race({key: partial(set_up, name) for key, (set_up, _) in LIBRARIES.items()})
+        for key, (seconds, megabytes) in scores.items():
+            times = f"{seconds * 1e3:.1f}", f"{seconds / scores['nnframe'].seconds:.2f}"
+            sizes = f"{megabytes:.0f}", f"{megabytes - idle[key].megabytes:.0f}"
+            rows.append([name.upper(), key, *times, *sizes])
+    print_table(["model", "library", "ms per step", "ratio", "peak MB", "less imports"], rows)
 
 
 if __name__ == "__main__":

@@ -444,3 +444,13 @@ def test_bfloat16_rounds_ties_to_even_and_keeps_nan(bfloat16_ops):
     x.view(np.uint32)[3] = 0x7FFFFFFF  # A NaN that plain rounding would carry into the sign.
     bfloat16_ops.dense(x, np.ones((1, 1), np.float32), None, 0, 1.0, None, y := out(4, 1))
     np.testing.assert_array_equal(y.ravel(), [1, 1 + 2**-6, np.inf, np.nan])
+
+
+@pytest.mark.parametrize("op", ["convolve", "convolve_grad", "recur", "recur_grad"])
+def test_bfloat16_reaches_the_products_within_an_op(bfloat16_ops, op):
+    errors = []
+    for arguments in cases(op):
+        expected = run(NumpyOps(), op, list(map(widened, arguments)))
+        for got, wanted in zip(run(bfloat16_ops, op, arguments), expected, strict=True):
+            errors.append(np.abs(got - wanted).max(initial=0) / np.abs(wanted).max(initial=1))
+    assert 2**-12 < np.max(errors) < 2**-5

@@ -24,7 +24,7 @@ def patches_of(x: Array, window: Array, out: Shape, fill: float = 0) -> tuple[Ar
     padded = np.full((len(x), *reach, x.shape[3]), fill, x.dtype)
     inside = padded[:, top:bottom, left:right]
     inside[...] = x
-    view = sliding_window_view(padded, (height, width), (1, 2), writeable=True)  # type: ignore[call-overload]
+    view = sliding_window_view(padded, (height, width), (1, 2), writeable=True)
     return np.moveaxis(view[:, ::down, ::across][:, : out[1], : out[2]], 3, 5), inside
 
 
