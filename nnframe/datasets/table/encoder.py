@@ -197,10 +197,11 @@ def _reader(feature: Feature, source: Source, place: int, surprises: _Surprises)
         parser = date_parser(source, first, feature.day_first)
     else:
         # A unit that training did not have is taken only if the column's name has it: `mass (kg)`.
-        shown = "" if isinstance(first, np.ndarray) else unit_shown(first[:20])
-        unit = feature.unit or (shown if shown.casefold() in words(name) else "")
+        sample = [] if isinstance(first, np.ndarray) else first[:100]
+        shown = unit_shown(sample)
+        unit = feature.unit or (shown if shown and shown.casefold() in words(name) else "")
         parser = number_parser(source, first, unit)
-        warn_if_in_doubt(source, name, parser, as_text(first[:100]))
+        warn_if_in_doubt(source, name, parser, sample)
 
     def read_floats(block: Block) -> np.ndarray:
         try:

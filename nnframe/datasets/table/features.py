@@ -157,10 +157,12 @@ class Category(Feature, abstract=True):
     def codes(self, cells: Cells, missing: set[str]) -> np.ndarray:
         """The code of each cell, where -1 is a missing cell that has no code of its own."""
         known, blank = self._codes, self._codes.get("", -1)
+        seen: dict[str, int] = {}
 
-        @cache
         def code(cell: str) -> int:
-            return known.get(found := key(cell), blank if found in missing else 0)
+            if cell not in seen:
+                seen[cell] = known.get(found := key(cell), blank if found in missing else 0)
+            return seen[cell]
 
         return map_cells(code, cells, np.intc)
 

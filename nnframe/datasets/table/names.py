@@ -1,13 +1,14 @@
 """Finding a column by its name."""
 
 import re
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 from nnframe.datasets.table.cells.words import tidy
 
 FILLERS = re.compile(r"[\s_]+|(?<=\w)[-.](?=\w)")
 
 
+@lru_cache(4096)
 def loose(name: str) -> str:
     """The same for `Body Mass`, `body_mass` and `bodyMass`."""
     return FILLERS.sub("", tidy(name)).casefold()

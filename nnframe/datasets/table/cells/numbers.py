@@ -45,7 +45,7 @@ class Numbers(Parser):
             plain := cells.grid.numbers(self.decimal)
         ):
             values = plain[cells.place]
-            if len(others := np.flatnonzero(np.isnan(values))):
+            if len(others := np.isnan(values).nonzero()[0]):
                 try:
                     values[others] = super().read(cells[others])
                 except BadCell as bad:
