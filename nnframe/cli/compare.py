@@ -4,13 +4,13 @@ import os
 import textwrap
 import warnings
 from argparse import Namespace
+from pathlib import Path
 
 from nnframe.cli.terminal import table
 from nnframe.errors import NNFrameError, suggest
 from nnframe.experiments.records import read_records
 from nnframe.reports.comparison import Comparison, as_csv
 from nnframe.reports.groups import Record, grouped
-from nnframe.reports.wording import some
 from nnframe.storage import atomic
 
 WIDTH = 100
@@ -22,6 +22,7 @@ def compare(arguments: Namespace) -> None:
         raise NNFrameError(f"--out {out}: the name must end in .csv or .html.")
     paths = {os.path.realpath(path): path for path in arguments.runs}.values()
     records = [record for path in paths for record in read_records(path)]
+    _drop_common_folder(records)
     comparison = Comparison(grouped(records), _metric(records, arguments.metric))
     for warning in comparison.warnings():
         warnings.warn(warning, stacklevel=1)
@@ -30,7 +31,7 @@ def compare(arguments: Namespace) -> None:
     elif out:
         from nnframe.reports.comparison_page import comparison_page
 
-        atomic.write(out, comparison_page(_title(comparison), comparison))
+        atomic.write(out, comparison_page(comparison))
     print(ranking(comparison, "runs", comparison.splits))
     if out:
         print(f"Saved in {out}")
@@ -39,9 +40,17 @@ def compare(arguments: Namespace) -> None:
 def ranking(
     comparison: Comparison, heading: str, splits: list[str], limit: int | None = None
 ) -> str:
-    head, *rows = comparison.table(heading, splits)
+    (head, *rows), *settings = comparison.tables(heading, splits)
     more = f"\n... and {len(rows) - limit:,} more" if limit and len(rows) > limit else ""
-    return f"{table([head, *rows[:limit]])}{more}\n\n{textwrap.fill(comparison.method(), WIDTH)}"
+    parts = table([head, *rows[:limit]]) + more, *map(table, settings)
+    return "\n\n".join([*parts, textwrap.fill(comparison.method(), WIDTH)])
+
+
+def _drop_common_folder(records: list[Record]) -> None:
+    names = [Path(record.name).parts or (".",) for record in records]
+    common = len(os.path.commonprefix([parts[:-1] for parts in names]))
+    for record, parts in zip(records, names, strict=True):
+        record.name = str(Path(*parts[common:]))
 
 
 def _metric(records: list[Record], asked: str | None) -> str:
@@ -54,8 +63,3 @@ def _metric(records: list[Record], asked: str | None) -> str:
     if asked and asked not in known:
         raise NNFrameError(f"--metric: these runs have no {asked!r}. {suggest(asked, known)}")
     return asked or next((name for name in known if name != "cost"), "cost")
-
-
-def _title(comparison: Comparison) -> str:
-    differing = list(dict.fromkeys(path.rpartition(".")[2] for path in comparison.best.settings))
-    return f"Comparing {some(differing)}" if differing else "Comparing runs"

@@ -11,6 +11,8 @@ from nnframe.reports.groups import Group
 from nnframe.reports.wording import metric_name, some
 from nnframe.storage.cells import as_text
 
+MAX_SETTINGS = 3  # More columns than this would not fit beside the scores.
+
 
 class Verdict(NamedTuple):
     text: str
@@ -94,19 +96,24 @@ class Comparison:
             text += " One run cannot show the noise: repeat each with other seeds."
         return text
 
-    def table(self, heading: str, splits: list[str]) -> list[list[str]]:
-        """A row of headings, then one for each group. `heading` stands above their names."""
+    def tables(self, heading: str, splits: list[str]) -> list[list[list[str]]]:
+        """The ranking, with `heading` over the groups' names. Many settings get a second table."""
+        paths = list(self.best.settings)
+        apart = len(paths) > MAX_SETTINGS and len(paths) >= len(self.groups)
         scores = [f"{split} {metric_name(self.metric)}" for split in splits]
-        return [[heading, *self.best.settings, "n", *scores, "verdict"]] + [
+        ranking = [[heading, *scores, "n", "verdict", *(() if apart else paths)]] + [
             [
                 group.name,
-                *group.settings.values(),
-                str(len(group.completed())),
                 *(group.summary(split, self.metric) for split in splits),
+                str(len(group.completed())),
                 verdict.text,
+                *(() if apart else group.settings.values()),
             ]
             for group, verdict in zip(self.groups, self.verdicts, strict=True)
         ]
+        settings = [["setting", *(group.name for group in self.groups)]]
+        settings += [[path, *(group.settings[path] for group in self.groups)] for path in paths]
+        return [ranking, settings] if apart else [ranking]
 
     def metrics(self, split: str) -> list[str]:
         runs = (run for group in self.groups for run in group.completed())

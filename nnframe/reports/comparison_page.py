@@ -21,6 +21,7 @@ from nnframe.reports.markup import (
     note,
     page,
     section,
+    table,
     tag,
     tiles,
 )
@@ -39,12 +40,12 @@ class Varied(NamedTuple):
     log: bool
 
 
-def comparison_page(title: str, comparison: Comparison) -> str:
+def comparison_page(comparison: Comparison) -> str:
     runs = sum(len(group.runs) for group in comparison.groups)
     return page(
         "Comparison",
-        title,
-        f"{count(runs, 'run')} of {count(len(comparison.groups), 'experiment')}.",
+        f"{count(len(comparison.groups), 'experiment')}, by {metric_name(comparison.metric)}",
+        f"{count(runs, 'run')}. Those that differ only in their seed or fold are taken together.",
         [alert(warning) for warning in comparison.warnings()],
         section("Ranking", _ranking(comparison, "runs", comparison.splits)),
         section("Training", _curves(comparison)),
@@ -65,7 +66,9 @@ def sweep_page(
     runs = [run for group in comparison.groups for run in group.runs]
     statuses = ", ".join(f"{n:,} {name}" for name, n in Counter(r.status for r in runs).items())
     facts = [_headline(best, split, metric) for split in comparison.splits if not best.trouble()]
-    facts += [("Trials", f"{len(runs):,}", statuses), ("Time", duration(seconds), "")]
+    trials = duration(sum(run.result.get("seconds", 0) for run in runs))
+    facts.append(("Trials", f"{len(runs):,}", statuses))
+    facts.append(("Time", duration(seconds), f"the trials add up to {trials}"))
     troubles = [(run.name, run.status, run.error) for run in runs if run.error]
     return page(
         "Sweep report",
@@ -88,28 +91,34 @@ def sweep_page(
 
 def _headline(best: Group, split: str, metric: str) -> tuple[str, str, str]:
     mean, sign, spread = best.summary(split, metric).partition(" ± ")
-    role = "chose the winner" if split == "validation" else "the winner's only"
-    return f"{capital(split)} {metric_name(metric)}", mean, f"± {spread}; " * bool(sign) + role
+    remark = f"± {spread} over {len(best.runs)} trials" if sign else "one trial"
+    return f"Winner's {split} {metric_name(metric)}", mean, remark
 
 
 def _ranking(comparison: Comparison, heading: str, splits: list[str]) -> Html:
-    head, *rows = comparison.table(heading, splits)
-    last = len(head) - 1
-    cells = [[*map(breakable, row[:last]), _verdict(row[last])] for row in rows]
-    numeric = range(last - len(splits) - 1, last)
+    (head, *rows), *settings = comparison.tables(heading, splits)
+    at = len(splits) + 2
+    cells = [[_name(row[0]), *row[1:at], _verdict(row[at]), *row[at + 1 :]] for row in rows]
     marked = None if comparison.best.trouble() else 0
-    listed = long_table(list(map(breakable, head)), cells, "row", numeric, marked=marked)
-    return join(listed, note(comparison.method()))
+    return join(
+        long_table(list(map(breakable, head)), cells, "row", range(1, at), 20, marked),
+        note(comparison.method()),
+        [(tag("h3", "Settings that differ"), table(each)) for each in settings],
+    )
+
+
+def _name(text: str) -> Html:
+    return tag("span.whole", shortened(text, 40), title=text)
 
 
 def _verdict(text: str) -> Html:
-    return tag("span.verdict" + ".passed" * text.startswith(("best", "within")), text)
+    return tag("span.whole" + ".passed" * text.startswith(("best", "within")), text)
 
 
 def _every_metric(comparison: Comparison, heading: str, split: str) -> Html | None:
     metrics = sorted(comparison.metrics(split), key=lambda name: name == "cost")
     rows = [
-        [breakable(group.name), *(group.summary(split, metric) for metric in metrics)]
+        [_name(group.name), *(group.summary(split, metric) for metric in metrics)]
         for group in comparison.groups
         if group.completed()
     ]
@@ -151,7 +160,7 @@ def _curves(comparison: Comparison) -> Html | None:
 
 def _label(group: Group) -> str:
     values = ", ".join(filter(None, group.settings.values()))
-    return f"{group.name} ({shortened(values, 50)})" if values else group.name
+    return f"{group.name}: {values}" if 0 < len(values) < 40 else group.name
 
 
 def _mean_curve(group: Group, key: str) -> list[float]:

@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from typing import Any
 
-from nnframe.reports.wording import number, some, spelled
+from nnframe.reports.wording import number, spelled
 
 # Runs that differ only in these repeat one experiment.
 REPEAT = ("seed", "dataset.seed", "dataset.fold", "backend.threads", "tensorboard")
@@ -120,7 +120,7 @@ def grouped(records: list[Record]) -> list[Group]:
     paths = _differing([runs[0] for runs in found])
     return [
         Group(
-            some([run.name for run in runs], 1),
+            runs[0].name + f" +{len(runs) - 1}" * (len(runs) > 1),
             {path: spelled(runs[0].settings.get(path, "")) for path in paths},
             list({(run.result["seed"], run.splits, run.status): run for run in runs}.values()),
         )

@@ -2,6 +2,7 @@
 
 import logging
 import time
+import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -86,7 +87,7 @@ def _rehearse(sweep: "Sweep", plan: Plan, point: Point) -> dict[str, Any]:
     """Sets one trial up, so that what would fail them all is reported once, with its line."""
     train = plan.train(Trial(0, point))
     try:
-        with alone():
+        with alone(), warnings.catch_warnings(action="ignore"):  # The trials will give them.
             _, run = set_up(train, None)
     except SettingError as error:
         raise plan.blame(error, point) from None
@@ -119,4 +120,5 @@ def _take_up(directory: RunDirectory, record: dict[str, Any], plan: Plan) -> flo
             "workers may change."
         )
     record["points"][: len(saved["points"])] = saved["points"]
+    plan.size = max(plan.size, len(saved["points"]))
     return saved["seconds"]

@@ -99,6 +99,7 @@ class Plan:
         points: dict[tuple[float, ...], None] = {}
         while len(points) < self.size and (point := next(found, None)) is not None:
             points[point] = None
+        self.size = len(points)  # Narrow ranges of whole numbers may not hold as many.
         return list(map(list, points))
 
     def trials(self, number: int, point: Point) -> list[Trial]:

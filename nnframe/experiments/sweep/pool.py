@@ -9,7 +9,7 @@ from nnframe.backends import CPU
 from nnframe.errors import NNFrameError
 from nnframe.experiments.ranks import current_ranks
 from nnframe.experiments.sweep.plan import Plan
-from nnframe.experiments.sweep.worker import Ended, Epoch, Worker
+from nnframe.experiments.sweep.worker import Message, Worker
 
 T = TypeVar("T")
 
@@ -62,7 +62,7 @@ class Pool:
         """Sleeps until a message may have come."""
         wait([w.pipe for w in self.local if w.process], POLL if self.remote else None)
 
-    def messages(self) -> Iterator[tuple[Worker | Remote, Epoch | Ended]]:
+    def messages(self) -> Iterator[tuple[Worker | Remote, Message]]:
         self.wait()
         for worker in self.workers:
             if (message := worker.receive()) is not None:

@@ -2,6 +2,7 @@
 
 import logging
 import math
+import warnings
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
@@ -47,6 +48,7 @@ class Search:
 
     def run(self, pool: Pool) -> None:
         busy: dict[object, Trial] = {}
+        warned: set[str] = set()
         while True:
             for worker in pool.workers:
                 if worker not in busy and (trial := self._next()):
@@ -56,7 +58,11 @@ class Search:
             if not busy:
                 return
             for worker, message in pool.messages():
-                if isinstance(message, Epoch):
+                if isinstance(message, str):
+                    if message not in warned:
+                        warnings.warn(message, stacklevel=1)
+                    warned.add(message)
+                elif isinstance(message, Epoch):
                     assert self.tuner
                     self.tuner.report(busy[worker].number, *message)
                     worker.send(self.tuner.should_prune(busy[worker].number))
@@ -126,9 +132,9 @@ class Search:
         return Group(str(n), self.plan.labels(self.points[n - 1]), runs)
 
     def _log(self, trial: Trial, record: Record) -> None:
-        outcome = f"{record.status}. {record.error}"
+        outcome = record.error or record.status
         if record.status == "completed":
             score = record.score("validation", self.metric)
             outcome = f"{metric_name(self.metric)} {number(score)}"
         values = shortened(", ".join(self.plan.labels(trial.point).values()), 60)
-        log.info(f"{trial.name} ({values}): {outcome}".strip())
+        log.info(f"{trial.name} ({values}): {outcome}")

@@ -6,6 +6,7 @@ import os
 import signal
 import sys
 import threading
+import warnings
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -45,6 +46,9 @@ class Ended(NamedTuple):
     error: str = ""
 
 
+Message = Epoch | Ended | str  # The last is a warning.
+
+
 class Worker:
     """The sweep's handle on the process, which starts when there is something to send."""
 
@@ -65,7 +69,7 @@ class Worker:
         with suppress(OSError):  # If it is dead, `receive` will say so.
             self.pipe.send(message)
 
-    def receive(self) -> Epoch | Ended | None:
+    def receive(self) -> Message | None:
         """The next message, if one is waiting."""
         try:
             return self.pipe.recv() if self.process and self.pipe.poll() else None
@@ -101,6 +105,7 @@ def _serve(pipe: Any, other_end: Any, plan: Plan, threads: int) -> None:
     threading.Thread(target=_end_with_parent, daemon=True).start()
     os.environ["OMP_NUM_THREADS"] = str(threads)
     logging.getLogger("nnframe").setLevel(logging.ERROR)
+    warnings.showwarning = lambda message, *place, **more: pipe.send(str(message))
     with suppress(KeyboardInterrupt, EOFError, ConnectionError), alone():
         while True:
             job = pipe.recv()

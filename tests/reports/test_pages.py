@@ -1,0 +1,175 @@
+"""The pages of real runs, read as text and loaded in a browser."""
+
+import csv
+import html
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from nnframe import MLP, SGD, Adam, Arrays, Dense, ExperimentFailed, Sweep, Table, Train
+from nnframe.experiments.records import read_records
+from nnframe.reports.comparison import Comparison
+from nnframe.reports.comparison_page import comparison_page
+from nnframe.reports.groups import grouped
+
+SCRIPT, MATHS, LONG = "<script>f()</script>", r"$x$ & $\bad{$", "a_very_long_name_" * 9
+LABELS = ["<img src=x>", "$y$", "日本語"]
+
+# Loads each page at a phone's width and at a desktop's, and notes what the browser made of it.
+PROBE = """<meta charset="utf-8"><pre id="found"></pre>%s<script>
+onload = () => found.textContent = JSON.stringify([...document.querySelectorAll("iframe")].map(f => {
+  const page = f.contentDocument, all = selector => [...page.querySelectorAll(selector)];
+  const drawn = all("svg").filter(svg => svg.getBoundingClientRect().height > 100);
+  all("details").forEach(each => each.open = true);
+  return {
+    name: f.name, text: page.body.innerText, plots: drawn.length,
+    inPlots: all("svg text").map(each => each.textContent),
+    foreign: all("script, img, link, iframe").length,
+    overflow: page.documentElement.scrollWidth - page.documentElement.clientWidth,
+  };
+}));
+</script>"""
+
+
+def train(path, target, **more):
+    model = MLP([Dense(8, "tanh"), Dense()], learning_rule=Adam(0.05))
+    return Train(Table(path, target, **more), model, epochs=8, batch_size=32)
+
+
+def text(folder):
+    page = (folder / "report.html").read_text(encoding="utf-8")
+    return " ".join(html.unescape(re.sub(r"(?s)<style.*?</style>|<[^>]*>", " ", page)).split())
+
+
+@pytest.fixture(scope="module")
+def table(tmp_path_factory):
+    """The label follows from SCRIPT alone, and MATHS from SCRIPT and the colour."""
+    rng = np.random.default_rng(0)
+    path = tmp_path_factory.mktemp("pages") / "table.csv"
+    with open(path, "w", encoding="utf-8", newline="") as file:
+        rows = csv.writer(file)
+        rows.writerow([SCRIPT, LONG, "colour", MATHS, "label"])
+        for x, noise, colour in zip(
+            *rng.normal(size=(2, 300)), rng.integers(3, size=300), strict=True
+        ):
+            label = LABELS[np.digitize(x + rng.normal() / 3, [-0.5, 0.5])]
+            rows.writerow([x, noise, ["red", "green", "blue"][colour], x + 3 * colour, label])
+    return path
+
+
+@pytest.fixture(scope="module")
+def classes(table):
+    return train(table, "label", drop=[MATHS]).run(table.parent / "classes")
+
+
+@pytest.fixture(scope="module")
+def values(table):
+    return train(table, MATHS, drop=["label"]).run(table.parent / "values")
+
+
+def test_the_page_has_every_part(table, classes):
+    page = text(table.parent / "classes")
+    for part in (
+        f"Test accuracy {classes.metrics['test']['accuracy']:.4f}",
+        f"Best epoch {classes.best_epoch} of 8",
+        f"linear baseline {classes.baselines['linear']['accuracy']:.4f}",
+        "colour category",
+        "layers.0 (Dense) 8",
+        "layers.0 weights passed",
+        "batch_size: 32",
+    ):
+        assert part in page
+
+
+def test_the_confusion_matrix_is_scikit_learns(table, classes):
+    metrics = pytest.importorskip("sklearn.metrics")
+    with open(table, encoding="utf-8") as file:
+        actual = np.array([row["label"] for row in csv.DictReader(file)])
+    rows, labels = classes._data.rows["test"], classes.predictor.labels
+    predicted = classes.predictor.predict(table)[rows]
+    expected = metrics.confusion_matrix(actual[rows], predicted, labels=labels)
+    page = (table.parent / "classes/report.html").read_text(encoding="utf-8")
+    cells = re.findall(r"<td[^>]*>(\d*)</td>", re.search('"matrix.*?</table>', page)[0])
+    assert (expected != expected.T).any()
+    assert [int(cell or 0) for cell in cells] == expected.ravel().tolist()
+
+
+def test_importance_is_by_column_and_matches_the_formula(table, values):
+    """For y = x + 3 c, shuffling a term leaves an error of sqrt(2) times its deviation."""
+    page = text(table.parent / "values").partition("What the model relies on")[2].split()
+    rises = dict(zip(page[0:6:2], map(float, page[1:6:2]), strict=True))
+    intact = values.metrics["test"]["rmse"]
+    assert list(rises) == ["colour", SCRIPT, LONG]
+    assert rises["colour"] + intact == pytest.approx(2**0.5 * 3 * (2 / 3) ** 0.5, rel=0.15)
+    assert rises[SCRIPT] + intact == pytest.approx(2**0.5, rel=0.2)
+    assert abs(rises[LONG]) < 0.1
+
+
+def test_without_matplotlib_it_has_the_tables_and_says_what_to_install(
+    table, tmp_path, monkeypatch
+):
+    monkeypatch.setitem(sys.modules, "matplotlib.figure", None)
+    train(table, MATHS, drop=["label"]).run(tmp_path)
+    assert "pip install 'nnframe[plot]'" in text(tmp_path) and "Validation cost" in text(tmp_path)
+    assert "<svg" not in (tmp_path / "report.html").read_text(encoding="utf-8")
+
+
+def test_a_diverged_run_has_a_report_that_says_so(table, tmp_path):
+    run = train(table, MATHS, drop=["label"])
+    run.model = MLP([Dense()], learning_rule=SGD(3))
+    with pytest.raises(ExperimentFailed):
+        run.run(tmp_path)
+    assert "Training diverged at epoch" in text(tmp_path)
+
+
+def test_very_many_classes_get_a_list_of_mistakes(tmp_path):
+    x = np.random.default_rng(0).normal(size=(400, 2))
+    Train(Arrays(x, np.arange(400) % 40), MLP([Dense()]), epochs=1).run(tmp_path)
+    assert "Commonest mistakes" in text(tmp_path)
+
+
+def test_in_a_browser_text_stays_text_and_nothing_overflows(table, classes, values, tmp_path):
+    pytest.importorskip("matplotlib")
+    names = "chromium", "chromium-browser", "google-chrome"
+    browser = next(filter(None, map(shutil.which, names)), None) or pytest.skip("no Chromium")
+    sweep = Sweep(train(table, "label"), {"layers.0.name": ["<script>", "$x$"]}, seeds=2)
+    sweep.run(table.parent / "sweep")
+    pages = {
+        name: (table.parent / name / "report.html").read_text(encoding="utf-8")
+        for name in ("classes", "values", "sweep")
+    }
+    records = [record for name in pages for record in read_records(table.parent / name)]
+    pages["comparison"] = comparison_page(Comparison(grouped(records), "accuracy"))
+    frames = [
+        f'<iframe name="{name}" width="{width}" srcdoc="{html.escape(page)}"></iframe>'
+        for name, page in pages.items()
+        for width in (360, 1280)
+    ]
+    (tmp_path / "probe.html").write_text(PROBE % "".join(frames), encoding="utf-8")
+    flags = "headless disable-gpu disable-quic no-first-run disable-background-networking"
+    flags += " disable-component-update disable-sync dump-dom"
+    flags += " no-sandbox" * (hasattr(os, "geteuid") and os.geteuid() == 0)
+    command = [browser, *(f"--{flag}" for flag in flags.split()), f"--user-data-dir={tmp_path}/p"]
+    dom = subprocess.run(
+        [*command, (tmp_path / "probe.html").as_uri()], capture_output=True, timeout=300
+    )
+    seen = json.loads(html.unescape(re.search('"found">(.*?)</pre>', dom.stdout.decode())[1]))
+
+    expected = {  # The number of plots, text on the page, and text in the plots.
+        "classes": (3, [SCRIPT, *LABELS], ["epoch"]),
+        "values": (4, [SCRIPT, MATHS], [f"actual {MATHS}"]),
+        "sweep": (4, ["<script>", "$x$"], ["<script>", "$x$"]),
+        "comparison": (3, [MATHS, "different data"], ["epoch"]),
+    }
+    assert len(seen) == len(frames)
+    for page in seen:
+        plots, on_page, in_plots = expected[page["name"]]
+        assert (page["plots"], page["foreign"], page["overflow"]) == (plots, 0, 0), page["name"]
+        assert all(part in page["text"] for part in on_page)
+        assert set(in_plots) <= set(page["inPlots"])
