@@ -120,10 +120,10 @@ class Journal(Callback, abstract=True):
                 self._salvage(error)
             with suppress(NNFrameError):  # On a full disk, the first error is the one to report.
                 self._write_result(status, error=str(error))
-            if type(error) is KeyboardInterrupt:  # Before the first step, or a second Ctrl-C.
-                raise Interrupted(f"Interrupted. Continue with: {self.directory.resume_command()}")
                 if isinstance(error, ExperimentFailed):
                     self._write_report(None, error=str(error))
+            if type(error) is KeyboardInterrupt:  # Before the first step, or a second Ctrl-C.
+                raise Interrupted(f"Interrupted. Continue with: {self.directory.resume_command()}")
 
     def _salvage(self, error: Diverged) -> None:
         run = self.run

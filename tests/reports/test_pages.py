@@ -23,7 +23,8 @@ LABELS = ["<img src=x>", "$y$", "日本語"]
 
 # Loads each page at a phone's width and at a desktop's, and notes what the browser made of it.
 PROBE = """<meta charset="utf-8"><pre id="found"></pre>%s<script>
-onload = () => found.textContent = JSON.stringify([...document.querySelectorAll("iframe")].map(f => {
+const pages = [...document.querySelectorAll("iframe")];
+onload = () => found.textContent = JSON.stringify(pages.map(f => {
   const page = f.contentDocument, all = selector => [...page.querySelectorAll(selector)];
   const drawn = all("svg").filter(svg => svg.getBoundingClientRect().height > 100);
   all("details").forEach(each => each.open = true);

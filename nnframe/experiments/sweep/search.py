@@ -14,6 +14,7 @@ from nnframe.experiments.sweep.plan import Plan, Point, Trial
 from nnframe.experiments.sweep.pool import Pool
 from nnframe.experiments.sweep.tuner import Tuner
 from nnframe.experiments.sweep.worker import Ended, Epoch, Job
+from nnframe.reports import plots
 from nnframe.reports.groups import Group, Record
 from nnframe.reports.wording import metric_name, number, shortened
 from nnframe.storage.run_directory import RunDirectory
@@ -57,6 +58,7 @@ class Search:
                     worker.send(Job(trial, (self.folder / trial.name).absolute(), watched))
             if not busy:
                 return
+            plots.available()  # Its import for the report now runs beside trials, not after them.
             for worker, message in pool.messages():
                 if isinstance(message, str):
                     if message not in warned:

@@ -29,7 +29,7 @@ def ranking(out="out"):
 def small(**more):
     x = np.random.default_rng(0).normal(size=(60, 3))
     model = MLP([Dense(4, "tanh"), Dense()], learning_rule=Adam())
-    return Train(Arrays(x, x[:, 0] > 0), model, epochs=2, gradient_check=False, **more)
+    return Train(Arrays(x, x[:, 0] > 0, test_pct=20), model, epochs=2, gradient_check=False, **more)
 
 
 def test_a_grid_is_ranked_by_the_mean_validation_score_of_seeds_on_one_split(cli, sweep_file):
@@ -178,7 +178,7 @@ def test_a_swapped_type_keeps_the_fields_that_were_given_and_no_others():
 
 
 def test_the_default_model_can_be_varied(root):
-    train = Train(Table(root / "datasets/penguins.csv", "species"), epochs=1)
+    train = Train(Table(root / "datasets/penguins.csv", "species"), epochs=3)
     result = Sweep(train, {"model.learning_rule.weight_decay": [0, 0.1]}, workers=1).run()
     assert [row["n"] for row in result.ranking] == [1, 1]
     assert result.ranking[0]["validation_cost"] != result.ranking[1]["validation_cost"]
