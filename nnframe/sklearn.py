@@ -15,6 +15,7 @@ from nnframe.backends.memory import check_fits
 from nnframe.costs import Cost
 from nnframe.datasets import Table
 from nnframe.datasets.table.files.frames import columns_of
+from nnframe.datasets.table.understanding import has_id_name
 from nnframe.datasets.targets import Classes
 from nnframe.errors import NNFrameError, SettingError, require
 from nnframe.experiments import Train
@@ -57,7 +58,7 @@ class _Estimator(BaseEstimator):
         backend: As for Train.
         validation_pct: The share of the rows that chooses a single model's best epoch. There is
             no test split.
-        columns: The kind of some columns, as for Table: by name, or by number in an array.
+        columns: The kind of some columns, as for Table: by name or by position.
         random_state: The seed. A `RandomState`, or None for NumPy's global one, draws it.
     """
 
@@ -100,14 +101,15 @@ class _Estimator(BaseEstimator):
     ) -> None:
         """`y` has a column for each target, and `settings` are the Table's."""
         table = self._table(X, reset=True)
-        check_consistent_length(X, y, sample_weight)
+        check_consistent_length(X, y)
+        kinds = self._kinds(table)
         targets = [_add(table, f"y{i}", column) for i, column in enumerate(y.T)]
         if sample_weight is not None:
-            settings["weight"] = _add(table, "sample_weight", _weights(sample_weight))
+            settings["weight"] = _add(table, "sample_weight", _weights(sample_weight, len(y)))
         dataset = Table(
             table,
             targets,
-            columns=self.columns or {},
+            columns=kinds,
             validation_pct=self.validation_pct,
             test_pct=0,
             **settings,
@@ -126,6 +128,17 @@ class _Estimator(BaseEstimator):
         with _silence():
             result = train.run()
         self.predictor_, self.history_ = result.predictor, result.history
+
+    def _kinds(self, table: dict[Any, Any]) -> dict[Any, Any]:
+        """Numbers in X are there to be used, even if they count the rows as an id would."""
+        kinds = {
+            name: "number"
+            for name, column in table.items()
+            if np.asarray(column).dtype.kind in "iuf" and not has_id_name(str(name))
+        }
+        at = dict(enumerate([*table, *table], -len(table)))
+        given: dict[Any, Any] = self.columns or {}
+        return kinds | {at.get(name, name): kind for name, kind in given.items()}
 
     def _model(self) -> MLP | None:
         given: dict[str, Any] = {"cost": self.cost, "learning_rule": self.learning_rule}
@@ -172,10 +185,8 @@ class NNClassifier(ClassifierMixin, _Estimator):
                 f"y has only one class, {labels[0]!r}, so there is nothing to learn."
             )
         if self.class_weight is not None:
-            by_class = compute_sample_weight(self.class_weight, y)
-            sample_weight = (
-                by_class if sample_weight is None else by_class * _weights(sample_weight)
-            )
+            by_row = _weights(1 if sample_weight is None else sample_weight, len(indices))
+            sample_weight = by_row * compute_sample_weight(self.class_weight, y)
         # By index, since a Table would take "Yes" and "yes" for one class, and "NA" for none.
         self._train(X, indices[:, None], sample_weight, task="classification")
         assert isinstance(self.predictor_._target, Classes)
@@ -220,9 +231,10 @@ def _targets(y: ArrayLike | None, dtype: type | None) -> np.ndarray:
     return check_array(y, dtype=dtype, ensure_2d=False, ensure_min_samples=0, input_name="y")
 
 
-def _weights(sample_weight: ArrayLike) -> np.ndarray:
-    weights = check_array(sample_weight, dtype=float, ensure_2d=False, input_name="sample_weight")
-    if weights.ndim != 1 or weights.min() < 0 or not weights.any():
+def _weights(sample_weight: ArrayLike, rows: int) -> np.ndarray:
+    weights = np.full(rows, sample_weight) if np.isscalar(sample_weight) else sample_weight
+    weights = check_array(weights, dtype=float, ensure_2d=False, input_name="sample_weight")
+    if weights.shape != (rows,) or weights.min() < 0 or not weights.any():
         raise NNFrameError(
             "sample_weight must hold one weight for each row, none negative and not all zero."
         )

@@ -124,6 +124,12 @@ def test_columns_may_have_the_names_of_those_that_fit_adds():
     assert small(NNRegressor).fit(X, y, np.ones(200)).score(X, y) > 0.95
 
 
+def test_numbers_that_count_the_rows_are_used_unless_columns_says_otherwise():
+    X = pd.DataFrame({"week": np.arange(100), "noise": np.random.default_rng(0).random(100)})
+    assert small(NNRegressor).fit(X, X["week"]).score(X, X["week"]) > 0.95
+    assert small(NNRegressor, columns={-2: "id"}).fit(X, X["week"]).score(X, X["week"]) < 0.2
+
+
 def test_no_row_is_set_aside_for_a_test(monkeypatch):
     results, run = [], nnframe.Train.run
     monkeypatch.setattr(nnframe.Train, "run", lambda self: results.append(run(self)) or results[0])
