@@ -8,7 +8,7 @@
 
 #include "denormals.h"
 
-enum { CACHE_LINE = 64, SPIN_NANOSECONDS = 300000, STACK_BYTES = 1 << 20 };
+enum { CACHE_LINE = 64, PAUSES = 100, SPIN_NANOSECONDS = 300000, STACK_BYTES = 1 << 20 };
 
 typedef struct {
     Task *task;
@@ -47,6 +47,16 @@ static int64_t nanoseconds(void) {
     return now.tv_sec * INT64_C(1000000000) + now.tv_nsec;
 }
 
+// One turn of a wait. The first few microseconds' worth only pause, which is quickest to end. Later
+// ones yield, so that a thread with real work to do is never kept from this core.
+static void wait_a_turn(long turn) {
+#if defined(__x86_64__)
+    if (turn < PAUSES) return __builtin_ia32_pause();
+#endif
+    (void)turn;
+    sched_yield();
+}
+
 static void run_span(const Work *work, long begin, int thread) {
     work->task(work->job, (Span){begin, least(begin + work->grain, work->count), thread});
 }
@@ -67,9 +77,9 @@ static void ring(Bell *bell) {
     pthread_mutex_unlock(&bell->mutex);
 }
 
-// Spins by yielding, so that a thread with real work to do is never kept from this core.
 static unsigned await_ring(Bell *bell, unsigned heard) {
-    for (int64_t start = nanoseconds(); nanoseconds() - start < SPIN_NANOSECONDS; sched_yield())
+    int64_t start = nanoseconds();
+    for (long turn = 0; nanoseconds() - start < SPIN_NANOSECONDS; wait_a_turn(turn++))
         if (bell->rings != heard) return bell->rings;
     pthread_mutex_lock(&bell->mutex);
     bell->asleep = true;
@@ -125,7 +135,7 @@ static void share_out(Work *work, long spans) {
     for (int i = 1; i < work->threads; i++) ring(&pool.bells[i]);
     take_spans(work, 0);
     pool.work = NULL;
-    while (pool.inside) sched_yield();
+    for (long turn = 0; pool.inside; turn++) wait_a_turn(turn);
 }
 
 void parallel(const Call *call, Task *task, const void *job, long count, long grain) {

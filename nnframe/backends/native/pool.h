@@ -22,7 +22,7 @@ int free_threads(const Call *call);
 
 // The grain for items of `width` elements each, where an element takes a few instructions.
 static inline long grain_for(long width) {
-    return divide_up(16384, most(width, 1));
+    return divide_up(8192, most(width, 1));
 }
 
 // Call once, first. Returns 0 or an errno.

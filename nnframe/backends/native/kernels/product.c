@@ -7,7 +7,7 @@
 #include "pack.h"
 
 enum {
-    MAX_DEPTH = 512,         // A deeper product is a sum of shallower ones.
+    MAX_DEPTH = 1024,        // A deeper product is a sum of shallower ones.
     MAX_BAND = 1 << 17,      // In floats. It stays in the L2 cache, beside a block or two.
     SMALL_MATRIX = 1 << 13,  // In floats. It stays in the L1 cache, however it is laid out.
     WORTH_SHARING = 1 << 19, // In multiply-adds.
