@@ -6,6 +6,7 @@ python benchmarks/gradient_check.py times
 
 import argparse
 import functools
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -36,7 +37,7 @@ def blamed(check, model, x, y, seed=0):
 
 
 def blamed_by_torch(model, x, y, seed):
-    """Each layer alone at its real input, in float64, with its random draws and state held fixed."""
+    """Each layer alone at its real input, in float64, with its draws and its state held fixed."""
     import torch
 
     torch.manual_seed(seed)
@@ -91,13 +92,15 @@ def verdicts(check, seeds, models):
             for name, case in bugs.items()
         }
         named = sum(all(found == {bugs[name].where} for found in runs[name]) for name in bugs)
+        print(f"{check}: missed {[name for name in bugs if not all(runs[name])]}", file=sys.stderr)
         row += [f"{sum(map(all, runs.values()))} of {len(bugs)}", named]
     listed = sum(
         any(blamed(check, *case.make(seed), seed) for seed in range(seeds))
         for case in CORRECT.values()
     )
-    alarms = sum(bool(blamed(check, *random_case(seed).make(seed), seed)) for seed in range(models))
-    return [*row, f"{listed} of {len(CORRECT)}", f"{alarms} of {models:,}"]
+    alarms = [seed for seed in range(models) if blamed(check, *random_case(seed).make(seed), seed)]
+    print(f"{check}: false alarms on the random models {alarms}", file=sys.stderr)
+    return [*row, f"{listed} of {len(CORRECT)}", f"{len(alarms)} of {models:,}"]
 
 
 def network(name, check="default", rows=8):

@@ -55,7 +55,7 @@ CORRECT = {name: among(layer) for name, layer in (ANYWHERE | FLAT).items()} | {
 
 
 def random_case(seed: int) -> Case:
-    """Built-in and users' layers on rows, images, sequences or ids, often on a kink."""
+    """Built-in and users' layers on rows, codes, images, sequences or ids, often on a kink."""
     rng = np.random.default_rng([seed, 1])
 
     def pick(*choices):
@@ -71,6 +71,7 @@ def random_case(seed: int) -> Case:
         return pick(
             [dense()],
             [anywhere()],
+            [pick(nn.Scale(), nn.PiecewiseLinear(pieces=pick(3, 128)))],
             [pick(*ANYWHERE.values())],
             [pick(*ANYWHERE.values())],
             [pick(*FLAT.values())],
@@ -95,6 +96,7 @@ def random_case(seed: int) -> Case:
     pool = pick(nn.MaxPool2D(), nn.AveragePool2D(), nn.GlobalAveragePool())
     shape, inputs, start = pick(
         *[((pick(1, 4, 30),), numbers, [dense()])] * 3,
+        ((4,), lambda x: np.c_[ids(x[:, :2]), x[:, 2:]], [nn.ColumnEmbedding([0, 1], [20, 20], 2)]),
         (IMAGE, numbers, [convolution, anywhere(), pool]),
         (IMAGE, numbers, [own.Convolve(), nn.Activation(), own.Pool()]),
         ((pick(3, 12), 2), pick(numbers, padded), [pick(recurrent(), recurrent(), own.Elman())]),

@@ -102,9 +102,11 @@ class Points:
         return self._within_domain(x, f"a batch of {rows} rows with values up to about 10")
 
     def _wide(self) -> Iterator[Point]:
-        x = noise(self.rng, (self.rows, *self.shape))
-        sizes = self.rng.permutation(np.geomspace(0.01, 100, min(x.size, PERIOD)))
-        x = np.copysign(np.resize(sizes, x.shape), x)
+        shape = (self.rows, *self.shape)
+        sizes = np.geomspace(100, 0.01, min(math.prod(shape), PERIOD))
+        # Signs take turns, so that both ends of the range are always there.
+        sizes[1::2] = -0.99 * sizes[: len(sizes) // 2 * 2 : 2]
+        x = np.resize(self.rng.permutation(sizes), shape)
         return self._within_domain(x, "inputs and gradients of sizes up to 100", gain=100)
 
     def _whole(self) -> Iterator[Point]:
