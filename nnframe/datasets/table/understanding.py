@@ -46,7 +46,8 @@ def understand(column: Column, train: np.ndarray, embed: bool) -> Verdict:
             return _text(column, list(map(spell, distinct.tolist())), codes, train, embed)
     learned = values.take(train)
     feature = (Number if numbers else Date).fit(column.name, learned)
-    odd = values[~np.isfinite(values)]
+    finite = np.isfinite(values)
+    odd = values[:0] if finite.all() else values[~finite]
     missing = np.count_nonzero(np.isnan(odd))
     if isinstance(column.parser, Numbers):
         feature.unit = column.parser.unit

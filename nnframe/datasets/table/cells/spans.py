@@ -26,7 +26,7 @@ class Grid:
     def numbers(self, decimal: str) -> dict[int, np.ndarray]:
         """`plain_decimals` of each column that has one near its top, all read in one go."""
         if decimal not in self._numbers:
-            top = self._decimals(slice(20), slice(None), decimal)
+            top = self._decimals(slice(20), np.arange(self.starts.shape[1]), decimal)
             places = np.flatnonzero(np.isfinite(top).any(axis=1))
             values = np.empty((len(places), len(self.starts)))
             step = CACHED_CELLS // max(len(places), 1) + 1
@@ -61,10 +61,12 @@ class Grid:
         first = first[slots]
         return np.where((words.take(first, axis=1) == words).all(axis=0), first, rows)
 
-    def _decimals(self, rows: slice, places: Any, decimal: str) -> np.ndarray:
-        starts, lengths = self.starts[rows].T[places], self.lengths[rows].T[places]
+    def _decimals(self, rows: slice, places: np.ndarray, decimal: str) -> np.ndarray:
+        starts, lengths = self.starts[rows], self.lengths[rows]
+        if len(places) < starts.shape[1]:
+            starts, lengths = starts.take(places, axis=1), lengths.take(places, axis=1)
         windows = self._windows(starts.ravel(), lengths)
-        return plain_decimals(windows, lengths.ravel(), decimal).reshape(starts.shape)
+        return plain_decimals(windows, lengths.ravel(), decimal).reshape(starts.shape).T
 
     def _windows(self, starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
         """The bytes from each start: a multiple of 8, and enough for the longest if allowed."""

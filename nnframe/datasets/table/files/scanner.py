@@ -19,15 +19,16 @@ def scan(text: str, dialect: Dialect, width: int) -> tuple[Grid, np.ndarray] | N
         return None
     data = np.frombuffer(text.encode(errors="replace") + PADDING, np.uint8)
     is_newline = data == NEWLINE
-    newlines, is_break = np.flatnonzero(is_newline), is_newline | (data == ord(separator))
+    newlines, is_break = np.flatnonzero(is_newline), data == ord(separator)
+    is_break |= is_newline
     quotes = np.flatnonzero(data == ord(quote)) if quote and quote in text else newlines[:0]
     opening, closing = quotes[::2], quotes[1::2]
     if len(quotes) % 2 or not (is_break[closing + 1] | (data[closing + 1] == data[closing])).all():
         return None
-    ends = np.flatnonzero(is_break)
+    ends = np.flatnonzero(is_break).astype(np.int32)
     if len(quotes):
         ends = ends[~np.logical_xor.accumulate(data == ord(quote))[ends]]
-    starts = np.concatenate([[-1], ends[:-1]])
+    starts = np.concatenate([[-1], ends[:-1]], dtype=np.int32)
     starts += 1
     row_ends = ends[data[ends] == NEWLINE] if len(quotes) else newlines
     if separator == " ":

@@ -56,7 +56,8 @@ class Text:
     def read(self, size: int) -> str:
         """Whole lines, of about `size` characters in all. Empty at the end of the file."""
         try:
-            text = self.text.read(size) + (end := self.text.readline(MAX_LINE))
+            text = self.text.read(size)
+            text += (end := self.text.readline(MAX_LINE))
         except (UnicodeError, OSError) as error:
             raise NNFrameError(
                 f"{self.name} cannot be read as {self.encoding} text ({error}). "
