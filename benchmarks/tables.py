@@ -87,7 +87,9 @@ def plain_mlp(texts: list[str], kind: str, seed: int) -> Any:
     )
     model = getattr(neural_network, f"MLP{kind}")(random_state=seed)
     if kind == "Regressor":
-        model = compose.TransformedTargetRegressor(model, transformer=preprocessing.StandardScaler())
+        model = compose.TransformedTargetRegressor(
+            model, transformer=preprocessing.StandardScaler()
+        )
     return pipeline.make_pipeline(inputs, model)
 
 

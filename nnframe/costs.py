@@ -137,14 +137,14 @@ class Elementwise(Cost, abstract=True):
 
     task: ClassVar[Task] = "regression"
 
-    def formula(self, y: np.ndarray, t: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _formula(self, y: np.ndarray, t: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The loss of each output y against its target t, and its slope."""
         raise NotImplementedError
 
     def fprop(self, outputs: np.ndarray, targets: np.ndarray) -> np.ndarray:
         if targets.shape != outputs.shape or targets.dtype != outputs.dtype:
             targets = check_targets(self, targets, outputs.shape, outputs.dtype)
-        losses, self._slopes = self.formula(outputs, targets)
+        losses, self._slopes = self._formula(outputs, targets)
         self._width = math.prod(outputs.shape[1:])
         return losses.reshape(-1, self._width).sum(axis=1) / self._width
 
@@ -159,14 +159,14 @@ class BinaryCrossEntropy(Elementwise):
 
     task = "binary"
 
-    def formula(self, y: np.ndarray, t: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _formula(self, y: np.ndarray, t: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return t * softplus(-y) + (1 - t) * softplus(y), sigmoid(y) - t
 
 
 class MeanSquaredError(Elementwise):
     """(output - target)²."""
 
-    def formula(self, y: np.ndarray, t: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _formula(self, y: np.ndarray, t: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         error = y - t
         return error * error, 2 * error
 
@@ -174,7 +174,7 @@ class MeanSquaredError(Elementwise):
 class MeanAbsoluteError(Elementwise):
     """|output - target|."""
 
-    def formula(self, y: np.ndarray, t: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _formula(self, y: np.ndarray, t: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return np.abs(y - t), np.sign(y - t)
 
 
@@ -188,6 +188,6 @@ class Huber(Elementwise):
 
     delta: PositiveFloat = 1.0
 
-    def formula(self, y: np.ndarray, t: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _formula(self, y: np.ndarray, t: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         slope = np.clip(y - t, -self.delta, self.delta)
         return slope * (y - t - slope / 2), slope

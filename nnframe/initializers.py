@@ -30,11 +30,11 @@ class FanScaled(Initializer, abstract=True):
 
     distribution: Literal["uniform", "normal"] = "uniform"
 
-    def variance(self, fan_in: int, fan_out: int) -> float:
+    def _variance(self, fan_in: int, fan_out: int) -> float:
         raise NotImplementedError
 
     def __call__(self, shape: Shape, rng: "np.random.Generator") -> np.ndarray:
-        std = math.sqrt(self.variance(math.prod(shape[:-1]), math.prod(shape[:-2]) * shape[-1]))
+        std = math.sqrt(self._variance(math.prod(shape[:-1]), math.prod(shape[:-2]) * shape[-1]))
         if self.distribution == "normal":
             return rng.normal(0, std, shape)
         return rng.uniform(-math.sqrt(3) * std, math.sqrt(3) * std, shape)
@@ -43,21 +43,21 @@ class FanScaled(Initializer, abstract=True):
 class Glorot(FanScaled):
     """Variance 2 / (fan_in + fan_out) (Glorot and Bengio, 2010)."""
 
-    def variance(self, fan_in: int, fan_out: int) -> float:
+    def _variance(self, fan_in: int, fan_out: int) -> float:
         return 2 / (fan_in + fan_out)
 
 
 class He(FanScaled):
     """Variance 2 / fan_in, for ReLU and its relatives (He and others, 2015)."""
 
-    def variance(self, fan_in: int, fan_out: int) -> float:
+    def _variance(self, fan_in: int, fan_out: int) -> float:
         return 2 / fan_in
 
 
 class LeCun(FanScaled):
     """Variance 1 / fan_in, which SELU needs (LeCun and others, 1998)."""
 
-    def variance(self, fan_in: int, fan_out: int) -> float:
+    def _variance(self, fan_in: int, fan_out: int) -> float:
         return 1 / fan_in
 
 

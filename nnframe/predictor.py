@@ -79,7 +79,7 @@ class Predictor:
         with self._lock:
             if len(self.models) == 1:
                 return self.models[0].predict(x)
-            dtype = self.models[0].backend.work_dtype
+            dtype = self.models[0].backend._work_dtype
             return np.mean([model.predict(x) for model in self.models], axis=0, dtype=dtype)
 
     def _all_outputs(self, rows: Any) -> np.ndarray:

@@ -18,6 +18,8 @@ settings.load_profile("quick")
 
 # Child processes must import the same nnframe, wherever they start.
 os.environ["PYTHONPATH"] = str(Path(nnframe.__file__).parents[1])
+# A shell's background job ignores Ctrl-C, and its children would too.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 class Outcome(NamedTuple):

@@ -55,7 +55,7 @@ class CPU(Component):
             )
 
     @property
-    def work_dtype(self) -> np.dtype:
+    def _work_dtype(self) -> np.dtype:
         """The dtype that the ops compute in."""
         return np.promote_types(self.dtype, "float32")
 
@@ -71,7 +71,7 @@ class CPU(Component):
         )
 
     @cached_property
-    def ops(self) -> NumpyOps:
+    def _ops(self) -> NumpyOps:
         if self.matmul == "bfloat16" and not self._bfloat16 and self.dtype != "float64":
             warnings.warn(
                 "matmul: bfloat16 needs the native kernels on a processor with AVX512-BF16. "
@@ -98,13 +98,13 @@ class CPU(Component):
         count = self.thread_count
         return f"{kernels}, {precision}, {count} thread{'s' if count > 1 else ''}"
 
-    def generator(self, purpose: str) -> "np.random.Generator":
+    def _generator(self, purpose: str) -> "np.random.Generator":
         """A stream that depends on the seed and the purpose alone, so no use shifts another."""
         return np.random.default_rng([self.rng_seed, *purpose.encode()])
 
-    def running(self) -> AbstractContextManager[None]:
+    def _running(self) -> AbstractContextManager[None]:
         """Wraps a stretch of work, to keep BLAS's threads out of the way of ours."""
         return limit_blas(1 if self.kernels_used == "native" else self.thread_count)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {key: value for key, value in vars(self).items() if key != "ops"}
+        return {key: value for key, value in vars(self).items() if key != "_ops"}

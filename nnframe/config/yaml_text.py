@@ -141,6 +141,8 @@ class Dumper(yaml.SafeDumper):
 
     def represent_text(self, text: str) -> yaml.ScalarNode:
         style = None if isinstance(scalar(text), str) else "'"
+        if not text.isprintable():  # Unless it is escaped, a line break such as U+0085 is folded.
+            style = '"'
         return self.represent_scalar("tag:yaml.org,2002:str", text, style)
 
 

@@ -100,4 +100,4 @@ class Dataset(Component, abstract=True):
         return {"train": train, "validation": validation, "test": test}
 
     def _generator(self, purpose: str) -> "np.random.Generator":
-        return (self.backend if self.seed is None else CPU(self.seed)).generator(purpose)
+        return (self.backend if self.seed is None else CPU(self.seed))._generator(purpose)

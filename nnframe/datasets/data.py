@@ -25,12 +25,18 @@ class Data:
     encoder: Encoder  # Makes x from new rows.
     target: Target
     splitter: Splitter
-    weights: np.ndarray | None = None
+    weights: np.ndarray | None = None  # How much each row counts in the metrics.
+    cost_weights: np.ndarray | None = None  # And in the cost, where its class's weight counts too.
     scale: float | None = None  # If set, x holds bytes, and a model sees x * scale.
     columns: list[dict[str, str]] = field(default_factory=list)  # A table's: column, kind, reason.
 
     def inputs(self, rows: np.ndarray) -> np.ndarray:
         return self.x[rows] if self.scale is None else self.x[rows] * np.float32(self.scale)
+
+    def weights_of(self, rows: np.ndarray, in_cost: bool = False) -> np.ndarray | None:
+        """None if the rows count alike, or if none of them counts."""
+        weights = self.cost_weights if in_cost else self.weights
+        return None if weights is None or not weights[rows].any() else weights[rows]
 
     def folds(self, count: int) -> list[tuple[np.ndarray, np.ndarray]]:
         """The training and validation rows, divided anew in `count` ways."""
@@ -39,10 +45,15 @@ class Data:
 
     def fingerprint(self) -> dict[str, str]:
         """Hashes that tell whether two runs had the same data, and the same splits."""
-        arrays = [self.x, self.y] + ([] if self.weights is None else [self.weights])
+        arrays = [self.x, self.y] + ([] if self.cost_weights is None else [self.cost_weights])
         meaning = [self.encoder.get_config(), self.target.get_config()]
         splits = [np.sort(self.rows[split]) for split in SPLITS]
         return {"data": _digest(arrays, meaning), "splits": _digest(splits, None)}
+
+
+def spread(rows: np.ndarray, count: int) -> np.ndarray:
+    """At most `count` of the rows, evenly spaced."""
+    return np.ascontiguousarray(rows[:: math.ceil(len(rows) / count)])
 
 
 def blocks(array: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:

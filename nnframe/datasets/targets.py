@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 
@@ -11,6 +11,8 @@ from nnframe.component import Component, Count, PositiveFloat
 from nnframe.errors import SettingError
 
 Scores = dict[str, float]
+Answers = Callable[[np.ndarray], np.ndarray]
+Rows = tuple[np.ndarray, np.ndarray, np.ndarray | None]
 
 
 class Target(Component, abstract=True):
@@ -32,17 +34,19 @@ class Target(Component, abstract=True):
         self, outputs: np.ndarray, y: np.ndarray, weights: np.ndarray | None, only: str = ""
     ) -> Scores:
         """Every metric that suits, or `only` that one. `y` is as the dataset holds it."""
-        cases, weights = self._cases(outputs, y, weights)
+        truth, outputs, weights = self._scored(y, outputs, weights)
         return {
-            name: getattr(metrics, name)(*case(), weights)
-            for name, case in cases.items()
+            name: getattr(metrics, name)(truth, answers(outputs), weights)
+            for name, answers in self.metrics().items()
             if only in ("", name)
         }
 
-    def _cases(
-        self, outputs: np.ndarray, y: np.ndarray, weights: np.ndarray | None
-    ) -> tuple[dict[str, Callable[[], tuple[np.ndarray, np.ndarray]]], np.ndarray | None]:
-        """For each metric, a function that gives its two arguments; and the rows' weights."""
+    def metrics(self) -> dict[str, Answers]:
+        """The metrics that suit, each with what turns outputs into the answers that it takes."""
+        raise NotImplementedError
+
+    def _scored(self, y: np.ndarray, outputs: np.ndarray, weights: np.ndarray | None) -> Rows:
+        """The truth as the metrics take it, with the outputs and weights that go with it."""
         raise NotImplementedError
 
 
@@ -77,17 +81,13 @@ class Classes(Target):
             return np.concatenate([np.zeros_like(outputs), outputs], axis=-1)
         return outputs[..., : len(self.labels)]
 
-    def _cases(self, outputs: np.ndarray, y: np.ndarray, weights: np.ndarray | None) -> Any:
+    def metrics(self) -> dict[str, Answers]:
+        called = dict.fromkeys(["accuracy", "balanced_accuracy", "f1"], self.indices)
+        return {**called, "roc_auc": self.probabilities, "log_loss": self.probabilities}
+
+    def _scored(self, y: np.ndarray, outputs: np.ndarray, weights: np.ndarray | None) -> Rows:
         real = y >= 0
-        if weights is not None:
-            weights = weights[np.nonzero(real)[0]]
-        outputs, y = outputs[real], y[real]
-        called, odds = (
-            (lambda: (y, self.indices(outputs))),
-            lambda: (y, self.probabilities(outputs)),
-        )
-        cases = {"accuracy": called, "balanced_accuracy": called, "f1": called}
-        return cases | {"roc_auc": odds, "log_loss": odds}, weights
+        return y[real], outputs[real], None if weights is None else weights[np.nonzero(real)[0]]
 
 
 @dataclass
@@ -107,8 +107,11 @@ class Flags(Target):
     def decode(self, outputs: np.ndarray) -> np.ndarray:
         return (outputs > 0).astype(int)
 
-    def _cases(self, outputs: np.ndarray, y: np.ndarray, weights: np.ndarray | None) -> Any:
-        return {"accuracy": lambda: (y > 0.5, outputs > 0)}, weights
+    def metrics(self) -> dict[str, Answers]:
+        return {"accuracy": lambda outputs: outputs > 0}
+
+    def _scored(self, y: np.ndarray, outputs: np.ndarray, weights: np.ndarray | None) -> Rows:
+        return y > 0.5, outputs, weights
 
 
 @dataclass
@@ -132,6 +135,8 @@ class Values(Target):
         values = outputs * np.array(self.scale) + np.array(self.mean)
         return values[..., 0] if len(self.names) == 1 else values
 
-    def _cases(self, outputs: np.ndarray, y: np.ndarray, weights: np.ndarray | None) -> Any:
-        case = self.decode(y), self.decode(outputs)
-        return dict.fromkeys(["rmse", "mae", "r2"], lambda: case), weights
+    def metrics(self) -> dict[str, Answers]:
+        return dict.fromkeys(["rmse", "mae", "r2"], self.decode)
+
+    def _scored(self, y: np.ndarray, outputs: np.ndarray, weights: np.ndarray | None) -> Rows:
+        return self.decode(y), outputs, weights

@@ -41,7 +41,7 @@ class UniformRandom(Dataset):
         nin, nout = (n if isinstance(n, tuple) else (n,) for n in (self.nin, self.nout))
         size = 8 * count * int(np.prod(nin, dtype=object) + np.prod(nout, dtype=object))
         check_fits(size, "UniformRandom", "Lower ntrain, nin or nout.")
-        x = rng.random((count, *nin), self.backend.work_dtype)
+        x = rng.random((count, *nin), self.backend._work_dtype)
         y: np.ndarray
         target: Target
         if task == "regression":

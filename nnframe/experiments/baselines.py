@@ -38,10 +38,9 @@ def baselines(data: Data, split: str) -> dict[str, Scores]:
     linear = (
         np.concatenate([(inputs(p) - centre) / spread @ slopes for p in pieces if len(p)]) + offsets
     )
-    weights = None if data.weights is None or not data.weights[rows].any() else data.weights[rows]
     plain = Classes(list(range(data.target.width()))) if classes else data.target  # Uncalibrated.
     return {
-        name: plain.score(outputs, data.y[rows], weights)
+        name: plain.score(outputs, data.y[rows], data.weights_of(rows))
         for name, outputs in [
             ("constant", np.broadcast_to(constant, linear.shape)),
             ("linear", linear),

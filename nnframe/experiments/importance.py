@@ -31,16 +31,13 @@ def permutation_importance(run: Run) -> Importance | None:
     models = models[: affordable // MIN_ROWS]
     size = min(affordable // len(models), REPEATS * len(rows), MAX_VALUES // data.x.shape[1] + 2)
 
-    rng = run.model.backend.generator("importance")
+    rng = run.model.backend._generator("importance")
     sample = np.resize(rng.permutation(rows), size)  # Few rows are each shuffled several times.
     x, y, order = data.inputs(sample), data.y[sample], rng.permutation(size)
-    weights = (
-        None if data.weights is None or not data.weights[sample].any() else data.weights[sample]
-    )
 
     def score() -> float:
         outputs = np.mean([model.predict(x) for model in models], axis=0)
-        return data.target.score(outputs, y, weights, metric)[metric]
+        return data.target.score(outputs, y, data.weights_of(sample), metric)[metric]
 
     intact, rises = score(), {}
     for column, part in slices.items():

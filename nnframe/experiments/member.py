@@ -32,8 +32,8 @@ class Feed:
     def __init__(
         self, source: np.ndarray, backend: CPU, dtype: DTypeLike, scale: float | None = None
     ) -> None:
-        self.source, self.scale, self.ops = np.ascontiguousarray(source), scale, backend.ops
-        self.buffer = Buffer(source.shape[1:], backend.work_dtype if scale else source.dtype)
+        self.source, self.scale, self.ops = np.ascontiguousarray(source), scale, backend._ops
+        self.buffer = Buffer(source.shape[1:], backend._work_dtype if scale else source.dtype)
         floats = scale or source.dtype.kind not in "iu"
         self.cast = dtype if floats and self.buffer.dtype != dtype else None
 
@@ -58,14 +58,15 @@ class Member:
         backend: CPU,
         ranks: Ranks,
     ) -> None:
-        self.model, self.backend, self.ranks, self.weights = model, backend, ranks, data.weights
+        self.model, self.backend, self.ranks = model, backend, ranks
+        self.weights = data.cost_weights
         self.train_rows, self.validation_rows = rows
         self.batch_size = min(backend.batch_size, len(self.train_rows))
         self.epoch_steps = math.ceil(len(self.train_rows) / self.batch_size)
         model._check_batch_fits(self.batch_size)
         self.x = Feed(data.x, model.backend, model.backend.dtype, data.scale)
         self.y = Feed(y, model.backend, y.dtype)
-        self.even_shares = np.full(self.batch_size, 1 / self.batch_size, model.backend.work_dtype)
+        self.even_shares = np.full(self.batch_size, 1 / self.batch_size, model.backend._work_dtype)
         self.steps_taken = 0  # In this epoch.
         self.cost_sum = 0.0  # Over the rows of those steps.
 
@@ -77,7 +78,7 @@ class Member:
 
     def begin_epoch(self, epoch: int) -> None:
         # The order follows from the seed and the epoch, so a checkpoint need not hold it.
-        self.order = self.backend.generator(f"epoch {epoch}").permutation(self.train_rows)
+        self.order = self.backend._generator(f"epoch {epoch}").permutation(self.train_rows)
         self.step = self.model._step(None)
 
     def take_step(self) -> None:
@@ -113,7 +114,7 @@ class Member:
     def outputs(self, rows: np.ndarray) -> np.ndarray:
         """The model's outputs for these rows, which the ranks share out."""
         model, mine = self.model, np.array_split(rows, self.ranks.size)[self.ranks.rank]
-        outputs = np.empty((len(mine), *model.output_shape), model.backend.work_dtype)
+        outputs = np.empty((len(mine), *model.output_shape), model.backend._work_dtype)
         for start in range(0, len(mine), model._predict_rows):
             part = slice(start, start + model._predict_rows)
             outputs[part] = model._forward(self.x.take(mine[part]), False)

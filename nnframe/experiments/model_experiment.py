@@ -2,7 +2,6 @@
 
 import copy
 import dataclasses
-import math
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
@@ -12,17 +11,14 @@ from nnframe.backends import CPU
 from nnframe.component import Count, Natural, field_types
 from nnframe.costs import check_targets
 from nnframe.datasets import Dataset
-from nnframe.datasets.data import Data
+from nnframe.datasets.data import Data, spread
 from nnframe.datasets.targets import Classes
 from nnframe.errors import NNFrameError, SettingError, within
 from nnframe.experiments import defaults
 from nnframe.experiments.base import Experiment
 from nnframe.experiments.ranks import current_ranks
-from nnframe.layers import PiecewiseLinear
 from nnframe.layers.site import Site
 from nnframe.model import MLP
-
-KNOT_ROWS = 2**15  # At most this many training rows place the knots of a PiecewiseLinear.
 
 
 @dataclass
@@ -101,8 +97,8 @@ def build_for(model: MLP, data: Data, backend: CPU) -> None:
     )
     with within("model"):
         model._build(site, data.x.shape[1:])
-    if isinstance(first := model.layers[0], PiecewiseLinear) and len(rows := data.rows["train"]):
-        first.adapt(data.inputs(rows[:: math.ceil(len(rows) / KNOT_ROWS)]))
+    if len(rows := data.rows["train"]):
+        model.layers[0]._lead(lambda count: data.inputs(spread(rows, count)))
 
 
 def targets_for(model: MLP, data: Data) -> np.ndarray:
@@ -125,6 +121,6 @@ def targets_for(model: MLP, data: Data) -> np.ndarray:
     if classes and model.cost.task in ("binary", "regression"):
         y = y[..., None] if (shape[-1], target.width()) == (1, 2) else np.eye(target.width())[y]
     try:
-        return check_targets(model.cost, y, shape, model.backend.work_dtype)
+        return check_targets(model.cost, y, shape, model.backend._work_dtype)
     except NNFrameError as error:
         raise SettingError(str(error), ("model",)) from error

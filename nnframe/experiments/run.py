@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from nnframe.datasets.data import Data
+from nnframe.datasets.data import Data, spread
 from nnframe.experiments.member import Member, NotFinite
 from nnframe.model import MLP
 from nnframe.model.state import Tensors, prefixed, rules, under
@@ -74,9 +74,7 @@ class Run:
         for member in members:
             _share_running_state(member)
         rows = sum(len(member.train_rows) for member in members)
-        sample = [
-            _spread(member.train_rows, TRAIN_SAMPLE // len(members) + 1) for member in members
-        ]
+        sample = [spread(member.train_rows, TRAIN_SAMPLE // len(members) + 1) for member in members]
         row: dict[str, float] = {
             "epoch": self.epoch + 1,
             "learning_rate": next((r._last_rate for r in rules(self.model) if r.global_step), 0.0),
@@ -112,13 +110,11 @@ class Run:
     def _score(self, outputs: np.ndarray, rows: np.ndarray, names: list[str]) -> dict[str, float]:
         """The cost and the named metrics, or all of them if the name is empty."""
         data = self._data
-        weights = (
-            None if data.weights is None or not data.weights[rows].any() else data.weights[rows]
-        )
         losses = bound_cost(self.model).fprop(outputs, self._longest.y.source[rows])
-        scores = {"cost": float(np.average(losses.astype(float), weights=weights))}
+        cost = np.average(losses.astype(float), weights=data.weights_of(rows, in_cost=True))
+        scores = {"cost": float(cost)}
         for name in dict.fromkeys(names):
-            scores |= data.target.score(outputs, data.y[rows], weights, name)
+            scores |= data.target.score(outputs, data.y[rows], data.weights_of(rows), name)
         return scores
 
     def _get_state(self) -> tuple[Tensors, dict[str, Any]]:
@@ -139,10 +135,6 @@ class Run:
             member.set_state(under(f"{i}/", tensors), plain["members"][i])
         self.history, self.best_epoch = plain["history"], plain["best_epoch"]
         self._best, self._stopped = under("best/", tensors), plain["stopped"]
-
-
-def _spread(rows: np.ndarray, count: int) -> np.ndarray:
-    return np.ascontiguousarray(rows[:: math.ceil(len(rows) / count)])
 
 
 def _share_running_state(member: Member) -> None:

@@ -11,7 +11,7 @@ from nnframe.backends import CPU
 from nnframe.component.writer import components, has_users_code
 from nnframe.datasets.data import Data
 from nnframe.datasets.encoders import Encoder
-from nnframe.datasets.targets import Target
+from nnframe.datasets.targets import Classes, Target
 from nnframe.errors import SettingError, suggest
 from nnframe.experiments.checkpoint import Checkpoint
 from nnframe.experiments.member import Member
@@ -42,7 +42,7 @@ def set_up(train: "Train", checkpoint: Checkpoint | None) -> tuple["Train", Run]
     if not len(data.rows["train"]):
         raise SettingError("has no training rows. Add rows, or lower batch_size.", ("dataset",))
     y = targets_for(model, data)
-    check_metric(train.monitor, model, data, "monitor")
+    check_metric(train.monitor, data, "monitor")
 
     own_cores = current_ranks().share_cores(backend if fresh else model.backend)
     if train.ensemble == 1:
@@ -77,7 +77,7 @@ def _ensemble(
     for i, rows in enumerate(data.folds(max(count, MIN_FOLDS))[:count]):
         own, twin = backend, model
         if i:
-            seed = backend.generator(f"member {i}").integers(2**32)
+            seed = backend._generator(f"member {i}").integers(2**32)
             own = dataclasses.replace(backend, rng_seed=int(seed))
             twin = blank_copy(model) if fresh else copy.deepcopy(model)
         if fresh:
@@ -86,8 +86,8 @@ def _ensemble(
     return members, threads
 
 
-def check_metric(metric: str, model: MLP, data: Data, setting: str) -> None:
-    known = ["cost", *data.target._cases(np.zeros((1, *model.output_shape)), data.y[:1], None)[0]]
+def check_metric(metric: str, data: Data, setting: str) -> None:
+    known = ["cost", *data.target.metrics()]
     if metric not in known:
         problem = f"this task has no metric {metric!r}. {suggest(metric, known)}"
         raise SettingError(problem, (setting,))
@@ -109,6 +109,8 @@ def _inherit(train: "Train", checkpoint: Checkpoint | None) -> list[MLP]:
     train.dataset._inherited = source._encoder, source._target
     train.model = train.model or blank_copy(source.models[0])
     train.ensemble = train.ensemble or len(source.models)
+    if train.calibrate is None:
+        train.calibrate = isinstance(source._target, Classes) and source._target.temperature != 1
     return source.models
 
 

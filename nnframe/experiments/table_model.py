@@ -13,31 +13,40 @@ from nnframe.datasets.targets import Classes
 from nnframe.initializers import Constant, Normal
 from nnframe.layers import ColumnEmbedding, Dense, Dropout, Layer, PiecewiseLinear, Scale
 from nnframe.model import MLP
-from nnframe.rules import AdamW, CosineDecay
+from nnframe.rules import AdamW, CosineCycles
+
+STEPS = 2000  # For each member, as nearly as whole epochs allow.
+CYCLE_EPOCHS = 15  # The four cycles take 1, 2, 4 and 8 parts, and each should end with an epoch.
+MAX_EPOCHS = 90
 
 
 def settings(data: Data) -> dict[str, Any]:
     """Values for the fields of `Train`."""
     assert isinstance(data.encoder, TableEncoder)
-    classes, rows = isinstance(data.target, Classes), len(data.rows["train"])
-    layers: list[Layer] = []
-    if numbers := data.encoder.scaled_inputs():
-        layers += [PiecewiseLinear(numbers, learning_rate_factors={"weights": 0.1})]
-    if codes := data.encoder.coded_inputs():
-        layers += [ColumnEmbedding(list(codes), list(codes.values()))]
-    layers += [Scale(learning_rate_factors={"weights": 6})]
-    same: dict[str, Any] = {"scale_by_fan_in": True, "learning_rate_factors": {"bias": 0.1}}
-    for _ in range(3):
-        start: dict[str, Any] = {"initializer": Normal(0, 1), "bias_initializer": Normal(0, 1)}
-        layers += [Dense(128, "selu" if classes else "mish", **start, **same), Dropout(0.1)]
-    layers += [Dense(initializer=Constant(), **same)]
-    rule = AdamW(CosineDecay(0.07, warmup=0.1), beta2=0.95, weight_decay=0.02)
-    cost = CrossEntropy(label_smoothing=0.1) if classes else MeanSquaredError()
+    classes, rows = isinstance(data.target, Classes), max(len(data.rows["train"]), 1)
+    cost = CrossEntropy(label_smoothing=0.05) if classes else MeanSquaredError()
+    rule = AdamW(CosineCycles(0.1), beta2=0.95, weight_decay=0.01)
+    batch_size = 256 if rows > 5000 else 128 if rows > 1200 else 64
+    parts = round(STEPS / math.ceil(rows / batch_size) / CYCLE_EPOCHS)
     return {
-        "model": MLP(layers, cost=cost, learning_rule=rule),
-        "batch_size": 256,
-        "epochs": min(math.ceil(2000 / math.ceil(rows / 256)), 100),
+        "model": MLP(_layers(data.encoder), cost=cost, learning_rule=rule),
+        "batch_size": batch_size,
+        "epochs": min(max(parts, 1) * CYCLE_EPOCHS, MAX_EPOCHS),
         "ensemble": 5,
         "monitor": "cost",
         "calibrate": classes,
     }
+
+
+def _layers(encoder: TableEncoder) -> list[Layer]:
+    layers: list[Layer] = []
+    if numbers := encoder.scaled_inputs():
+        layers += [PiecewiseLinear(numbers, learning_rate_factors={"weights": 0.2})]
+    if codes := encoder.coded_inputs():
+        layers += [ColumnEmbedding(list(codes), list(codes.values()))]
+    layers += [Scale(learning_rate_factors={"weights": 6})]
+    same: dict[str, Any] = {"scale_by_fan_in": True, "learning_rate_factors": {"bias": 0.1}}
+    for _ in range(2):
+        start: dict[str, Any] = {"initializer": Normal(0, 1), "bias_initializer": Normal(0, 1)}
+        layers += [Dense(256, "mish", **start, **same), Dropout(0.1)]
+    return [*layers, Dense(initializer=Constant(), **same)]

@@ -95,7 +95,7 @@ class Train(ModelExperiment):
             checkpoint = ranks.broadcast(journal.checkpoint if journal else None)
 
             train, run = set_up(self, checkpoint)
-            stack.enter_context(run.model.backend.running())
+            stack.enter_context(run.model.backend._running())
             if journal:
                 journal.begin(train._settings(), run, self.callbacks)
             if checkpoint:

@@ -113,9 +113,13 @@ class Subject:
             slot.parameter.grad = None
         if between:
             between()
-        dx = self._call("bprop", "dy", dy.astype(self.backend.work_dtype, order="C"), point.x.shape)
+        dx = self._call(
+            "bprop", "dy", dy.astype(self.backend._work_dtype, order="C"), point.x.shape
+        )
         gradients = {wrt: slot.gradient() for wrt, slot in self.slots.items()}
-        return y, {INPUT: None if dx is None else np.array(dx, self.backend.work_dtype)} | gradients
+        return y, {
+            INPUT: None if dx is None else np.array(dx, self.backend._work_dtype)
+        } | gradients
 
     def seed(self, seed: int) -> None:
         if not self.builtin:
@@ -186,7 +190,7 @@ class CostSubject(Subject):
 
     def __init__(self, cost: Cost, targets: np.ndarray, backend: CPU) -> None:
         self.cost, self.label = clone(cost), f"cost ({type(cost).__name__})"
-        self.cost._ops, self.dtype = backend.ops, backend.work_dtype
+        self.cost._ops, self.dtype = backend._ops, backend._work_dtype
         self.targets = targets.astype(self.dtype) if targets.dtype.kind == "f" else targets
         super().__init__([self.cost], backend, {})
 

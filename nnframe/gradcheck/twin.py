@@ -122,7 +122,7 @@ class Twin:
             for name, original in source._params.items():
                 parameter = layer._params[name]
                 parameter.trainable = original.trainable
-                parameter._place(Store(parameter.size, backend.dtype, backend.ops), 0)
+                parameter._place(Store(parameter.size, backend.dtype, backend._ops), 0)
                 if tables is None:
                     parameter._data = parameter._master = read_only(original._data)
                 else:

@@ -134,13 +134,17 @@ class Layer(Component, abstract=True):
     def _initialize(self, site: Site, path: str, shape: Shape) -> None:
         """Builds this layer as the root of a tree, and puts the tree's parameters in one store."""
         self._build(site, path, shape, None)
-        pack(self.parameters(), site.backend.dtype, site.backend.ops)
+        pack(self.parameters(), site.backend.dtype, site.backend._ops)
 
     def _build(self, site: Site, path: str, shape: Shape, parent: "Layer | None") -> None:
         site.enter(self, path)
         backend: CPU = site.backend
         self._site, self._parent, self.path, self.input_shape = site, parent, path, tuple(shape)
-        self._ops, self._dtype, self.rng = backend.ops, backend.work_dtype, backend.generator(path)
+        self._ops, self._dtype, self.rng = (
+            backend._ops,
+            backend._work_dtype,
+            backend._generator(path),
+        )
         self._params, self._states, self._children = {}, {}, {}
         try:
             output_shape = self.build(self.input_shape)
@@ -160,6 +164,9 @@ class Layer(Component, abstract=True):
                 raise self._problem(f"has no parameter {name!r}, which {setting} names. {hint}")
         trusted = is_builtin(type(self)) and (parent is None or is_builtin(type(parent)))
         Guard.install(self, needed=not trusted or backend.dtype == "float16")
+
+    def _lead(self, sample: Callable[[int], np.ndarray]) -> None:
+        """An experiment's first layer may look at up to `sample(count)` training inputs."""
 
     def _problem(self, problem: str) -> SettingError:
         """An error in how this layer is set up or placed."""

@@ -1,6 +1,8 @@
 """Learned piecewise-linear functions of a table's numbers."""
 
+from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass, field
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,6 +15,7 @@ from nnframe.initializers import Constant, Initializer
 from nnframe.layers.base import Layer
 from nnframe.layers.columns import chosen_columns
 
+KNOT_ROWS = 2**15  # At most this many training rows place the knots.
 REACH = 3.0  # Until `adapt`, the knots run from minus this to this, as a Table's numbers do.
 
 
@@ -66,14 +69,14 @@ class PiecewiseLinear(Layer):
         for own, column in zip(knots, self._columns, strict=True):
             values = np.sort(x[:, column])
             values = values[np.diff(values, prepend=-np.inf) > 0]
-            own[:] = np.interp(
-                np.linspace(0, len(values) - 1, len(own)), range(len(values)), values
-            )
-        for left, right in zip(
-            knots.T, knots.T[1:], strict=False
-        ):  # No piece may round to nothing.
+            ranks = np.linspace(0, len(values) - 1, len(own))
+            own[:] = np.interp(ranks, range(len(values)), values)
+        for left, right in pairwise(knots.T):  # No piece may round to nothing.
             np.maximum(right, left + 1e-6 * abs(left) + 1e-12, out=right)
         self.knots.value = knots
+
+    def _lead(self, sample: Callable[[int], np.ndarray]) -> None:
+        self.adapt(sample(KNOT_ROWS))
 
     def fprop(self, x: np.ndarray, train: bool) -> np.ndarray:
         x = self._x = np.ascontiguousarray(x, self._dtype)

@@ -35,7 +35,7 @@ class Site:
             raise NNFrameError(f"declares more weights than the file holds ({self.budget:,}).")
         copies = 5  # The value, its gradient, two slots, and the best epoch's.
         check_fits(
-            self.reserved * copies * self.backend.work_dtype.itemsize,
+            self.reserved * copies * self.backend._work_dtype.itemsize,
             f"brings the model to {self.reserved:,} parameters; training it",
             "Make the layer smaller.",
         )

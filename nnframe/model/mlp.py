@@ -83,7 +83,7 @@ class MLP(Component):
             grad_loss: A factor for the cost or for each row; without a cost, for each output.
         """
         step = self._step(var_list)
-        with self.backend.running():
+        with self.backend._running():
             self._forward(x, True)
             cost = self._backward(step, targets, weights, grad_loss)
             step.update()
@@ -100,7 +100,7 @@ class MLP(Component):
     ) -> list[tuple[Any, Parameter]]:
         """Returns (gradient or None, parameter) pairs for `apply_gradients`; sets `input_grad`."""
         step = self._step(var_list, input_grad=True)
-        with self.backend.running():
+        with self.backend._running():
             self._forward(x, True)
             self._backward(step, targets, weights, grad_loss)
         self.input_grad = copy.deepcopy(step.dx)
@@ -113,7 +113,7 @@ class MLP(Component):
         if len(x) <= rows:
             return self._forward(x, False).copy()
         outputs = np.empty((len(x), *self.output_shape), self.backend.dtype)
-        with self.backend.running():
+        with self.backend._running():
             for start in range(0, len(x), rows):
                 outputs[start : start + rows] = self._forward(x[start : start + rows], False)
         return outputs
@@ -163,7 +163,7 @@ class MLP(Component):
 
     def _check_batch_fits(self, rows: int) -> None:
         values = rows * (2 * self._row_values + math.prod(self.input_shape))
-        size = values * self.backend.work_dtype.itemsize
+        size = values * self.backend._work_dtype.itemsize
         check_fits(size, f"A batch of {rows:,} rows", "Lower batch_size, or use smaller layers.")
 
     def _step(self, var_list: Iterable[Parameter] | None, input_grad: bool = False) -> Step:

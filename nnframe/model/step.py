@@ -39,7 +39,7 @@ def bound_cost(model: "MLP") -> Any:
         return None
     if not is_builtin(type(model.cost)):
         return GuardedCost(model.cost)
-    model.cost._ops = model.backend.ops
+    model.cost._ops = model.backend._ops
     return model.cost
 
 
@@ -50,7 +50,7 @@ class Step:
         self.model, self.parameters, self.input_grad = model, parameters, input_grad
         self.root, self.cost = model._root, bound_cost(model)
         self.all_parameters = model.parameters()
-        self.ops, self.dtype = model.backend.ops, model.backend.work_dtype
+        self.ops, self.dtype = model.backend._ops, model.backend._work_dtype
         self.updates = Update(self.root, parameters, model.learning_rule)
 
     def backward(self, outputs: np.ndarray, targets: Any, dloss: np.ndarray) -> float:

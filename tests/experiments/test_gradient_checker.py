@@ -6,15 +6,8 @@ import pytest
 
 import nnframe as nn
 from benchmarks.gradient_cases import bugs
-from nnframe.cli import main
 
 EXPERIMENTS = Path(__file__).parents[2] / "experiments"
-
-
-def exit_status(*arguments):
-    with pytest.raises(SystemExit) as stop:
-        main(list(map(str, arguments)))
-    return stop.value.code
 
 
 class Squares(nn.Cost):
@@ -68,10 +61,10 @@ def test_a_failure_stops_training():
     np.testing.assert_array_equal(model.layers[0].w.value, before)
 
 
-def test_its_run_directory_reruns_it_and_is_never_overwritten(tmp_path):
+def test_its_run_directory_reruns_it_and_is_never_overwritten(cli, tmp_path):
     checker = nn.GradientChecker(model=nn.MLP([nn.Dense()]), method="sampled", num_checks=2)
     report = checker.run(tmp_path / "a")
-    assert exit_status("run", tmp_path / "a/config.yaml", "--out", tmp_path / "b") == 0
+    assert cli("run", tmp_path / "a/config.yaml", "--out", tmp_path / "b").status == 0
     for name in "ab":
         result = json.loads((tmp_path / name / "result.json").read_text())
         assert (result["status"], result["gradient_check"]) == ("completed", report.to_dict())
@@ -80,6 +73,6 @@ def test_its_run_directory_reruns_it_and_is_never_overwritten(tmp_path):
 
 
 @pytest.mark.parametrize("name", ["gradient_check", "own_layer"])
-def test_the_example_files_pass(name, capsys):
-    assert exit_status("check", EXPERIMENTS / f"{name}.yaml") == 0
-    assert capsys.readouterr().out.endswith(" passed.\n")
+def test_the_example_files_pass(name, cli):
+    status, out, _ = cli("check", EXPERIMENTS / f"{name}.yaml")
+    assert status == 0 and out.endswith(" passed.\n")

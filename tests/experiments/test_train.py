@@ -151,6 +151,21 @@ def test_init_from_takes_the_weights_that_fit(tmp_path, caplog):
     assert "layers.1.weights, layers.1.bias: these start afresh" in caplog.text
 
 
+@pytest.mark.parametrize("target", ["species", "body_mass_g"])
+def test_init_from_keeps_a_tables_preprocessing(root, tmp_path, target):
+    lines = (root / "datasets/penguins.csv").read_text().splitlines()
+    (tmp_path / "some.csv").write_text(
+        "\n".join(lines[:1] + lines[170:])
+    )  # No Adelie, and heavier.
+    table = nn.Table(root / "datasets/penguins.csv", target)
+    first = nn.Train(table, epochs=3, ensemble=2).run(tmp_path / "first").predictor
+    still = nn.MLP.from_config(first.models[0].get_config() | {"learning_rule": nn.SGD(0)})
+    some = nn.Table(tmp_path / "some.csv", target)
+    tuned = nn.Train(some, still, epochs=1, init_from=tmp_path / "first").run().predictor
+    assert tuned.labels == first.labels
+    assert np.array_equal(tuned.predict(table.path), first.predict(table.path))
+
+
 def test_no_files_without_out(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     train().run()

@@ -196,14 +196,14 @@ def test_a_first_layer_need_not_return_a_gradient(first):
 @pytest.mark.parametrize(("op", "wrt"), [("dense", "input"), ("dense_grad", "weights")])
 def test_a_wrong_fast_path_is_caught(op, wrt, dtype, monkeypatch):
     model, x, y = Case([nn.Dense(3)], backend={"dtype": dtype}).make(0)
-    right, factor = getattr(model.backend.ops, op), 1.001 if dtype == "float32" else 1.2
+    right, factor = getattr(model.backend._ops, op), 1.001 if dtype == "float32" else 1.2
 
     def wrong(*arguments):
         right(*arguments)
         if arguments[0].dtype == np.float32:
             arguments[-1 if op == "dense" else 4][...] *= factor
 
-    monkeypatch.setattr(model.backend.ops, op, wrong)
+    monkeypatch.setattr(model.backend._ops, op, wrong)
     (finding,) = check_model(model, x, y).findings
     assert (finding.where, finding.wrt) == ("layers.0", wrt)
     assert f"({model.backend.kernels_used} kernels, {dtype})" in finding.message

@@ -18,7 +18,7 @@ class Setting:
 
     def parameters(self, *values, **options):
         made = [Parameter(np.array(v, float), "abcd"[i], **options) for i, v in enumerate(values)]
-        pack(made, self.dtype, self.backend.ops)
+        pack(made, self.dtype, self.backend._ops)
         return made
 
     def model(self, layers, shape, **options):

@@ -9,7 +9,7 @@ import numpy as np
 from nnframe.backends.memory import check_fits
 from nnframe.datasets.data import Data
 from nnframe.datasets.splits import Splitter
-from nnframe.datasets.table import audits, splitting, target, weights
+from nnframe.datasets.table import audits, inheritance, splitting, target, weights
 from nnframe.datasets.table.cells.numbers import Numbers
 from nnframe.datasets.table.columns import read_columns
 from nnframe.datasets.table.encoder import TableEncoder
@@ -19,7 +19,7 @@ from nnframe.datasets.table.roles import Roles, listed
 from nnframe.datasets.table.second_table import add_test_rows
 from nnframe.datasets.table.summary import log_summary
 from nnframe.datasets.table.understanding import Verdict, has_id_name, understand
-from nnframe.datasets.targets import Classes, Values
+from nnframe.datasets.targets import Classes, Target, Values
 from nnframe.errors import NNFrameError
 
 if TYPE_CHECKING:
@@ -41,7 +41,7 @@ class Preparation:
     """Reads the table when it is made. The rows that have a target, `kept`, are the data's rows."""
 
     def __init__(self, table: "Table") -> None:
-        self.table, self.dtype = table, table.backend.work_dtype
+        self.table, self.dtype = table, table.backend._work_dtype
         known = [*listed(table.target), *listed(table.drop), *table.columns]
         with open_table(table.path, table._format(), list(map(str, known))) as self.source:
             self.roles = Roles.of(table, self.source)
@@ -62,7 +62,7 @@ class Preparation:
         splitter = self._splitter(y if classes else None)
         rows = table._split(splitter, len(y), None if table.test_path is None else 0)
         train = self._learned_rows(rows, splitter)
-        goal = classes or target.fit_values(self.targets, y[train])
+        goal: Target = classes or target.fit_values(self.targets, y[train])
         audited = audits.some_of(train)
         described, parts = self._understand(train, audited, why)
         log_summary(self.source, self.count, described, goal)
@@ -71,16 +71,22 @@ class Preparation:
         samples = {part.feature.column: part.sample for part in parts}
         audits.warn_of_leaks(samples, y[audited] if classes else y[audited, 0], self.targets[0])
         encoder = self._encoder([part.feature for part in parts], described)
+        if table._inherited and isinstance(saved := table._inherited[0], TableEncoder):
+            encoder = inheritance.with_features(encoder, saved, self.source)
+            goal, y = inheritance.with_target(goal, y, table._inherited[1])
+            x = np.concatenate([chunk.x for chunk in encoder.chunks(table.path, goal)])[self.kept]
+        else:
+            x = _joined(parts, encoder)
         if isinstance(goal, Values):
             y = target.standardised(y, goal, self.dtype)
-        data = Data(_joined(parts, encoder), y, rows, encoder, goal, splitter, by_row)
+        data = Data(x, y, rows, encoder, goal, splitter, by_row)
         data.columns = described
         del parts
 
         if table.test_path is not None:
             name = None if weight is None else self.source.names[weight]
             add_test_rows(data, encoder, table.test_path, name)
-        data.weights = weights.combined(data, train, table.class_weights)
+        data.cost_weights = weights.combined(data, train, table.class_weights)
         audits.warn_of_repeats(data, train)
         return data
 

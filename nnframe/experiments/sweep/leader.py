@@ -95,7 +95,7 @@ def _rehearse(sweep: "Sweep", plan: Plan, point: Point) -> dict[str, Any]:
         problem = "a sweep chooses on validation rows, and there are none. Set it, or set folds."
         raise SettingError(problem, ("experiment", "dataset", "validation_pct"))
     metric = sweep.metric or sweep.experiment.monitor or run._data.target.headline
-    check_metric(metric, run.model, run._data, "metric")
+    check_metric(metric, run._data, "metric")
     return {"metric": metric, "hashes": run._data.fingerprint()}
 
 

@@ -92,7 +92,7 @@ class Plan:
         if self.search == "grid":
             found: Iterator[tuple[float, ...]] = itertools.product(*map(Axis.samples, self.axes))
         else:
-            rng = CPU(self.seed).generator("sweep")
+            rng = CPU(self.seed)._generator("sweep")
             found = (
                 tuple(axis.draw(rng) for axis in self.axes) for _ in range(20 * self.size + 99)
             )
