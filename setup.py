@@ -39,7 +39,7 @@ class BuildKernels(build_ext):
 
 kernels = Extension(
     "nnframe.backends.native._kernels",
-    sources=[str(NATIVE / name) for name in ("module.c", "pool.c", "scratch.c")],
+    sources=[str(NATIVE / name) for name in ("module.c", "pool.c", "scratch.c", "tape.c")],
     depends=sorted(map(str, NATIVE.rglob("*.[ch]"))),
     include_dirs=[numpy.get_include()],
     extra_compile_args=FLAGS.split() + EXTRA_FLAGS,

@@ -17,16 +17,16 @@ from trainers import Task, per_step, through_train
 
 NUMBERS, PIECES, FEW, MANY = 12, 128, (5, 5, 5), 200  # FEW and MANY count categories' values.
 WIDTH = NUMBERS + sum(FEW) + 4 * NUMBERS + 8
-TASK = Task((WIDTH, 128, 128, 128, 3), 256, 64)
+TASK = Task((WIDTH, 256, 256, 3), 256, 64)
 
 
 class Variant(NamedTuple):
-    activation: str  # SELU goes with classes, and Mish with values.
+    target: str  # "classes" or "values".
     members: int
 
     @property
     def sizes(self) -> tuple[int, ...]:
-        return TASK.sizes if self.activation == "selu" else (*TASK.sizes[:-1], 1)
+        return TASK.sizes if self.target == "classes" else (*TASK.sizes[:-1], 1)
 
 
 def nnframe(variant: Variant) -> Work:
@@ -35,7 +35,7 @@ def nnframe(variant: Variant) -> Work:
     rng, rows = np.random.default_rng(0), TASK.steps * TASK.batch * 5 // 4
     columns = [rng.standard_normal(rows) for _ in range(NUMBERS)]
     columns += [np.char.add("v", rng.integers(0, n, rows).astype(str)) for n in (*FEW, MANY, 3)]
-    if variant.activation == "mish":
+    if variant.target == "values":
         columns[-1] = rng.standard_normal(rows)
     folder, names = tempfile.TemporaryDirectory(), [f"c{i}" for i in range(len(columns))]
     path = Path(folder.name, "table.csv")
@@ -49,7 +49,7 @@ def arrays(variant: Variant) -> tuple[list[np.ndarray], list[np.ndarray]]:
     """The encoded rows and their targets; and the parameters, with a first axis of members."""
     rng, rows = np.random.default_rng(0), TASK.steps * TASK.batch
     normal = partial(rng.standard_normal, dtype=np.float32)
-    y = rng.integers(0, 3, rows) if variant.activation == "selu" else normal(rows)
+    y = rng.integers(0, 3, rows) if variant.target == "classes" else normal(rows)
     pieces = rng.integers(0, PIECES, (rows, NUMBERS)) + PIECES * np.arange(NUMBERS)
     ramps, codes = rng.random((rows, NUMBERS), np.float32), rng.integers(0, MANY, rows)
     shapes = [(NUMBERS, PIECES, 4), (MANY, 8), (1, WIDTH)]
@@ -72,7 +72,7 @@ def pytorch(variant: Variant, compiled: bool = False) -> Work:
     torch.set_num_threads(cores())
     data, parameters = ([torch.from_numpy(a) for a in part] for part in arrays(variant))
     rises, vectors, scale, *layers = (p.requires_grad_() for p in parameters)
-    adam = torch.optim.AdamW(parameters, 0.01, (0.9, 0.95), weight_decay=0.02, fused=True)
+    adam = torch.optim.AdamW(parameters, 0.01, (0.9, 0.95), weight_decay=0.01, fused=True)
     member = torch.arange(variant.members)[:, None]
 
     def cost(rows: Any) -> Any:
@@ -86,10 +86,10 @@ def pytorch(variant: Variant, compiled: bool = False) -> Work:
         x = torch.cat([plain, (top - ramps[..., None] * rise).flatten(2), embedded], 2) * scale
         for w, b in zip(layers[::2], layers[1::2], strict=True):
             x = torch.baddbmm(b, x, w, alpha=w.shape[1] ** -0.5)
-            x = x if b is layers[-1] else F.dropout(getattr(F, variant.activation)(x), 0.1)
-        if variant.activation == "mish":
+            x = x if b is layers[-1] else F.dropout(F.mish(x), 0.1)
+        if variant.target == "values":
             return F.mse_loss(x[..., 0], y)
-        return F.cross_entropy(x.flatten(0, 1), y.ravel(), label_smoothing=0.1)
+        return F.cross_entropy(x.flatten(0, 1), y.ravel(), label_smoothing=0.05)
 
     forward = torch.compile(cost, dynamic=False) if compiled else cost
 
@@ -108,7 +108,7 @@ def jax_scan(variant: Variant) -> Work:
     import optax
 
     data, parameters = jax.device_put(arrays(variant))
-    adam = optax.adamw(0.01, 0.9, 0.95, weight_decay=0.02)
+    adam = optax.adamw(0.01, 0.9, 0.95, weight_decay=0.01)
     state = parameters, adam.init(parameters), jax.random.key(0, impl="rbg")
 
     def cost(parameters: Any, batch: Any, keeps: Any) -> Any:
@@ -118,15 +118,16 @@ def jax_scan(variant: Variant) -> Work:
         x = jnp.concatenate([plain, curves, vectors[codes]], 1) * scale
         for i, (w, b) in enumerate(zip(layers[::2], layers[1::2], strict=True)):
             x = x @ w * len(w) ** -0.5 + b
-            x = getattr(jax.nn, variant.activation)(x) * keeps[i] / 0.9 if i < len(keeps) else x
-        if variant.activation == "mish":
+            x = jax.nn.mish(x) * keeps[i] / 0.9 if i < len(keeps) else x
+        if variant.target == "values":
             return ((x[:, 0] - y) ** 2).mean()
-        return optax.softmax_cross_entropy(x, optax.smooth_labels(jax.nn.one_hot(y, 3), 0.1)).mean()
+        wanted = optax.smooth_labels(jax.nn.one_hot(y, 3), 0.05)
+        return optax.softmax_cross_entropy(x, wanted).mean()
 
     def scan(state: Any, data: Any, batches: Any) -> Any:
         def step(state: Any, rows: Any) -> Any:
             parameters, moments, (key, own) = *state[:2], jax.random.split(state[2])
-            keeps = jax.random.bits(own, (variant.members, 3, TASK.batch, 128), "uint8") > 25
+            keeps = jax.random.bits(own, (variant.members, 2, TASK.batch, 256), "uint8") > 25
             grads = jax.vmap(jax.grad(cost))(parameters, [a[rows] for a in data], keeps)
             updates, moments = adam.update(grads, moments, parameters)
             return (optax.apply_updates(parameters, updates), moments, key), None
@@ -152,12 +153,12 @@ CONTENDERS = {
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("activations", nargs="*", default=["selu", "mish"])
+    parser.add_argument("targets", nargs="*", default=["classes", "values"])
     parser.add_argument("--members", nargs="+", type=int, default=[1, 5])
     parser.add_argument("--only", nargs="+", choices=CONTENDERS, default=CONTENDERS)
     parser.add_argument("--rounds", type=int, default=7)
     args, rows = parser.parse_args(), []
-    for variant in itertools.starmap(Variant, itertools.product(args.activations, args.members)):
+    for variant in itertools.starmap(Variant, itertools.product(args.targets, args.members)):
         scores = race({name: partial(CONTENDERS[name], variant) for name in args.only}, args.rounds)
         us = {name: score.seconds * 1e6 for name, score in scores.items()}
         speedup = min(us[name] for name in us if name != "nnframe") / us["nnframe"]

@@ -36,6 +36,8 @@ class Cost(Component, abstract=True):
 
     task: ClassVar[Task | None] = None
     _ops = NumpyOps()  # A model gives its backend's.
+    _only_ops = False  # This and the next are as for a layer.
+    _op_settings: ClassVar[tuple[str, ...]] = ()
 
     def fprop(self, outputs: np.ndarray, targets: np.ndarray) -> np.ndarray:
         """Returns one loss for each row."""
@@ -84,8 +86,19 @@ def _check_range(name: str, y: np.ndarray, low: int, high: int) -> None:
         )
 
 
+class Sloped(Cost, abstract=True):
+    """A cost whose `fprop` also finds `_slopes`: each row's loss's derivative by its outputs."""
+
+    _slopes = np.empty(0)
+
+    def bprop(self, dloss: np.ndarray) -> np.ndarray:
+        dy = np.empty_like(self._slopes)
+        self._ops.scale_rows(self._slopes, dloss, dy)
+        return dy
+
+
 @dataclass
-class CrossEntropy(Cost):
+class CrossEntropy(Sloped):
     """Softmax and the negative log-likelihood of the true class, from logits.
 
     Over sequences, a row's loss is the mean over its steps; those labelled -1 are padding.
@@ -99,17 +112,19 @@ class CrossEntropy(Cost):
     class_weights: list[NonNegativeFloat] | None = None
 
     task = "classification"
+    _op_settings = ("label_smoothing", "class_weights")
 
     def fprop(self, outputs: np.ndarray, targets: np.ndarray) -> np.ndarray:
         if targets.shape != outputs.shape[:-1] or targets.dtype != np.int64:
             targets = check_targets(self, targets, outputs.shape, outputs.dtype)
+        self._only_ops = outputs.ndim == 2
         if outputs.ndim == 2:
             return self._losses(outputs, targets)
         steps = math.prod(targets.shape[1:])
         losses = self._losses(outputs.reshape(-1, outputs.shape[-1]), targets.ravel())
         real = np.maximum((targets.reshape(-1, steps) != PADDING).sum(axis=1), 1)
         share = (1 / real).astype(outputs.dtype)
-        self._slopes: np.ndarray = self._slopes.reshape(outputs.shape)
+        self._slopes = self._slopes.reshape(outputs.shape)
         self._ops.scale_rows(self._slopes, share, self._slopes)
         return losses.reshape(-1, steps).sum(axis=1) * share
 
@@ -126,13 +141,8 @@ class CrossEntropy(Cost):
         )
         return losses
 
-    def bprop(self, dloss: np.ndarray) -> np.ndarray:
-        dy = np.empty_like(self._slopes)
-        self._ops.scale_rows(self._slopes, dloss, dy)
-        return dy
 
-
-class Elementwise(Cost, abstract=True):
+class Elementwise(Sloped, abstract=True):
     """A cost whose row loss is the mean of a formula over the row's outputs."""
 
     task: ClassVar[Task] = "regression"
@@ -144,14 +154,12 @@ class Elementwise(Cost, abstract=True):
     def fprop(self, outputs: np.ndarray, targets: np.ndarray) -> np.ndarray:
         if targets.shape != outputs.shape or targets.dtype != outputs.dtype:
             targets = check_targets(self, targets, outputs.shape, outputs.dtype)
-        losses, self._slopes = self._formula(outputs, targets)
-        self._width = math.prod(outputs.shape[1:])
-        return losses.reshape(-1, self._width).sum(axis=1) / self._width
+        return self._losses(outputs, targets)
 
-    def bprop(self, dloss: np.ndarray) -> np.ndarray:
-        dy = np.empty_like(self._slopes)
-        self._ops.scale_rows(self._slopes, dloss / self._width, dy)
-        return dy
+    def _losses(self, y: np.ndarray, t: np.ndarray) -> np.ndarray:
+        (losses, slopes), width = self._formula(y, t), math.prod(y.shape[1:])
+        self._slopes = slopes / width
+        return losses.reshape(-1, width).sum(axis=1) / width
 
 
 class BinaryCrossEntropy(Elementwise):
@@ -166,9 +174,12 @@ class BinaryCrossEntropy(Elementwise):
 class MeanSquaredError(Elementwise):
     """(output - target)²."""
 
-    def _formula(self, y: np.ndarray, t: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        error = y - t
-        return error * error, 2 * error
+    _only_ops = True
+
+    def _losses(self, y: np.ndarray, t: np.ndarray) -> np.ndarray:
+        losses, self._slopes = np.empty(len(y), y.dtype), np.empty_like(y)
+        self._ops.squared_error(y, t, losses, self._slopes)
+        return losses
 
 
 class MeanAbsoluteError(Elementwise):

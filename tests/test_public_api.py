@@ -3,6 +3,7 @@
 import dataclasses
 import importlib
 import inspect
+from functools import cached_property
 from pathlib import Path
 
 import pytest
@@ -22,27 +23,31 @@ def call(function):
     return str(inspect.Signature(bare))
 
 
-def members(name, cls):
-    for attribute, value in sorted(vars(cls).items()):
-        if attribute.startswith("_") or attribute.endswith("_request"):  # scikit-learn adds these.
+def members(name, cls, public=()):
+    """Its methods and properties, but for those that it has from a public or a foreign class."""
+    bases = [b for b in cls.__mro__[1:] if b in public or not b.__module__.startswith("nnframe")]
+    for attribute in dir(cls):
+        # scikit-learn adds the requests.
+        hidden = attribute.startswith("_") or attribute.endswith("_request")
+        if hidden or any(hasattr(base, attribute) for base in bases):
             continue
+        value = inspect.getattr_static(cls, attribute)
         if inspect.isfunction(value) or isinstance(value, classmethod):
             yield f"{name}.{attribute}{call(getattr(cls, attribute))}"
-        elif isinstance(value, property) or hasattr(value, "attrname"):
+        elif isinstance(value, property | cached_property):
             yield f"{name}.{attribute}"
 
 
 def public_api():
-    for module in map(importlib.import_module, MODULES):
-        for name in sorted(module.__all__):
-            thing, full = getattr(module, name), f"{module.__name__}.{name}"
-            own_init = inspect.isfunction(getattr(thing, "__init__", None))
-            yield (
-                full
-                + (call(thing) if inspect.isfunction(thing) else "")
-                + (call(thing.__init__) if own_init else "")
-            )
-            yield from members(full, thing) if isinstance(thing, type) else ()
+    modules = map(importlib.import_module, MODULES)
+    public = {
+        f"{m.__name__}.{name}": getattr(m, name) for m in modules for name in sorted(m.__all__)
+    }
+    for name, thing in public.items():
+        function = thing.__init__ if isinstance(thing, type) else thing
+        yield name + (call(function) if inspect.isfunction(function) else "")
+        if isinstance(thing, type):
+            yield from members(name, thing, list(public.values()))
     for cls in HANDED_BACK:
         fields = dataclasses.fields(cls) if dataclasses.is_dataclass(cls) else ()
         names = getattr(cls, "_fields", [field.name for field in fields])

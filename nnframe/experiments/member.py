@@ -11,6 +11,7 @@ from nnframe.backends.memory import Buffer
 from nnframe.datasets.data import Data
 from nnframe.experiments.ranks import Ranks
 from nnframe.model import MLP
+from nnframe.model.replay import Replay
 from nnframe.model.state import (
     Tensors,
     get_training_state,
@@ -35,7 +36,8 @@ class Feed:
         self.source, self.scale, self.ops = np.ascontiguousarray(source), scale, backend._ops
         self.buffer = Buffer(source.shape[1:], backend._work_dtype if scale else source.dtype)
         floats = scale or source.dtype.kind not in "iu"
-        self.cast = dtype if floats and self.buffer.dtype != dtype else None
+        cast = floats and self.buffer.dtype != dtype
+        self.cast = Buffer(source.shape[1:], dtype) if cast else None
 
     def take(self, rows: np.ndarray) -> np.ndarray:
         batch = self.buffer[len(rows)]
@@ -43,7 +45,10 @@ class Feed:
             self.ops.gather_scaled(self.source, rows, self.scale, batch)
         else:
             self.ops.gather(self.source, rows, batch)
-        return batch.astype(self.cast) if self.cast else batch
+        if self.cast is None:
+            return batch
+        self.cast[len(rows)][...] = batch
+        return self.cast[len(rows)]
 
 
 class Member:
@@ -66,7 +71,8 @@ class Member:
         model._check_batch_fits(self.batch_size)
         self.x = Feed(data.x, model.backend, model.backend.dtype, data.scale)
         self.y = Feed(y, model.backend, y.dtype)
-        self.even_shares = np.full(self.batch_size, 1 / self.batch_size, model.backend._work_dtype)
+        self.shares = Buffer((), model.backend._work_dtype)  # Each row's, of its batch's cost.
+        self.even_shares = np.full(self.batch_size, 1 / self.batch_size, self.shares.dtype)
         self.steps_taken = 0  # In this epoch.
         self.cost_sum = 0.0  # Over the rows of those steps.
 
@@ -80,6 +86,7 @@ class Member:
         # The order follows from the seed and the epoch, so a checkpoint need not hold it.
         self.order = self.backend._generator(f"epoch {epoch}").permutation(self.train_rows)
         self.step = self.model._step(None)
+        self.replay = Replay(self.step)
 
     def take_step(self) -> None:
         start, step = self.steps_taken * self.batch_size, self.step
@@ -88,9 +95,7 @@ class Member:
         if self.weights is not None or count < self.batch_size:
             shares = self._shares(rows)
         if self.ranks.size == 1:
-            cost = step.backward(
-                step.root.fprop(self.x.take(rows), True), self.y.take(rows), shares
-            )
+            cost = self.replay.gradients(self.x.take(rows), self.y.take(rows), shares)
         else:
             cost = self._shared_backward(rows, shares)
         if not math.isfinite(cost):
@@ -101,7 +106,7 @@ class Member:
 
     def _shares(self, rows: np.ndarray) -> np.ndarray:
         weights = np.ones(len(rows)) if self.weights is None else self.weights[rows]
-        return (weights / (weights.sum() or 1)).astype(self.even_shares.dtype)
+        return np.divide(weights, weights.sum() or 1, out=self.shares[len(rows)])
 
     def _shared_backward(self, rows: np.ndarray, shares: np.ndarray) -> float:
         mine = np.array_split(np.arange(len(rows)), self.ranks.size)[self.ranks.rank]

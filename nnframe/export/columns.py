@@ -16,8 +16,8 @@ def scale(layer: Scale, graph: Graph, x: str) -> str:
 def column_embedding(layer: ColumnEmbedding, graph: Graph, x: str) -> str:
     codes = graph.Round(graph.Gather(x, layer._columns, axis=1))
     codes = graph.Where(graph.Greater(codes, 0.0), codes, 0.0)
-    codes = graph.Min(codes, layer._last_codes.astype(np.float32))
-    rows = graph.Add(graph.cast(codes, np.int64), layer._first_rows)
+    codes = graph.Min(codes, np.array(layer.sizes, np.float32) - 1)
+    rows = graph.Add(graph.cast(codes, np.int64), np.cumsum(layer.sizes) - layer.sizes)
     vectors = graph.Flatten(graph.Gather(single(layer.weights), rows))
     return graph.Concat(graph.Gather(x, layer._others, axis=1), vectors, axis=1)
 

@@ -96,7 +96,7 @@ class Check:
         needed, whole = working.layer.needs_input_grad, layer is self.exact.root
         own = [] if whole else [INPUT, *map(wrt_name, layer._params)]
         skipped = {wrt: "frozen" for wrt in own[1:] if wrt not in exact.slots}
-        exam = Examination(exact, working, self._generator(layer.path), own, needed, skipped)
+        exam = Examination(exact, working, self.generator(layer.path), own, needed, skipped)
         exam.rivalled = not is_builtin(type(layer)) and self.classes[type(layer)] > 1
         if is_builtin(type(layer)) and (layer._children or _size(layer) > BRIEF_ABOVE):
             exam.enough = 1 if whole else 2
@@ -111,7 +111,7 @@ class Check:
 
     def cost(self, cost: Cost, targets: np.ndarray) -> None:
         exact, working = (CostSubject(cost, targets, t.backend) for t in (self.exact, self.working))
-        exam = Examination(exact, working, self._generator("cost"), [INPUT], True, {})
+        exam = Examination(exact, working, self.generator("cost"), [INPUT], True, {})
         self.done["cost"] = exam
         if exact.builtin:  # What it refuses is bad input, and not a finding.
             exact.fprop(np.zeros((1, *self.exact.root.output_shape)))
@@ -126,7 +126,7 @@ class Check:
 
     def guess(self, subject: Subject, shape: Shape) -> np.ndarray:
         parameters = {wrt: slot.first_value() for wrt, slot in subject.slots.items()}
-        batches = list(guesses(self._generator(f"{subject.where} input"), shape))
+        batches = list(guesses(self.generator(f"{subject.where} input"), shape))
         return next(
             (x for x in batches if accepts(subject, Point({INPUT: x} | parameters))), batches[0]
         )

@@ -68,6 +68,11 @@ class Layer(Component, abstract=True):
     needs_input_grad = True  # While False, nothing reads what bprop returns.
     path = ""
 
+    # For `Replay`: whether a training pass does nothing but `_redraw` and call ops on arrays that stay
+    # in place; and the fields that it hands to those ops.
+    _only_ops = False
+    _op_settings: ClassVar[tuple[str, ...]] = ()
+
     def build(self, shape: Shape) -> Shape:
         """Makes the parameters, given the shape of one sample. Returns that of one output."""
         return shape
@@ -168,6 +173,9 @@ class Layer(Component, abstract=True):
     def _lead(self, sample: Callable[[int], np.ndarray]) -> None:
         """An experiment's first layer may look at up to `sample(count)` training inputs."""
 
+    def _redraw(self) -> None:
+        """Draws the random numbers for a training pass, into arrays that stay in place."""
+
     def _problem(self, problem: str) -> SettingError:
         """An error in how this layer is set up or placed."""
         key = tuple(int(part) if part.isdigit() else part for part in self.path.split("."))
@@ -218,6 +226,8 @@ class Chain(Layer, abstract=True):
     """Layers in turn, named by their position. The backward pass goes no deeper than it must."""
 
     layers: list[Layer]
+
+    _only_ops = True
 
     def build(self, shape: Shape) -> Shape:
         for i, layer in enumerate(self.layers):

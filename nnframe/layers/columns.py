@@ -4,7 +4,7 @@ from dataclasses import KW_ONLY, dataclass, field
 
 import numpy as np
 
-from nnframe.backends.memory import Shape
+from nnframe.backends.memory import Buffer, Shape
 from nnframe.component import Count, Natural
 from nnframe.errors import NNFrameError, SettingError, brief
 from nnframe.initializers import Constant, Initializer, Normal
@@ -17,6 +17,8 @@ class Scale(Layer):
 
     With a high learning rate it soon turns down the columns that do not help.
     """
+
+    _only_ops = True
 
     def build(self, shape: Shape) -> Shape:
         if not shape:
@@ -59,6 +61,8 @@ class ColumnEmbedding(Layer):
     _: KW_ONLY
     initializer: Initializer = field(default_factory=Normal)
 
+    _only_ops = True
+
     def __post_init__(self) -> None:
         if len(self.sizes) != len(self.columns):
             raise SettingError(
@@ -69,31 +73,26 @@ class ColumnEmbedding(Layer):
 
     def build(self, shape: Shape) -> Shape:
         self._columns = chosen_columns(self.columns, shape)
-        self._others = np.delete(np.arange(shape[0]), self._columns)
+        self._others = np.delete(np.arange(shape[0], dtype=np.int64), self._columns)
         self.weights = self._draw("weights", self.initializer, (sum(self.sizes), self.nout))
-        self._last_codes = np.array(self.sizes) - 1
-        self._first_rows = np.cumsum(self.sizes) - self.sizes
-        output_shape = (len(self._others) + len(self.columns) * self.nout,)
+        self._layout = self._others, self._columns, np.array(self.sizes, np.int64)
+        count = len(self.columns)
+        output_shape = (len(self._others) + count * self.nout,)
+        self._rows, self._dvectors = Buffer((count,), np.int64), self._buffer((count, self.nout))
         self._y, self._dx = self._buffer(output_shape), self._buffer(shape)
         return output_shape
 
     def fprop(self, x: np.ndarray, train: bool) -> np.ndarray:
-        codes = np.fmin(np.fmax(np.rint(x[:, self._columns]), 0), self._last_codes)
-        self._rows = codes.astype(np.int64) + self._first_rows
-        vectors = self.weights._data.take(self._rows, axis=0)
-        parts = x.take(self._others, axis=1), vectors.reshape(len(x), len(self.columns) * self.nout)
-        return np.concatenate(parts, axis=1, out=self._y[len(x)])
+        x, y = np.ascontiguousarray(x, self._dtype), self._y[len(x)]
+        self._ops.embed_columns(x, *self._layout, self.weights._data, self._rows[len(x)], y)
+        return y
 
     def bprop(self, dy: np.ndarray) -> np.ndarray | None:
-        others = len(self._others)
+        dvectors = self._dvectors[len(dy)]
+        dx = self._dx[len(dy)] if self.needs_input_grad else None
+        self._ops.embed_columns_grad(dy, self._others, dvectors, dx)
         if self.weights._wanted:
-            self.weights.grad = SparseRows(
-                self._rows.ravel(), dy[:, others:].reshape(-1, self.nout)
-            )
-        if not self.needs_input_grad:
-            return None
-        dx = self._dx[len(dy)]  # Its columns of codes stay zero.
-        dx[:, self._others] = dy[:, :others]
+            self.weights._current = SparseRows(self._rows[len(dy)], dvectors)  # Views, not copies.
         return dx
 
 

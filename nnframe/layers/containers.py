@@ -38,6 +38,8 @@ class Sequential(Container):
 
     layers: list[Layer]
 
+    _only_ops = True
+
     def build(self, shape: Shape) -> Shape:
         self._chain = self.child("layers", self.layers, shape)
         return self._chain.output_shape

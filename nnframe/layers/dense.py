@@ -34,6 +34,8 @@ class Dense(Layer):
     use_bias: bool = True
     scale_by_fan_in: bool = False
 
+    _only_ops = True
+
     def build(self, shape: Shape) -> Shape:
         nout = self.nout or self._site.nout
         if nout is None:

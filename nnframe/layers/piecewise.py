@@ -75,6 +75,10 @@ class PiecewiseLinear(Layer):
             np.maximum(right, left + 1e-6 * abs(left) + 1e-12, out=right)
         self.knots.value = knots
 
+    @property
+    def _only_ops(self) -> bool:  # type: ignore[override]
+        return not self.needs_input_grad
+
     def _lead(self, sample: Callable[[int], np.ndarray]) -> None:
         self.adapt(sample(KNOT_ROWS))
 

@@ -25,6 +25,8 @@ class Activation(Layer):
 
     activation: activations.Name = "relu"
 
+    _only_ops = True
+
     def build(self, shape: Shape) -> Shape:
         self._code = activations.CODES[self.activation]
         self._y, self._dx = self._buffer(shape), self._buffer(shape)
@@ -52,30 +54,40 @@ class Dropout(Layer):
 
     rate: Fraction = 0.5
 
+    _only_ops = True
+    _op_settings = ("rate",)
+
     def build(self, shape: Shape) -> Shape:
+        self._seed = np.zeros(1, np.int64)
         self._y, self._dx = self._buffer(shape), self._buffer(shape)
         return shape
 
     def fprop(self, x: np.ndarray, train: bool) -> np.ndarray:
-        if not train or not self.rate:
-            self._seed = None
+        self._drops = bool(train and self.rate)
+        if not self._drops:
             return x
-        # Ranks share the generator, so each one shifts its draw to get masks of its own.
-        self._seed = (self.rng.bit_generator.random_raw() + 0x632BE5AB * self._site.rank) % 2**32
+        self._redraw()
         y = self._y[len(x)]
         self._ops.dropout(np.ascontiguousarray(x, self._dtype), self.rate, self._seed, y)
         return y
 
     def bprop(self, dy: np.ndarray) -> np.ndarray:
-        if self._seed is None:
+        if not self._drops:
             return dy
         dx = self._dx[len(dy)]
         self._ops.dropout(dy, self.rate, self._seed, dx)
         return dx
 
+    def _redraw(self) -> None:
+        if self.rate:  # Ranks share the generator, so each shifts its draw to get masks of its own.
+            draw = self.rng.bit_generator.random_raw()
+            self._seed[0] = (draw + 0x632BE5AB * self._site.rank) % 2**32
+
 
 class Flatten(Layer):
     """Makes each sample one vector."""
+
+    _only_ops = True
 
     def build(self, shape: Shape) -> Shape:
         return (math.prod(shape),)

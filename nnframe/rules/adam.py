@@ -41,7 +41,10 @@ class Adam(LearningRule):
     def step(self, w: np.ndarray, g: np.ndarray, rate: float, m: np.ndarray, v: np.ndarray) -> None:
         power1, power2 = self.beta_powers
         alpha = rate * math.sqrt(1 - power2) / (1 - power1)
-        self._ops.adam(w, g, m, v, alpha, self.beta1, self.beta2, self.epsilon, self._nesterov)
+        kept = 1 - rate * self.weight_decay if self._decoupled_decay else 1.0
+        self._ops.adam(
+            w, g, m, v, kept, alpha, self.beta1, self.beta2, self.epsilon, self._nesterov
+        )
 
 
 class Nadam(Adam):

@@ -104,5 +104,6 @@ class Lion(LearningRule):
     _decoupled_decay = True
 
     def step(self, w: Array, g: Array, rate: float, m: Array) -> None:
+        w *= 1 - rate * self.weight_decay
         w -= rate * np.sign(self.beta1 * m + (1 - self.beta1) * g)
         m += (1 - self.beta2) * (g - m)

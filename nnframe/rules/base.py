@@ -48,7 +48,7 @@ class LearningRule(Component, abstract=True):
     slots: ClassVar[tuple[str, ...]] = ()
     global_step = 0  # The number of steps taken.
 
-    _decoupled_decay = False
+    _decoupled_decay = False  # If so, `step` applies `weight_decay` itself.
     _elementwise = False  # If so, `step` may be given several parameters as one flat array.
     _ops = NumpyOps()  # Those of the parameter being stepped.
     _last_rate = math.nan

@@ -51,13 +51,10 @@ class Updater:
             pieces = self._clip(pieces)
 
         for first, w, g, slots in pieces:
-            own_rate = rate * first.learning_rate_factor
-            if rule.weight_decay and rule._decoupled_decay:
-                w *= 1 - own_rate * rule.weight_decay
-            elif rule.weight_decay:
+            if rule.weight_decay and not rule._decoupled_decay:
                 g = g + rule.weight_decay * w
             rule._ops = first._store.ops
-            rule.step(w, g, own_rate, *slots)
+            rule.step(w, g, rate * first.learning_rate_factor, *slots)
 
         if sparse:
             for p, w, _, slots in gathered:

@@ -85,7 +85,7 @@ def activate_grad_cases():
 
 def dropout_cases():
     for size, (rate, seed) in itertools.product(SIZES, [(0, 0), (0.3, 5), (0.99, 2**32 - 1)]):
-        yield normal(size), rate, seed, out(size)
+        yield normal(size), rate, frozen(np.int64([seed])), out(size)
 
 
 def gather_cases():
@@ -111,6 +111,30 @@ def softmax_cross_entropy_cases():
             logits, labels = normal(rows, classes, scale=scale), integers(-1, classes, rows)
             weights = weights if weights is None else frozen(weights)
             yield logits, labels, weights, smoothing, out(rows), out(rows, classes)
+
+
+def squared_error_cases():
+    for shape in (0, 4), (5,), (7, 17), (3, 4, 5), (1031, 9):
+        yield normal(*shape), normal(*shape), out(shape[0]), out(*shape)
+
+
+def embed_columns_cases():
+    for rows, columns, sizes, nout in (
+        (0, [0], [2], 4),
+        (9, [4], [1], 1),
+        (1031, [3, 0], [7, 3], 17),
+    ):
+        x, others = normal(rows, 5, scale=4).copy(), np.delete(np.arange(5), columns)
+        x[:5, columns[0]] = [np.nan, np.inf, -np.inf, 1e30, 2.5][:rows]
+        layout = (frozen(np.int64(each)) for each in (others, columns, sizes))
+        found, y = np.full((rows, len(columns)), -1), out(rows, len(others) + len(columns) * nout)
+        yield frozen(x), *layout, normal(sum(sizes), nout), found, y
+
+
+def embed_columns_grad_cases():
+    for x, others, _, _, w, rows, y in embed_columns_cases():
+        for dx in out(*x.shape), None:
+            yield normal(*y.shape), others, out(*rows.shape, w.shape[1]), dx
 
 
 def scale_rows_cases():
@@ -163,7 +187,8 @@ def sgd_cases():
 def adam_cases():
     for size, nesterov, scale in itertools.product(SIZES, [False, True], [1, 1e-8, 0]):
         m, v = normal(size, scale=scale).copy(), normal(size, scale=scale) ** 2
-        yield normal(size).copy(), normal(size, scale=scale), m, v, 0.1, 0.9, 0.99, 1e-8, nesterov
+        settings = 0.98 if nesterov else 1.0, 0.1, 0.9, 0.99, 1e-8, nesterov
+        yield normal(size).copy(), normal(size, scale=scale), m, v, *settings
 
 
 # The images' shape, the output's height and width, and the window.
@@ -332,7 +357,8 @@ def test_op_refuses_any_array_of_the_wrong_shape_dtype_or_layout(native, op):
     arguments = max(cases(op), key=lambda case: sum(np.size(a) for a in case if a is not None))
     for place, array in enumerate(arguments):
         if isinstance(array, np.ndarray):
-            wrong = [array[..., 1:].copy(), array.astype(np.complex64), array[::-1], "text"]
+            wrong = [array[..., 1:].copy(), array.astype(np.complex64), "text"]
+            wrong += [array[::-1]] * (array.size > 1)
             for bad in wrong + ([frozen(array.copy())] if array.flags.writeable else []):
                 with pytest.raises(ValueError, match=op):
                     getattr(ops, op)(*arguments[:place], bad, *arguments[place + 1 :])
@@ -352,8 +378,8 @@ def test_indices_labels_and_settings_out_of_range_are_refused(ops):
         ("softmax_cross_entropy", x, np.int64([0, 1, -2]), None, 0.0, out(3), out(3, 2)),
         ("activate", x, len(CODES), out(3, 2)),
         ("activate", x, "relu", out(3, 2)),
-        ("dropout", x, 1.0, 0, out(3, 2)),
-        ("dropout", x, 0.5, 2**32, out(3, 2)),
+        ("dropout", x, 1.0, np.int64([0]), out(3, 2)),
+        ("dropout", x, 0.5, np.int64([2**32]), out(3, 2)),
         ("dense", x, out(2, 2), None, 0, 1.0, None, x),
     ]:
         with pytest.raises(ValueError, match=op):

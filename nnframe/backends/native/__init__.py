@@ -1,9 +1,10 @@
 """The float32 ops in C. Importing this raises ImportError if the extension was not built."""
 
 import os
+from collections.abc import Callable
 from typing import Any
 
-from nnframe.backends.native._kernels import Ops, can_run
+from nnframe.backends.native._kernels import Ops, Tape, can_run
 from nnframe.backends.numpy_ops import NumpyOps
 from nnframe.errors import NNFrameError
 
@@ -26,6 +27,9 @@ class NativeOps(Ops, NumpyOps):
 
     def __init__(self, isa: str, threads: int, bfloat16: bool, /) -> None:
         self.isa, self.threads, self.bfloat16 = isa, threads, bfloat16
+
+    def record(self, work: Callable[[], None]) -> Tape:
+        return Tape(work)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return best_ops, (self.threads, self.bfloat16)

@@ -1,8 +1,13 @@
-from typing import Self
+from collections.abc import Callable
+from typing import Any, Self
 
 from numpy import ndarray as Array
 
 def can_run(isa: str, bfloat16: bool = False, /) -> bool: ...
+
+class Tape:
+    def __new__(cls, work: Callable[[], object], /) -> Self: ...
+    def play(self) -> Any: ...
 
 class Ops:
     def __new__(cls, isa: str, threads: int, bfloat16: bool, /) -> Self: ...
@@ -14,6 +19,7 @@ class Ops:
         g: Array,
         m: Array,
         v: Array,
+        kept: float,
         alpha: float,
         beta1: float,
         beta2: float,
@@ -96,7 +102,21 @@ class Ops:
     ) -> None: ...
     def dot(self, a: Array, b: Array, /) -> float: ...
     def dot_columns(self, a: Array, b: Array, out: Array, /) -> None: ...
-    def dropout(self, x: Array, rate: float, seed: int, y: Array, /) -> None: ...
+    def dropout(self, x: Array, rate: float, seed: Array, y: Array, /) -> None: ...
+    def embed_columns(
+        self,
+        x: Array,
+        others: Array,
+        columns: Array,
+        sizes: Array,
+        w: Array,
+        rows: Array,
+        y: Array,
+        /,
+    ) -> None: ...
+    def embed_columns_grad(
+        self, dy: Array, others: Array, dvectors: Array, dx: Array | None, /
+    ) -> None: ...
     def gather(self, source: Array, index: Array, out: Array, /) -> None: ...
     def gather_scaled(self, source: Array, index: Array, scale: float, out: Array, /) -> None: ...
     def layer_norm(
@@ -161,3 +181,4 @@ class Ops:
         slopes: Array,
         /,
     ) -> None: ...
+    def squared_error(self, y: Array, t: Array, losses: Array, slopes: Array, /) -> None: ...

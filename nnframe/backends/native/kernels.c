@@ -6,6 +6,7 @@
 #include "kernels/cross_entropy.c"
 #include "kernels/dense.c"
 #include "kernels/dropout.c"
+#include "kernels/embed_columns.c"
 #include "kernels/gather.c"
 #include "kernels/layer_norm.c"
 #include "kernels/piecewise.c"
@@ -14,6 +15,7 @@
 #include "kernels/recurrence.c"
 #include "kernels/rows.c"
 #include "kernels/rules.c"
+#include "kernels/squared_error.c"
 
 #include "ops.h"
 

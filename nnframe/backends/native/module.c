@@ -1,18 +1,11 @@
 // The Python face of the kernels: a type whose methods are the ops of ops.h.
-#define PY_SSIZE_T_CLEAN
+#include "tape.h" // First, because it includes Python.h.
+
 #define NPY_NO_DEPRECATED_API NPY_2_0_API_VERSION
-#include <Python.h>
 #include <numpy/arrayobject.h>
 
-#include "denormals.h"
-#include "ops.h"
 #include "pool.h"
 #include "scratch.h"
-
-enum { MAX_ARGUMENTS = 24 };
-
-// An op on fewer elements than this is over sooner than the GIL could change hands.
-enum { TINY = 16384 };
 
 typedef struct {
     PyObject ob_base;
@@ -86,12 +79,11 @@ static const char *read_number(Reader *reader, PyObject *object, char letter) {
 
 static PyObject *call_kernel(Ops *self, Kernel *kernel, const char *name, const char *letters,
                              PyObject *const *args, Py_ssize_t count) {
-    Array fields[MAX_ARGUMENTS];
-    Reader reader = {.end = (char *)fields};
+    Request request; // Its fields are too many to clear.
+    Reader reader = {.end = (char *)request.fields};
     Py_ssize_t n = 0;
-    bool returns = false;
     for (const char *letter = letters; *letter; letter++) {
-        returns = *letter == '=';
+        request.returns = *letter == '=';
         if (!Py_ISALPHA(*letter) || n++ >= count) continue;
         const char *wanted = *letter == 'i' || *letter == 'd'
                                  ? read_number(&reader, args[n - 1], *letter)
@@ -102,17 +94,12 @@ static PyObject *call_kernel(Ops *self, Kernel *kernel, const char *name, const 
     if (n != count)
         return PyErr_Format(PyExc_TypeError, "%s takes %zd arguments, got %zd.", name, n, count);
 
-    Call call = {.threads = self->threads, .bfloat16 = self->bfloat16};
-    PyThreadState *released = reader.elements < TINY ? NULL : PyEval_SaveThread();
-    uint64_t mode = float_mode();
-    set_float_mode(mode | FLUSH_DENORMALS);
-    Error error = kernel(&call, fields);
-    set_float_mode(mode);
-    if (released) PyEval_RestoreThread(released);
-
-    if (error) return PyErr_Format(PyExc_ValueError, "%s needs %s.", name, error);
-    if (call.out_of_memory) return PyErr_NoMemory();
-    return returns ? PyFloat_FromDouble(call.result) : Py_NewRef(Py_None);
+    request.kernel = kernel;
+    request.name = name;
+    request.threads = self->threads;
+    request.bfloat16 = self->bfloat16;
+    request.elements = reader.elements;
+    return run_request(&request, args, count);
 }
 
 #define METHOD(name, Arguments, letters)                                             \
@@ -189,6 +176,7 @@ PyMODINIT_FUNC PyInit__kernels(void) {
     import_array();
     if ((errno = pool_init()) || (errno = scratch_init())) return PyErr_SetFromErrno(PyExc_OSError);
     PyObject *module = PyModule_Create(&definition);
-    if (module && PyModule_AddType(module, &ops_type) < 0) Py_CLEAR(module);
+    if (module && (PyModule_AddType(module, &ops_type) || PyModule_AddType(module, &tape_type)))
+        Py_CLEAR(module);
     return module;
 }

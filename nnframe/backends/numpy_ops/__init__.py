@@ -4,6 +4,9 @@ An op takes its inputs, then its settings, then the arrays that it fills. Arrays
 and floating-point ones share a dtype. An output given as None is not wanted, and is not computed.
 """
 
+from collections.abc import Callable
+from typing import Any
+
 from nnframe.backends.numpy_ops.columns import ColumnOps
 from nnframe.backends.numpy_ops.dense import DenseOps
 from nnframe.backends.numpy_ops.images import ImageOps
@@ -14,4 +17,6 @@ from nnframe.backends.numpy_ops.rules import RuleOps
 
 
 class NumpyOps(ColumnOps, ImageOps, DenseOps, NormOps, RecurrentOps, RowOps, RuleOps):
-    pass
+    def record(self, work: Callable[[], None]) -> Any:
+        """Calls `work`. The native ops return a tape, whose `play()` repeats the ops that it called."""
+        work()

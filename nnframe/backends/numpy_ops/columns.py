@@ -22,6 +22,32 @@ class ColumnOps:
         """out[j] = the sum of a[..., j] * b[..., j]."""
         np.einsum("ij,ij->j", as_matrix(a), as_matrix(b), out=out)
 
+    def embed_columns(
+        self,
+        x: Array,
+        others: Array,
+        columns: Array,
+        sizes: Array,
+        w: Array,
+        rows: Array,
+        y: Array,
+        /,
+    ) -> None:
+        """y is x[:, others] and then w[rows]. Column c has sizes[c] rows of w, picked by its code."""
+        codes = np.fmin(np.fmax(np.rint(x[:, columns]), 0), sizes - 1)
+        rows[...] = codes.astype(np.int64) + np.cumsum(sizes) - sizes
+        vectors = w[rows].reshape(len(x), y.shape[1] - len(others))
+        np.concatenate([x[:, others], vectors], axis=1, out=y)
+
+    def embed_columns_grad(
+        self, dy: Array, others: Array, dvectors: Array, dx: Array | None, /
+    ) -> None:
+        """`dvectors` has the shape of w[rows]. The codes get no gradient."""
+        dvectors[...] = dy[:, len(others) :].reshape(dvectors.shape)
+        if dx is not None:
+            dx[...] = 0
+            dx[:, others] = dy[:, : len(others)]
+
     def piecewise_linear(
         self, x: Array, columns: Array, knots: Array, w: Array, places: Array, y: Array, /
     ) -> None:

@@ -65,13 +65,13 @@ class DenseOps:
         """`saved` is z for an activation that needs its input, and y for the others."""
         np.multiply(dy, BY_CODE[activation].slope(saved), out=dz, casting="same_kind")
 
-    def dropout(self, x: Array, rate: float, seed: int, y: Array, /) -> None:
+    def dropout(self, x: Array, rate: float, seed: Array, y: Array, /) -> None:
         """Zeroes a share `rate` of x, and scales up the rest.
 
-        The mask is a hash of the 32-bit seed and the position, so the backward pass makes it again
-        and threads need no shared generator. The mixer is MurmurHash3's finaliser.
+        The mask is a hash of the 32-bit seed[0] and the position, so the backward pass makes it
+        again and threads need no shared generator. The mixer is MurmurHash3's finaliser.
         """
-        bits = np.arange(x.size, dtype=np.uint32) * np.uint32(0x9E3779B9) + np.uint32(seed)
+        bits = np.arange(x.size, dtype=np.uint32) * np.uint32(0x9E3779B9) + np.uint32(seed[0])
         for shift, factor in (16, 0x85EBCA6B), (13, 0xC2B2AE35), (16, 1):
             bits = (bits ^ (bits >> shift)) * np.uint32(factor)
         keep = bits.reshape(x.shape) >= int(rate * 2**32)

@@ -1,5 +1,7 @@
 """Ops that treat each row of a batch on its own."""
 
+import math
+
 import numpy as np
 
 Array = np.ndarray
@@ -34,6 +36,12 @@ class RowOps:
         log_p = shifted - np.log(np.exp(shifted).sum(axis=1, keepdims=True))
         losses[...] = -(wanted * log_p).sum(axis=1)
         slopes[...] = np.exp(log_p) * wanted.sum(axis=1, keepdims=True) - wanted
+
+    def squared_error(self, y: Array, t: Array, losses: Array, slopes: Array, /) -> None:
+        """Each row's mean of (y - t)**2, and its derivative by that row's y."""
+        width = math.prod(y.shape[1:])
+        losses[...] = np.square(y - t).reshape(len(y), width).sum(axis=1) / width
+        slopes[...] = 2 * (y - t) / width
 
     def scale_rows(self, x: Array, factors: Array, out: Array, /) -> None:
         """out[i] = factors[i] * x[i]."""

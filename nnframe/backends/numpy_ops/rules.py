@@ -22,6 +22,7 @@ class RuleOps:
         g: Array,
         m: Array,
         v: Array,
+        kept: float,
         alpha: float,
         beta1: float,
         beta2: float,
@@ -29,6 +30,9 @@ class RuleOps:
         nesterov: bool,
         /,
     ) -> None:
+        """`kept` is the share of w that decay leaves."""
+        if kept != 1:
+            w *= kept
         m *= beta1
         m += (1 - beta1) * g
         v *= beta2

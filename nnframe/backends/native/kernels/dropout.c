@@ -4,8 +4,7 @@
 typedef struct {
     Array x;
     double rate;
-    int64_t seed;
-    Array y;
+    Array seed, y;
 } Dropout;
 
 INLINE Bits hash_positions(uint32_t first, uint32_t seed) {
@@ -17,10 +16,10 @@ INLINE Bits hash_positions(uint32_t first, uint32_t seed) {
 
 static void dropout_span(const void *job, Span span) {
     const Dropout op = *(const Dropout *)job;
-    uint32_t threshold = op.rate * 0x1p32;
+    uint32_t threshold = op.rate * 0x1p32, seed = op.seed.integers[0];
     Floats gain = splat(1 / (1 - op.rate));
     for (long i = span.begin, n; (n = span.end - i) > 0; i += LANES) {
-        Floats factor = where(hash_positions(i, op.seed) >= threshold, gain, splat(0));
+        Floats factor = where(hash_positions(i, seed) >= threshold, gain, splat(0));
         store_some(op.y.data + i, load_some(op.x.data + i, n) * factor, n);
     }
 }
@@ -28,7 +27,7 @@ static void dropout_span(const void *job, Span span) {
 static Error dropout(Call *call, Dropout op) {
     REQUIRE(same_shape(op.x, op.y));
     REQUIRE(op.rate >= 0 && op.rate < 1);
-    REQUIRE(op.seed >= 0 && op.seed <= UINT32_MAX);
+    REQUIRE(is_vector(op.seed, 1) && all_within(op.seed, 0, INT64_C(1) << 32));
     parallel(call, dropout_span, &op, op.x.size, grain_for(1));
     return NULL;
 }

@@ -29,13 +29,14 @@ static Error sgd(Call *call, Sgd op) {
 
 typedef struct {
     Array w, g, m, v;
-    double alpha, beta1, beta2, epsilon;
+    double kept, alpha, beta1, beta2, epsilon;
     int64_t nesterov;
 } Adam;
 
 static void adam_span(const void *job, Span span) {
     const Adam op = *(const Adam *)job;
-    float alpha = op.alpha, beta1 = op.beta1, beta2 = op.beta2, epsilon = op.epsilon;
+    float kept = op.kept, alpha = op.alpha, beta1 = op.beta1, beta2 = op.beta2,
+          epsilon = op.epsilon;
     float rest1 = 1 - op.beta1, rest2 = 1 - op.beta2;
     for (long i = span.begin, n; (n = span.end - i) > 0; i += LANES) {
         Floats g = load_some(op.g.data + i, n);
@@ -45,12 +46,12 @@ static void adam_span(const void *job, Span span) {
             alpha * (op.nesterov ? beta1 * m + rest1 * g : m) / (square_root(v) + epsilon);
         store_some(op.m.data + i, m, n);
         store_some(op.v.data + i, v, n);
-        store_some(op.w.data + i, load_some(op.w.data + i, n) - step, n);
+        store_some(op.w.data + i, kept * load_some(op.w.data + i, n) - step, n);
     }
 }
 
 static Error adam(Call *call, Adam op) {
     REQUIRE(same_shape(op.w, op.g) && same_shape(op.w, op.m) && same_shape(op.w, op.v));
-    parallel(call, adam_span, &op, op.w.size, grain_for(2));
+    parallel(call, adam_span, &op, op.w.size, grain_for(1));
     return NULL;
 }

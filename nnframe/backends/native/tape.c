@@ -1,0 +1,94 @@
+#include "tape.h"
+
+#include "denormals.h"
+
+// Work on fewer elements than this is over sooner than the GIL could change hands.
+enum { TINY = 16384 };
+
+typedef struct {
+    PyObject ob_base;
+    Request *requests;
+    Py_ssize_t count;
+    PyObject *arguments; // A list of all that the requests point into.
+} Tape;
+
+static _Thread_local Tape *recording;
+
+// Returns the result of the last one that has any, or None.
+static PyObject *run_all(const Request *requests, Py_ssize_t count) {
+    int64_t elements = 0;
+    for (Py_ssize_t i = 0; i < count; i++) elements += requests[i].elements;
+    PyThreadState *released = elements < TINY ? NULL : PyEval_SaveThread();
+    uint64_t mode = float_mode();
+    set_float_mode(mode | FLUSH_DENORMALS);
+
+    const Request *request = NULL;
+    Error error = NULL;
+    bool out_of_memory = false, returns = false;
+    double result = 0;
+    for (Py_ssize_t i = 0; i < count && !error && !out_of_memory; i++) {
+        request = &requests[i];
+        Call call = {.threads = request->threads, .bfloat16 = request->bfloat16};
+        error = request->kernel(&call, request->fields);
+        out_of_memory = call.out_of_memory;
+        if (request->returns) returns = true, result = call.result;
+    }
+
+    set_float_mode(mode);
+    if (released) PyEval_RestoreThread(released);
+    if (error) return PyErr_Format(PyExc_ValueError, "%s needs %s.", request->name, error);
+    if (out_of_memory) return PyErr_NoMemory();
+    return returns ? PyFloat_FromDouble(result) : Py_NewRef(Py_None);
+}
+
+static bool append(Tape *tape, const Request *request, PyObject *const *args, Py_ssize_t count) {
+    for (Py_ssize_t i = 0; i < count; i++)
+        if (PyList_Append(tape->arguments, args[i]) < 0) return false;
+    Request *longer = PyMem_Realloc(tape->requests, (tape->count + 1) * sizeof *longer);
+    if (!longer) return PyErr_NoMemory() != NULL;
+    tape->requests = longer;
+    tape->requests[tape->count++] = *request;
+    return true;
+}
+
+PyObject *run_request(const Request *request, PyObject *const *args, Py_ssize_t count) {
+    return recording && !append(recording, request, args, count) ? NULL : run_all(request, 1);
+}
+
+// Tape(work) calls work(), and records the ops that it calls.
+static PyObject *tape_new(PyTypeObject *type, PyObject *args, PyObject *keywords) {
+    (void)keywords;
+    PyObject *work, *result = NULL;
+    if (!PyArg_ParseTuple(args, "O", &work)) return NULL;
+    Tape *self = (Tape *)type->tp_alloc(type, 0), *outer = recording;
+    if (self && (self->arguments = PyList_New(0))) {
+        recording = self;
+        result = PyObject_CallNoArgs(work);
+        recording = outer;
+    }
+    if (!result) Py_CLEAR(self);
+    Py_XDECREF(result);
+    return (PyObject *)self;
+}
+
+static void tape_dealloc(Tape *self) {
+    PyMem_Free(self->requests);
+    Py_XDECREF(self->arguments);
+    Py_TYPE(self)->tp_free(self);
+}
+
+static PyObject *tape_play(Tape *self, PyObject *unused) {
+    (void)unused;
+    return run_all(self->requests, self->count);
+}
+
+static PyMethodDef tape_methods[] = {{"play", (PyCFunction)tape_play, METH_NOARGS, NULL}, {0}};
+
+PyTypeObject tape_type = {
+    .ob_base = PyVarObject_HEAD_INIT(NULL, 0).tp_name = "nnframe.backends.native._kernels.Tape",
+    .tp_basicsize = sizeof(Tape),
+    .tp_flags = Py_TPFLAGS_DEFAULT,
+    .tp_new = tape_new,
+    .tp_dealloc = (destructor)tape_dealloc,
+    .tp_methods = tape_methods,
+};
