@@ -7,8 +7,9 @@
 #include "pack.h"
 
 enum {
-    MAX_DEPTH = 1024,        // A deeper product is a sum of shallower ones.
-    MAX_BAND = 1 << 17,      // In floats. It stays in the L2 cache, beside a block or two.
+    MAX_DEPTH = 1024,   // A deeper product is a sum of shallower ones.
+    MAX_BAND = 1 << 18, // In floats. Each band packs b again.
+    FAR = 1 << 19, // In floats. Factors and a result that come to more lie beyond the L2 cache.
     SMALL_MATRIX = 1 << 13,  // In floats. It stays in the L1 cache, however it is laid out.
     WORTH_SHARING = 1 << 19, // In multiply-adds.
 };
@@ -17,7 +18,7 @@ typedef struct {
     Call *call;
     Product p;
     long band_rows, blocks, lines; // The blocks share out the cache lines of a row of b.
-    bool packs_a, packs_b, large;
+    bool packs_a, packs_b, far;
     long *last_band; // For each thread, the first row of the band that it had last.
 } Plan;
 
@@ -115,7 +116,7 @@ static void multiply_block(const Plan *plan, long top, long block, int thread) {
                    : least(TILE_ROWS, end - row);
         Ahead ahead;
         ahead.count = ahead.lines_fetched = 0;
-        if (plan->large) {
+        if (plan->far) {
             wish_for(&ahead, &out, rows);
             wish_for(&ahead, &next, share_of_next);
             if (fetches_a)
@@ -136,7 +137,8 @@ static void divide_among(Plan *plan, long threads) {
     const Product *p = &plan->p;
     plan->lines = divide_up(p->n, LINE);
     // With little depth the time goes into writing, which is faster along whole rows.
-    plan->blocks = divide_up(p->n, RUN * most(1, SMALL_MATRIX / RUN / most(p->k, 1)));
+    long room = plan->far ? MAX_DEPTH * RUN : SMALL_MATRIX; // For a block.
+    plan->blocks = divide_up(p->n, RUN * most(1, room / RUN / most(p->k, 1)));
     long bands = divide_up(p->m * most(p->k, 1), MAX_BAND);
     if (threads > 1) {
         // Every thread reads all of the factor that is not cut, so the larger one is cut.
@@ -152,12 +154,14 @@ static void divide_among(Plan *plan, long threads) {
 static void multiply_tiles(Call *call, const Product *p) {
     long last_band[MAX_THREADS];
     Plan plan = {call, *p, .last_band = last_band};
-    plan.large = most(p->m, TILE_ROWS) * round_up(p->n, LANES) * p->k >= WORTH_SHARING;
-    plan.packs_a =
-        call->bfloat16 || (p->a.col_stride != 1 && p->n > RUN && p->m * p->k > SMALL_MATRIX);
+    bool large = most(p->m, TILE_ROWS) * round_up(p->n, LANES) * p->k >= WORTH_SHARING;
+    plan.far = (p->m + p->n) * p->k + p->m * p->n > FAR;
+    // At such a stride, the columns of a strip of a would evict each other from the L1 cache.
+    bool clashes = p->a.col_stride % 256 == 0 && p->m * p->k > SMALL_MATRIX;
+    plan.packs_a = call->bfloat16 || (p->a.col_stride != 1 && p->n > RUN && (plan.far || clashes));
     plan.packs_b = call->bfloat16 || p->b.col_stride != 1 ||
                    (p->m > TILE_ROWS && p->k * p->b.row_stride > SMALL_MATRIX);
-    long threads = plan.large ? free_threads(call) : 1;
+    long threads = large ? free_threads(call) : 1;
     for (long i = 0; i < threads; i++) last_band[i] = -1;
     divide_among(&plan, threads);
     long tasks = divide_up(p->m, plan.band_rows) * plan.blocks;
