@@ -1,6 +1,7 @@
 """Fashion-MNIST to a test accuracy of 0.88, from the shell: seconds and peak memory.
 
 nnframe runs experiments/fashion_mnist.yaml, with its gradient check, baselines and run directory.
+It does so as installed by default, and with the extra `plot`, whose report takes matplotlib's time.
 Each peer trains the same network on the same schedule, and only prints its accuracy.
 """
 
@@ -24,7 +25,7 @@ from harness import print_table
 DATA = Path("/usr/share/datasets/fashion-mnist")
 EXPERIMENT = Path(__file__).parents[1] / "experiments/fashion_mnist.yaml"
 TASK = trainers.TASKS["medium"]._replace(steps=60_000 // 128)
-EPOCHS = 4  # The fewest with which every contender gets there.
+EPOCHS = 3  # The fewest with which every contender gets there.
 RATE, WARMUP = 3e-3, 0.05
 
 
@@ -71,7 +72,8 @@ def jax_scan() -> float:
     import jax
     import optax
 
-    (parameters, forward), adam = trainers.jax_model(TASK), optax.scale_by_adam()
+    (parameters, forward), adam = trainers.jax_model(TASK), optax.scale_by_adam(nesterov=True)
+    parameters = [(w * 2**0.5, b) for w, b in parameters]  # He's initializer, as the others have.
 
     def cost(parameters: Any, x: Any, y: Any) -> Any:
         return optax.softmax_cross_entropy_with_integer_labels(
@@ -92,19 +94,20 @@ def jax_scan() -> float:
 
 
 PEERS = {"PyTorch": pytorch, "JAX": jax_scan}
+NO_PLOTS = "import sys; sys.modules['matplotlib'] = None; from nnframe.cli import main; main()"
+OURS = {"nnframe": ["-c", NO_PLOTS, "run"], "nnframe with plots": ["-m", "nnframe.run"]}
 
 
 def from_the_shell(name: str, overrides: list[str]) -> tuple[float, float, float]:
     """Seconds, peak megabytes and test accuracy."""
     with tempfile.TemporaryDirectory() as folder:
         out = Path(folder, "run")
-        ours = ["-m", "nnframe.run", EXPERIMENT, "--out", out, "--quiet", f"epochs={EPOCHS}"]
-        ours += [
-            f"model.learning_rule.learning_rate.rate={RATE}",
-            "dataset.validation_pct=0",
-            *overrides,
-        ]
-        command = [sys.executable, *([__file__, "--peer", name] if name in PEERS else ours)]
+        settings = [f"epochs={EPOCHS}", f"model.learning_rule.learning_rate.rate={RATE}"]
+        settings += ["dataset.validation_pct=0", *overrides]
+        if name in PEERS:
+            command = [sys.executable, __file__, "--peer", name]
+        else:
+            command = [sys.executable, *OURS[name], EXPERIMENT, "--out", out, "--quiet", *settings]
         start = time.perf_counter()
         with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
             printed = process.stdout.read()
@@ -131,7 +134,7 @@ def main() -> None:
         return print(PEERS[args.peer]())
     # A first round, which does not count, leaves every library's bytecode in its cache.
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
-    names, count = ["nnframe", *PEERS], 1 + args.rounds
+    names, count = [*OURS, *PEERS], 1 + args.rounds
     rounds = [[from_the_shell(name, args.overrides) for name in names] for _ in range(count)][1:]
     rows = []
     for name, runs in zip(names, zip(*rounds, strict=True), strict=True):

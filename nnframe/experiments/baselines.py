@@ -19,13 +19,15 @@ def baselines(data: Data, split: str) -> dict[str, Scores]:
     stride = -(-data.x[0].size // MAX_INPUTS)
 
     def inputs(rows: np.ndarray) -> np.ndarray:
-        return data.inputs(rows).reshape(len(rows), -1)[:, ::stride].astype(float)
+        return data.inputs(rows).reshape(len(rows), -1)[:, ::stride]
 
     sample = np.sort(train[:: -(-len(train) * data.x[0].size // MAX_VALUES)])
     x = inputs(sample)
-    centre, spread = x.mean(axis=0), x.std(axis=0)
+    centre = x.mean(axis=0, dtype=float).astype(np.promote_types(x.dtype, np.float32))
+    x = x - centre
+    spread = np.sqrt(np.einsum("ij,ij->j", x, x) / len(x))
     spread[spread < 1e-12] = np.inf
-    x = (x - centre) / spread
+    x /= spread
     if classes:
         constant = np.log(
             (np.bincount(data.y[train], minlength=data.target.width()) + 1e-9) / len(train)
@@ -35,9 +37,8 @@ def baselines(data: Data, split: str) -> dict[str, Scores]:
         constant = offsets = data.y[train].mean(axis=0)
         slopes = _solve(x, x.T @ (data.y[sample] - constant) / len(x))
     pieces = np.array_split(rows, -(-len(rows) * data.x[0].size // MAX_VALUES))
-    linear = (
-        np.concatenate([(inputs(p) - centre) / spread @ slopes for p in pieces if len(p)]) + offsets
-    )
+    slopes = (slopes / spread[:, None]).astype(x.dtype)
+    linear = np.concatenate([(inputs(p) - centre) @ slopes for p in pieces if len(p)]) + offsets
     plain = Classes(list(range(data.target.width()))) if classes else data.target  # Uncalibrated.
     return {
         name: plain.score(outputs, data.y[rows], data.weights_of(rows))
@@ -50,7 +51,7 @@ def baselines(data: Data, split: str) -> dict[str, Scores]:
 
 def _discriminant(x: np.ndarray, y: np.ndarray, log_priors: np.ndarray) -> tuple[np.ndarray, ...]:
     """Linear discriminant analysis: classes as normal distributions with one covariance."""
-    means = np.zeros((len(log_priors), x.shape[1]))
+    means = np.zeros((len(log_priors), x.shape[1]), x.dtype)
     for label in np.unique(y):
         means[label] = x[y == label].mean(axis=0)
     slopes = _solve(x - means[y], means.T)

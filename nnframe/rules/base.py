@@ -127,12 +127,8 @@ class LearningRule(Component, abstract=True):
             value = value(self.global_step - value._first_step)
         elif callable(value):
             value = value()
-        if (
-            type(value) is not float
-            and np.ndim(value) == 0
-            and np.asarray(value).dtype.kind in "iuf"
-        ):
-            value = float(value)
+        if type(value) is not float and not np.ndim(value):
+            value = float(value) if np.asarray(value).dtype.kind in "iuf" else value
         if type(value) is not float or not 0 <= value < math.inf:
             raise SettingError(f"must be a number in [0, inf), got {brief(value)}.", (name,))
         return value

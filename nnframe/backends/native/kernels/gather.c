@@ -26,9 +26,11 @@ typedef struct {
 
 static void gather_span(const void *job, Span span) {
     const Gather op = *(const Gather *)job;
-    long bytes = row_size(op.source) * op.source.itemsize;
+    long bytes = row_size(op.source) * op.source.itemsize, ahead = bytes > 256 ? 4 : 32;
+    for (long i = span.begin; i < least(span.begin + ahead, span.end); i++)
+        prefetch_row(op.source.bytes, op.index, i, bytes);
     for (long i = span.begin; i < span.end; i++) {
-        prefetch_row(op.source.bytes, op.index, i + 4, bytes);
+        prefetch_row(op.source.bytes, op.index, i + ahead, bytes);
         memcpy(op.out.bytes + i * bytes, op.source.bytes + op.index.integers[i] * bytes, bytes);
     }
 }
