@@ -54,8 +54,9 @@ def test_default_model_learns_a_frame_with_text_and_gaps_in_silence(
     assert X.isna().any().any()
     monkeypatch.chdir(tmp_path)
     with warnings.catch_warnings(action="error"):
-        model = NNClassifier(ensemble=2).fit(X[::2], y[::2])
-        assert model.score(X[1::2], y[1::2]) > 0.95
+        half = np.arange(len(X)) % 4 < 2  # The rows are in pairs, of a male and a female.
+        model = NNClassifier(ensemble=2).fit(X[half], y[half])
+        assert model.score(X[~half], y[~half]) > 0.95
         model.predict(X.assign(island="Atlantis"))
     assert capfd.readouterr() == ("", "")
     assert not list(tmp_path.iterdir())

@@ -140,9 +140,9 @@ class Probe:
         # What is rounded does not notice a step far below its resolution.
         u = self.direction(self.point.floats)
         fine, coarse = self.slope(u, 1e-10), self.slope(u, 1e-3)
-        return bool(
-            np.mean(abs(fine.value - coarse.value) > 10 * (fine.error + coarse.error)) > 0.05
-        )
+        differ = abs(fine.value - coarse.value) > 10 * (fine.error + coarse.error)
+        # Where the coarse step finds far less, it is the one at fault: it has stepped over a wave.
+        return bool(np.mean(differ & (abs(coarse.value) > 0.3 * abs(fine.value))) > 0.05)
 
     def steep(self) -> bool:
         """Whether the true gradient is infinite or undefined here, as a root's is at 0."""

@@ -130,10 +130,8 @@ class Points:
             positive = {wrt: np.asarray(abs(value)) for wrt, value in drawn.items()}
             yield point(abs(x), positive)
             yield point(abs(x) / (1 + abs(x)), positive)
-        name, rows = (
-            "rows of the first batch, some twice",
-            self.rng.integers(len(self.x), size=len(x)),
-        )
+        name = "rows of the first batch, some twice"
+        rows = self.rng.integers(len(self.x), size=len(x))
         rows[-1] = rows[0]
         yield point(self.x[rows], drawn)
         yield point(self.x[rows], self.parameters)

@@ -96,7 +96,8 @@ class PiecewiseLinear(Layer):
         if not self.needs_input_grad:
             return None
         knots, x = self.knots.value, self._x[:, self._columns]
-        at = np.arange(len(knots)), pieces_at(places, self.pieces)[0]
+        each, pieces = np.arange(len(knots)), pieces_at(places, self.pieces)[0]
+        at = each, pieces - (x < knots[each, pieces])  # A place may have been rounded up to a knot.
         rises = (dy[:, nin:].reshape(*x.shape, self.nout) * self.weights._data[at]).sum(axis=2)
         dx = dy[:, :nin].copy()
         dx[:, self._columns] += rises / np.diff(knots)[at] * (knots[:, 0] < x) * (x < knots[:, -1])

@@ -166,6 +166,17 @@ def test_init_from_keeps_a_tables_preprocessing(root, tmp_path, target):
     assert np.array_equal(tuned.predict(table.path), first.predict(table.path))
 
 
+def test_the_default_models_columns_stay_in_place_under_another_split():
+    rng = np.random.default_rng(0)
+    rare = ["common"] * 190 + list("abcdefghij")  # Each split trains on other ones of these.
+    shops = [f"shop {i % 40}" for i in range(200)]
+    columns = {"rare": rare, "size": rng.normal(size=200), "shop": shops, "y": rng.random(200)}
+    trains = (nn.Train(nn.Table(columns, "y"), epochs=1, seed=seed) for seed in range(4))
+    models = [train.run().predictor.models[0] for train in trains]
+    assert len({model.input_shape for model in models}) > 1
+    assert all([layer.columns for layer in m.layers[:2]] == [[1], [0]] for m in models)
+
+
 def test_no_files_without_out(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     train().run()

@@ -150,6 +150,6 @@ def test_a_correct_layer_passes(name):
     assert all(row.wrt == "input" for row in report.rows if row.verdict == "skipped")
 
 
-@pytest.mark.parametrize("seed", range(15))
+@pytest.mark.parametrize("seed", [*range(15), 327, 977])  # A knot, and a wave that a step can miss.
 def test_a_random_correct_model_passes(seed):
     assert check_model(*random_case(seed).make(seed), seed=seed).findings == []

@@ -35,7 +35,7 @@ class Table(Dataset):
         weight: A column that tells how much each row counts.
         class_weights: `balanced`, which makes every class count alike, or a weight by label.
         embed: Gives a category with over 32 values as one whole-number code, for a model with an
-            embedding. The default model sets it.
+            embedding, and puts codes, numbers and dates first. The default model sets it.
         separator: One character, or comma, semicolon, tab, bar or space (any run of them).
         quote: The sign around cells that hold a separator. Empty if there is none.
         header: Whether the table's first row names the columns.

@@ -101,7 +101,7 @@ class TableEncoder(Encoder):
 
     def locate(self, source: Source) -> dict[str, int]:
         """Where the source has the training table's columns. It must have every feature."""
-        needed = [feature.column for feature in self.features]
+        needed = [name for name in self.names if name in self.slices]
         if source.header and self.format.header:
             finder, taken = Places(source.names), set(self.names)
             found = {name: finder.find(name) for name in self.names}

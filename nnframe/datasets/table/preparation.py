@@ -13,7 +13,7 @@ from nnframe.datasets.table import audits, inheritance, splitting, target, weigh
 from nnframe.datasets.table.cells.numbers import Numbers
 from nnframe.datasets.table.columns import read_columns
 from nnframe.datasets.table.encoder import TableEncoder
-from nnframe.datasets.table.features import Feature
+from nnframe.datasets.table.features import Code, Date, Feature, Number
 from nnframe.datasets.table.files import open_table
 from nnframe.datasets.table.roles import Roles, listed
 from nnframe.datasets.table.second_table import add_test_rows
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from nnframe.datasets.table.dataset import Table
 
 CACHED_VALUES = 2**15  # Worked on this many at a time, temporaries stay in the cache.
+PLACES = {Code: 0, Number: 1, Date: 2}
 
 
 class Part(NamedTuple):
@@ -68,6 +69,8 @@ class Preparation:
         log_summary(self.source, self.count, described, goal)
 
         parts = self._useful(parts, described)
+        if table.embed:  # A model names these inputs by place, which another split must not shift.
+            parts.sort(key=lambda part: PLACES.get(type(part.feature), len(PLACES)))
         samples = {part.feature.column: part.sample for part in parts}
         audits.warn_of_leaks(samples, y[audited] if classes else y[audited, 0], self.targets[0])
         encoder = self._encoder([part.feature for part in parts], described)

@@ -55,17 +55,17 @@ def test_dates_give_only_the_cycles_that_training_covers(load):
 @pytest.mark.parametrize("embed", [False, True])
 def test_many_categories_are_never_one_hot(embed, load, encode):
     words = ["often"] * 500 + [f"w{i % 1000}x{i % 1000}" for i in range(3000)] + ["once"]
-    table = {"size": np.arange(3501) % 9, "word": words, "y": np.sin(np.arange(3501) ** 2)}
+    table = {"word": words, "size": np.arange(3501) % 9, "y": np.sin(np.arange(3501) ** 2)}
     data = load(table, embed=embed)
     with pytest.warns(match="'word' has 1 unseen"):
-        new = encode(data, {"size": [1, 1], "word": ["often", "never"]})[0][:, 1:]
-    assert data.encoder.scaled_inputs() == [0] and not data.x[-1, 1:].any()
+        new = encode(data, {"size": [1, 1], "word": ["often", "never"]})[0][:, :-1]
+    assert data.encoder.scaled_inputs() == [data.x.shape[1] - 1] and not data.x[-1, :-1].any()
     if embed:
-        assert data.encoder.coded_inputs() == {1: 1002} and new.tolist() == [[1], [0]]
-        assert set(data.x[:, 1]) == set(range(1002))
+        assert data.encoder.coded_inputs() == {0: 1002} and new.tolist() == [[1], [0]]
+        assert set(data.x[:, 0]) == set(range(1002))
     else:
         assert data.encoder.coded_inputs() == {} and new.tolist() == [[1, 1], [0, 0]]
-        assert data.x[500, 1] == pytest.approx(np.log(4) / np.log(501))
+        assert data.x[500, 0] == pytest.approx(np.log(4) / np.log(501))
 
 
 def test_slices_tell_what_each_column_fills(load):

@@ -41,19 +41,23 @@ class Numbers(Parser):
     def read(self, cells: Cells) -> np.ndarray:
         if isinstance(cells, np.ndarray):
             values = cells.astype(float)
-        elif isinstance(cells, Spans) and cells.place in (
-            plain := cells.grid.numbers(self.decimal)
-        ):
-            values = plain[cells.place]
-            if len(others := np.isnan(values).nonzero()[0]):
-                try:
-                    values[others] = super().read(cells[others])
-                except BadCell as bad:
-                    raise BadCell(others[bad.index], bad.cell) from None
+        elif isinstance(cells, Spans) and cells.place in cells.grid.numbers(self.decimal):
+            values = self._read_spans(cells)
         else:
             values = super().read(cells)
         if self.sentinels:
             values = np.where(np.isin(values, self.sentinels), np.nan, values)
+        return values
+
+    def _read_spans(self, cells: Spans) -> np.ndarray:
+        """The grid has read the plain cells. Of the others, the empty ones are NaN already."""
+        values = cells.grid.numbers(self.decimal)[cells.place]
+        others = np.isnan(values).nonzero()[0]
+        if len(others := others[cells.grid.lengths[others, cells.place] > 0]):
+            try:
+                values[others] = super().read(cells[others])
+            except BadCell as bad:
+                raise BadCell(others[bad.index], bad.cell) from None
         return values
 
     def read_plain(self, cells: Sequence[str]) -> np.ndarray:

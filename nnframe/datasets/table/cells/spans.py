@@ -1,6 +1,7 @@
 """Cells that are still bytes within a block of a file, since a str for each would be slow."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Executor
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -21,19 +22,30 @@ class Grid:
     starts: np.ndarray
     lengths: np.ndarray
     quote: str
-    _numbers: dict[str, dict[int, np.ndarray]] = field(default_factory=dict)
+    _asked: set[str] = field(default_factory=set)
+    _numbers: dict[str, Callable[[], dict[int, np.ndarray]]] = field(default_factory=dict)
 
     def numbers(self, decimal: str) -> dict[int, np.ndarray]:
         """`plain_decimals` of each column that has one near its top, all read in one go."""
         if decimal not in self._numbers:
-            top = self._decimals(slice(20), np.arange(self.starts.shape[1]), decimal)
-            places = np.flatnonzero(np.isfinite(top).any(axis=1))
-            values = np.empty((len(places), len(self.starts)))
-            step = CACHED_CELLS // max(len(places), 1) + 1
-            for rows in (slice(i, i + step) for i in range(0, len(self.starts), step)):
-                values[:, rows] = self._decimals(rows, places, decimal)
-            self._numbers[decimal] = dict(zip(places.tolist(), values, strict=True))
-        return self._numbers[decimal]
+            self._asked.add(decimal)
+            numbers = self._read_numbers(decimal)
+            self._numbers[decimal] = lambda: numbers
+        return self._numbers[decimal]()
+
+    def read_ahead(self, pool: Executor, asked: set[str]) -> None:
+        """Starts on `numbers` for each decimal sign that a grid which shares `asked` was asked."""
+        self._asked = asked
+        self._numbers = {sign: pool.submit(self._read_numbers, sign).result for sign in asked}
+
+    def _read_numbers(self, decimal: str) -> dict[int, np.ndarray]:
+        top = self._decimals(slice(20), np.arange(self.starts.shape[1]), decimal)
+        places = np.flatnonzero(np.isfinite(top).any(axis=1))
+        values = np.empty((len(places), len(self.starts)))
+        step = CACHED_CELLS // max(len(places), 1) + 1
+        for rows in (slice(i, i + step) for i in range(0, len(self.starts), step)):
+            values[:, rows] = self._decimals(rows, places, decimal)
+        return dict(zip(places.tolist(), values, strict=True))
 
     def texts(self, rows: Any, place: int) -> list[str]:
         """Copies the cells into one text, with a NUL after each, and splits that."""

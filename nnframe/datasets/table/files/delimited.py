@@ -5,6 +5,7 @@ import csv
 import itertools
 import re
 from collections.abc import Iterator, Sequence
+from concurrent.futures import Executor, ThreadPoolExecutor
 from typing import IO
 
 from nnframe.datasets.table.cells.spans import Spans
@@ -32,7 +33,8 @@ def from_text(
     rows, starts = _rows(lines, text, dialect)
     names, header, start, notes = find_layout(name, rows, starts, form, known)
     first = to_block(name, rows[start:], starts[start:], len(names))
-    blocks = without_totals(name, itertools.chain([first], _blocks(text, dialect, len(names))))
+    others = _blocks(text, dialect, len(names), stack.enter_context(ThreadPoolExecutor(1)))
+    blocks = without_totals(name, itertools.chain([first], others))
     notes = [text.encoding, describe(dialect), *notes]
     expected = min(int(1.02 * text.size * len(lines) / sum(len(line) + 1 for line in lines)), 2**24)
     return Source(
@@ -51,7 +53,9 @@ def _first_lines(text: Text, skip: int) -> list[str]:
     return lines
 
 
-def _blocks(text: Text, dialect: Dialect, width: int) -> Iterator[Block]:
+def _blocks(text: Text, dialect: Dialect, width: int, pool: Executor) -> Iterator[Block]:
+    """Each is made while the one before is still to be used, so `pool` has time to read it."""
+    decimals: set[str] = set()
     size = min(max(BLOCK_CHARACTERS, ROOM_PER_COLUMN * width), 2**23)
     while True:
         first_line = text.count + 1
@@ -59,6 +63,7 @@ def _blocks(text: Text, dialect: Dialect, width: int) -> Iterator[Block]:
             return
         if found := scan(block, dialect, width):
             grid, lines = found
+            grid.read_ahead(pool, decimals)
             yield Block([Spans(grid, place) for place in range(width)], first_line + lines)
         else:
             yield to_block(text.name, *_rows(block.split("\n")[:-1], text, dialect), width)

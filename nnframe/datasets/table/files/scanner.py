@@ -38,9 +38,8 @@ def scan(text: str, dialect: Dialect, width: int) -> tuple[Grid, np.ndarray] | N
     fields, extra = divmod(len(ends), len(row_ends))
     if extra or fields < width:
         return None
-    if (ends[fields - 1 :: fields] > row_ends).any() or (
-        starts[fields::fields] <= row_ends[:-1]
-    ).any():
+    last_ends, next_starts = ends[fields - 1 :: fields], starts[fields::fields]
+    if (last_ends > row_ends).any() or (next_starts <= row_ends[:-1]).any():
         return None
     lines = np.searchsorted(newlines, starts[::fields])
     if len(quotes):
@@ -52,11 +51,9 @@ def scan(text: str, dialect: Dialect, width: int) -> tuple[Grid, np.ndarray] | N
     starts, lengths = starts.reshape(-1, fields), (ends - starts).reshape(-1, fields)
     if lengths.max() > MAX_CELL or lengths[:, width:].any():
         return None
-    return (
-        None
-        if _may_have_blank_row(data, starts.T, lengths.T)
-        else (Grid(data, starts, lengths, quote), lines)
-    )
+    if _may_have_blank_row(data, starts.T, lengths.T):
+        return None
+    return Grid(data, starts, lengths, quote), lines
 
 
 def _may_have_blank_row(data: np.ndarray, starts: np.ndarray, lengths: np.ndarray) -> bool:

@@ -73,10 +73,8 @@ class Text:
         text = (text.replace("\0", "") if "\0" in text else text).rstrip("\x1a")
         if text and not text.endswith("\n"):
             text += "\n"
-        # As text.count, which is several times slower.
-        self.count += int(
-            np.count_nonzero(np.frombuffer(text.encode(errors="replace"), np.uint8) == ord("\n"))
-        )
+        data = np.frombuffer(text.encode(errors="replace"), np.uint8)
+        self.count += int(np.count_nonzero(data == ord("\n")))  # text.count is much slower.
         if len(end) == MAX_LINE:
             raise NNFrameError(
                 f"{self.name}:{self.count}: the line is longer than the limit of {MAX_LINE:,} "

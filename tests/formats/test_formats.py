@@ -1,0 +1,40 @@
+"""Files that a release wrote, with the predictions that it made. Add to them; never change one."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import nnframe as nn
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*unseen or rare")
+
+IDS = np.arange(8 * 6).reshape(8, 6) ** 2 % 7
+
+
+@pytest.fixture
+def files(tmp_path):
+    return shutil.copytree(Path(__file__).with_name("1"), tmp_path / "1")
+
+
+@pytest.mark.parametrize("name", ["run", "values.safetensors", "layers.safetensors"])
+def test_a_model_predicts_as_it_did(files, name):
+    predictor = nn.load(files / name)
+    predict = predictor.predict_proba if predictor.labels else predictor.predict
+    answers = predict(IDS if name.startswith("layers") else files / "orders.csv")[:8]
+    expected = json.loads((files / "expected.json").read_text())[name]
+    np.testing.assert_allclose(answers, expected, rtol=1e-4, atol=1e-5)
+
+
+def test_a_run_is_described_compared_extended_and_run_again(files, cli):
+    run = files / "run"
+    before = (run / "history.csv").read_text()
+    assert "Status: completed" in cli("info", run).out
+    assert cli("resume", run, "epochs=4").status == 0
+    after = (run / "history.csv").read_text()
+    assert after.startswith(before) and after.count("\n") == 5
+    assert cli("run", run / "config.yaml", "--out", "again").status == 0
+    status, out, err = cli("compare", run, "again")
+    assert (status, err) == (0, "") and "best" in out
