@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import ClassVar, Literal
+from typing import ClassVar, Literal, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -89,7 +89,7 @@ def _check_range(name: str, y: np.ndarray, low: int, high: int) -> None:
 class Sloped(Cost, abstract=True):
     """A cost whose `fprop` also finds `_slopes`: each row's loss's derivative by its outputs."""
 
-    _slopes = np.empty(0)
+    _slopes = cast(np.ndarray, None)
 
     def bprop(self, dloss: np.ndarray) -> np.ndarray:
         dy = np.empty_like(self._slopes)

@@ -66,9 +66,8 @@ class CPU(Component):
     @property
     def kernels_used(self) -> str:
         """Either "native" or "numpy"."""
-        return (
-            "native" if BUILT and self.kernels != "numpy" and self.dtype != "float64" else "numpy"
-        )
+        native = BUILT and self.kernels != "numpy" and self.dtype != "float64"
+        return "native" if native else "numpy"
 
     @cached_property
     def _ops(self) -> NumpyOps:

@@ -59,9 +59,9 @@ def info(arguments: Namespace) -> None:
             return
     predictor = open_model(arguments)
     first, labels = predictor.models[0], predictor.labels
-    answers = (
-        f"one of {len(labels)} classes: {', '.join(map(str, labels[:20]))}" if labels else "values"
-    )
-    print(f"Predicts {answers}")
+    if labels:
+        print(f"Predicts one of {len(labels)} classes: {', '.join(map(str, labels[:20]))}")
+    else:
+        print("Predicts values")
     print(f"Models: {len(predictor.models)}, in {first.backend.dtype}")
     print(first.summary())

@@ -6,6 +6,7 @@ import logging
 import os
 import sys
 from argparse import Namespace
+from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import IO
@@ -14,7 +15,7 @@ import numpy as np
 
 from nnframe.cli.info import open_model
 from nnframe.cli.terminal import score_table
-from nnframe.datasets.targets import Classes, Flags, Target, Values
+from nnframe.datasets.targets import Classes, Flags, Target, Values, has_target
 from nnframe.errors import NNFrameError
 from nnframe.storage import atomic
 from nnframe.storage.cells import as_text
@@ -39,9 +40,7 @@ def predict(arguments: Namespace) -> None:
             writer.writerows(zip(*(cells for _, cells in columns), strict=True))
             count += len(outputs)
             if chunk.y is not None and sum(kept.size for kept, _ in known) < SCORED_VALUES:
-                there = (
-                    chunk.y >= 0 if isinstance(target, Classes) else ~np.isnan(chunk.y).any(axis=1)
-                )
+                there = has_target(chunk.y)
                 known.append((outputs[there], chunk.y[there]))
     if scored := sum(len(y) for _, y in known):
         outputs, y = map(np.concatenate, zip(*known, strict=True))
@@ -67,9 +66,8 @@ def _answers(target: Target, outputs: np.ndarray) -> list[tuple[str, list[str]]]
     if isinstance(target, Classes):
         labels = np.array([as_text(str(label)) for label in target.labels], object)
         columns = _columns("prediction", labels[target.indices(outputs)], [])
-        return columns + _columns(
-            "probability", _digits(target.probabilities(outputs)), target.labels
-        )
+        probabilities = _digits(target.probabilities(outputs))
+        return columns + _columns("probability", probabilities, target.labels)
     if isinstance(target, Flags):
         columns = _columns("prediction", target.decode(outputs), [])
         return columns + _columns("probability", _digits(target.probabilities(outputs)), [])
@@ -84,7 +82,7 @@ def _digits(values: np.ndarray, digits: int = 7) -> np.ndarray:
 
 
 def _columns(
-    stem: str, cells: np.ndarray, last_axis: list[object] | list[str]
+    stem: str, cells: np.ndarray, last_axis: Sequence[object]
 ) -> list[tuple[str, list[str]]]:
     columns = []
     for place in np.ndindex(cells.shape[1:]):

@@ -142,9 +142,7 @@ class Reader:
             required = field.default is field.default_factory is dataclasses.MISSING
             if field.init and required and field.name not in settings:
                 raise SettingError(f"{cls.__name__} needs the field {field.name!r}.", key)
-            if isinstance(
-                field.default, Path
-            ):  # It is relative to the file, like one written there.
+            if isinstance(field.default, Path):  # Relative to the file, like one written there.
                 settings.setdefault(field.name, field.default)
             if is_component(field.default_factory) and isinstance(settings.get(field.name), dict):
                 default: Any = field.default_factory

@@ -51,16 +51,13 @@ def encode_targets(source: str, y: np.ndarray, task: Task | None) -> tuple[np.nd
         y = y[:, None] if y.ndim == 1 else y
         return y, Flags(y.shape[-1])
     y = y.ravel() if y.size == len(y) else y
-    bad = (
-        (y < (0 if y.ndim == 1 else PADDING))
-        | (y >= MAX_CLASSES)
-        | (y != np.round(y.astype(float)))
-    )
+    least = 0 if y.ndim == 1 else PADDING
+    bad = (y < least) | (y >= MAX_CLASSES) | (y != np.round(y.astype(float)))
     if bad.any():
         place = tuple(np.argwhere(bad)[0])
         raise NNFrameError(
             f"{source}: the label of row {place[0]} is {y[place]}, which is out of range. Number "
             "the classes from 0, give them as text, or use a cost for values (MeanSquaredError)."
         )
-    labels = [False, True] if y.dtype.kind == "b" else list(range(max(int(y.max()) + 1, 2)))
-    return y.astype(np.int64), Classes(labels)
+    labels = (False, True) if y.dtype.kind == "b" else range(max(int(y.max()) + 1, 2))
+    return y.astype(np.int64), Classes([*labels])

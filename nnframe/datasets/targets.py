@@ -15,6 +15,11 @@ Answers = Callable[[np.ndarray], np.ndarray]
 Rows = tuple[np.ndarray, np.ndarray, np.ndarray | None]
 
 
+def has_target(y: np.ndarray) -> np.ndarray:
+    """Which of a table's rows do. Where one is unknown, a class is -1 and a value NaN."""
+    return y >= 0 if y.ndim == 1 else ~np.isnan(y).any(axis=1)
+
+
 class Target(Component, abstract=True):
     headline: ClassVar[str]  # The metric that progress and the history show.
 

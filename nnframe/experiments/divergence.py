@@ -17,9 +17,8 @@ def diagnose(run: Run, failure: NotFinite) -> Diverged:
     member = failure.member
     model = member.model
     x = member.x.take(failure.rows).copy()
-    culprit = (
-        _first_bad_layer(model._root, x) or f"the cost ({type(model.cost).__name__}) overflowed"
-    )
+    overflow = f"the cost ({type(model.cost).__name__}) overflowed"
+    culprit = _first_bad_layer(model._root, x) or overflow
     rates = [rule._last_rate for rule in rules(model) if rule.global_step]
     remedy = (
         f"Lower learning_rate (now {max(rates):g}), or set clip_norm."

@@ -9,7 +9,6 @@ from nnframe.datasets.targets import Classes, Values
 from nnframe.experiments.importance import permutation_importance
 from nnframe.experiments.result import Result
 from nnframe.experiments.run import Run
-from nnframe.layers.base import Chain
 from nnframe.reports.evidence import Predictions
 from nnframe.reports.run_page import RunReport
 from nnframe.reports.wording import count, some
@@ -20,11 +19,6 @@ def run_report(
 ) -> RunReport:
     """`record` is what result.json will hold. A run that failed has no `result`."""
     data, model = run._data, run.model
-    layers = [
-        (layer._label, layer.output_shape, sum(p.size for p in layer._params.values()))
-        for layer in model._root._walk()
-        if not isinstance(layer, Chain)
-    ]
     training = (
         f"{type(model.learning_rule).__name__} minimizes {type(model.cost).__name__}, "
         f"in batches of {settings['batch_size']:,}."
@@ -38,7 +32,7 @@ def run_report(
         {"best_epoch": run.best_epoch} | record,
         run.history,
         yaml_text.dump(settings),
-        layers,
+        model._outline(),
         training,
         data.columns,
         _predictions(result) if result else None,

@@ -1,11 +1,11 @@
 """Training."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
-from typing import Annotated, cast
+from typing import Annotated
 
 import numpy as np
 
@@ -67,10 +67,6 @@ class Train(ModelExperiment):
     callbacks: list[Callback] = field(default_factory=list)
     tensorboard: bool = False
 
-    # A sweep sets these for its trials. They are no part of the experiment, so they are not saved.
-    _pruner = cast(Callback | None, None)
-    _no_plots = ""
-
     def run(self, out: Folder | None = None) -> Result:
         """Trains. With a run directory it saves as it goes, and can be resumed."""
         return self._carry_out(out or self.out, resume=False)
@@ -81,7 +77,14 @@ class Train(ModelExperiment):
             raise NNFrameError("resume needs the run directory: pass it, or set out=.")
         return self._carry_out(out, resume=True)
 
-    def _carry_out(self, out: Folder | None, resume: bool) -> Result:
+    def _carry_out(
+        self,
+        out: Folder | None,
+        resume: bool,
+        watchers: Sequence[Callback] = (),
+        no_plots: str = "",
+    ) -> Result:
+        """`watchers` are callbacks that are not saved; `no_plots` is why the report has none."""
         ranks = current_ranks()
         with ExitStack() as stack:
             stack.enter_context(np.errstate(all="ignore"))  # Divergence gets one message of ours.
@@ -90,7 +93,7 @@ class Train(ModelExperiment):
             board = TensorBoard(out) if self.tensorboard else None
             journal = None
             if out and ranks.rank == 0:
-                journal = Journal(RunDirectory(Path(out)), resume, self._no_plots)
+                journal = Journal(RunDirectory(Path(out)), resume, no_plots)
                 stack.enter_context(journal)
             checkpoint = ranks.broadcast(journal.checkpoint if journal else None)
 
@@ -104,11 +107,9 @@ class Train(ModelExperiment):
             elif self.gradient_check:
                 _check_gradients(run, journal)
 
-            callbacks: list[Callback] = [KeepBest(), *self.callbacks]
+            callbacks: list[Callback] = [KeepBest(), *self.callbacks, *watchers]
             if self.patience:
                 callbacks.append(EarlyStopping(self.patience))
-            if self._pruner:
-                callbacks.append(self._pruner)
             if board and ranks.rank == 0:
                 callbacks.append(stack.enter_context(board))
             if log.isEnabledFor(logging.INFO) and ranks.rank == 0:

@@ -52,9 +52,8 @@ def clone(original: T) -> T:
     parts: list[Any] = list(original._walk()) if isinstance(original, Layer) else [original]
     memo: dict[int, Any] = {id(part): object.__new__(type(part)) for part in parts}
     for layer in parts if isinstance(original, Layer) else ():
-        memo[id(layer.learning_rule)] = (
-            layer.learning_rule
-        )  # Nothing is stepped, and slots are large.
+        # Nothing is stepped, and a rule's slots are large.
+        memo[id(layer.learning_rule)] = layer.learning_rule
         for name in "_site", "_ops", "_parent":
             memo.setdefault(id(getattr(layer, name, None)), None)
         memo.update(dict.fromkeys(map(id, layer._params.values())))

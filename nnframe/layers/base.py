@@ -68,8 +68,8 @@ class Layer(Component, abstract=True):
     needs_input_grad = True  # While False, nothing reads what bprop returns.
     path = ""
 
-    # For `Replay`: whether a training pass does nothing but `_redraw` and call ops on arrays that stay
-    # in place; and the fields that it hands to those ops.
+    # For `Replay`: whether a training pass does nothing but `_redraw` and call ops on arrays that
+    # stay in place; and the fields that it hands to those ops.
     _only_ops = False
     _op_settings: ClassVar[tuple[str, ...]] = ()
 
@@ -159,10 +159,10 @@ class Layer(Component, abstract=True):
         except SettingError:
             raise
         except Exception as error:
-            why = (
-                str(error) if isinstance(error, NNFrameError) else f"build failed: {explain(error)}"
-            )
-            raise self._problem(why) from error
+            ours = isinstance(error, NNFrameError)
+            raise self._problem(
+                str(error) if ours else f"build failed: {explain(error)}"
+            ) from error
         for setting in "constraints", "learning_rate_factors":
             for name in getattr(self, setting).keys() - self._params.keys():
                 hint = suggest(name, self._params)

@@ -103,7 +103,7 @@ class MLP(Component):
         with self.backend._running():
             self._forward(x, True)
             self._backward(step, targets, weights, grad_loss)
-        self.input_grad = copy.deepcopy(step.dx)
+        self.input_grad: np.ndarray | None = copy.deepcopy(step.dx)
         return [(copy.deepcopy(p.grad), p) for p in step.parameters]
 
     def predict(self, x: ArrayLike) -> np.ndarray:
@@ -120,21 +120,21 @@ class MLP(Component):
 
     def summary(self) -> str:
         """A table of the layers, with their output shapes and numbers of parameters."""
-        rows = [
-            (
-                layer._label,
-                str(layer.output_shape),
-                f"{sum(p.size for p in layer._params.values()):,}",
-            )
-            for layer in self._root._walk()
-            if not isinstance(layer, Chain)
-        ]
+        rows = [(label, str(shape), f"{size:,}") for label, shape, size in self._outline()]
         total = f"{sum(p.size for p in self.parameters()):,}"
         rows = [("layer", "output", "parameters"), *rows, ("total", "", total)]
         first, second = (max(len(row[i]) for row in rows) for i in range(2))
         return "\n".join(f"{a:{first}}  {b:{second}}  {c:>10}" for a, b, c in rows)
 
     # What follows is private to nnframe.
+
+    def _outline(self) -> list[tuple[str, Shape, int]]:
+        """Each layer's label, output shape, and number of parameters of its own."""
+        return [
+            (layer._label, layer.output_shape, sum(p.size for p in layer._params.values()))
+            for layer in self._root._walk()
+            if not isinstance(layer, Chain)
+        ]
 
     def _check_built(self) -> None:
         if not self.initialized:
@@ -147,13 +147,11 @@ class MLP(Component):
 
     def _build(self, site: Site, input_shape: Shape | int) -> None:
         self.initialized = False
-        self.input_grad: np.ndarray | None = None  # d cost / d x, set by `compute_gradients`.
+        self.input_grad = None  # d cost / d x, set by `compute_gradients`.
         self._outputs: np.ndarray | None = None  # Of a training fprop that no bprop has used yet.
         self._planned_for: object = None
-        self.backend, self._chain = (
-            site.backend,
-            Chain(self.layers, learning_rule=self.learning_rule),
-        )
+        self.backend: CPU = site.backend
+        self._chain = Chain(self.layers, learning_rule=self.learning_rule)
         self.input_shape: Shape = tuple(int(size) for size in np.atleast_1d(input_shape))
         self._chain._initialize(site, "layers", self.input_shape)
         self.output_shape = self._chain.output_shape

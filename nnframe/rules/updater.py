@@ -106,13 +106,11 @@ class Updater:
 
 
 def _finish(p: Parameter, rows: Any) -> None:
-    if p.constraint:
-        if not (isinstance(p.constraint, Constraint) and p.constraint.by_row()):
-            p._master[rows] = p._checked(p.constraint(p._master.copy()), "constraint's result")[
-                rows
-            ]
-        else:
-            p._master[rows] = p.constraint(p._master[rows])
+    if isinstance(p.constraint, Constraint) and p.constraint.by_row():
+        p._master[rows] = p.constraint(p._master[rows])
+    elif p.constraint:
+        allowed = p._checked(p.constraint(p._master.copy()), "constraint's result")
+        p._master[rows] = allowed[rows]
     p._round(rows)
 
 

@@ -9,7 +9,11 @@ import pytest
 
 import nnframe
 
-SMALL = "dataset: {type: UniformRandom, ntrain: 64, ntest: 8, nin: 3, nout: 2}\nbatch_size: 16\nepochs: 2\n"
+SMALL = """\
+dataset: {type: UniformRandom, ntrain: 64, ntest: 8, nin: 3, nout: 2}
+batch_size: 16
+epochs: 2
+"""
 EXAMPLES = [
     path
     for path in sorted(Path(__file__).parents[2].glob("experiments/*.yaml"))

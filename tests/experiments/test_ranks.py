@@ -24,7 +24,8 @@ batch_size: 16
 backend: {dtype: float64}
 gradient_check: false
 model:
-  layers: [{type: Embedding, size: 20, nout: 3}, Flatten, {type: Dense, nout: 8, activation: tanh}, Dense]
+  layers: [{type: Embedding, size: 20, nout: 3}, Flatten,
+           {type: Dense, nout: 8, activation: tanh}, Dense]
   learning_rule: {type: Adam, learning_rate: 0.05, clip_norm: 0.5}
 """
 

@@ -92,7 +92,7 @@ def test_metrics_are_those_of_the_predictor():
 
 
 def test_ensemble_is_validated_out_of_fold():
-    """Members learn noise by heart, so a row that one had trained on would score far above chance."""
+    """Members learn noise by heart, so rows that they had trained on would score above chance."""
     last = (
         train(
             NOISE,
@@ -188,7 +188,8 @@ def test_divergence_names_the_place_and_keeps_the_best_epoch(tmp_path):
         def __call__(self, step):
             return 0.01 if self.epoch(step) < 2 else 1e30
 
-    message = r"diverged at epoch 3, step 2: layers.1 \(Dense\) gave -?(inf|nan). Lower learning_rate \(now 1e\+30\).* Epoch 2 is saved"
+    message = r"diverged at epoch 3, step 2: layers.1 \(Dense\) gave -?(inf|nan). "
+    message += r"Lower learning_rate \(now 1e\+30\).* Epoch 2 is saved"
     with pytest.raises(nn.ExperimentFailed, match=message):
         train(X[:, 0], rule=nn.SGD(Blows())).run(tmp_path)
     assert json.loads((tmp_path / "result.json").read_text())["status"] == "diverged"

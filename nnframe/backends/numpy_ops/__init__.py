@@ -18,5 +18,5 @@ from nnframe.backends.numpy_ops.rules import RuleOps
 
 class NumpyOps(ColumnOps, ImageOps, DenseOps, NormOps, RecurrentOps, RowOps, RuleOps):
     def record(self, work: Callable[[], None]) -> Any:
-        """Calls `work`. The native ops return a tape, whose `play()` repeats the ops that it called."""
+        """Calls `work`. The native ops also return a tape, whose `play()` repeats its ops."""
         work()

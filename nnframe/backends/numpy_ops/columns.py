@@ -33,7 +33,7 @@ class ColumnOps:
         y: Array,
         /,
     ) -> None:
-        """y is x[:, others] and then w[rows]. Column c has sizes[c] rows of w, picked by its code."""
+        """y is x[:, others] and then w[rows]. A code picks one of its column's sizes[c] rows."""
         codes = np.fmin(np.fmax(np.rint(x[:, columns]), 0), sizes - 1)
         rows[...] = codes.astype(np.int64) + np.cumsum(sizes) - sizes
         vectors = w[rows].reshape(len(x), y.shape[1] - len(others))

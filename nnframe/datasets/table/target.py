@@ -14,7 +14,7 @@ from nnframe.datasets.table.files.source import Source
 from nnframe.datasets.table.names import words
 from nnframe.datasets.table.parsers import number_parser, spread
 from nnframe.datasets.table.understanding import merge_spellings
-from nnframe.datasets.targets import Classes, Values
+from nnframe.datasets.targets import Classes, Values, has_target
 from nnframe.errors import NNFrameError, brief
 
 MAX_CLASSES = 10_000
@@ -128,7 +128,7 @@ def values_of(columns: list[Column]) -> np.ndarray:
 
 def rows_with_target(source: str, targets: list[str], y: np.ndarray) -> np.ndarray:
     names = ", ".join(map(repr, targets))
-    known = y >= 0 if y.ndim == 1 else ~np.isnan(y).any(axis=1)
+    known = has_target(y)
     if not known.any():
         raise NNFrameError(f"{source}: no row has a target ({names}). Check that column.")
     if count := len(y) - known.sum():

@@ -121,9 +121,8 @@ def _end_with_parent() -> None:
 
 def _carry_out(job: Job, plan: Plan, pruner: "Pruner") -> Ended:
     try:
-        train = plan.train(job.trial)
-        train._no_plots, train._pruner = NO_PLOTS, pruner if job.watched else None
-        train.resume(job.path) if (job.path / CONFIG).exists() else train.run(job.path)
+        begun, watchers = (job.path / CONFIG).exists(), [pruner] if job.watched else []
+        plan.train(job.trial)._carry_out(job.path, begun, watchers, NO_PLOTS)
     except Exception as error:
         return Ended("failed", str(error) if isinstance(error, NNFrameError) else explain(error))
     return Ended("pruned" if pruner.pruned else "")
