@@ -40,6 +40,8 @@ def parse(text: str, place: Callable[[int], str]) -> tuple[Any, dict[Key, int]]:
         line, begun = (min(marks[i].line, len(lines) - 1) for i in (0, -1))
         if re.match(r"[ -]*\t", lines[line]):
             problem = "this line is indented with a tab, which YAML forbids. Use spaces."
+        elif odd := [i for i in range(max(begun - 1, 0), line + 1) if "\xa0" in lines[i]]:
+            line, problem = odd[0], "a no-break space stands here, as from a web page. Retype it."
         elif "nesting depth" in str(error.problem):  # libyaml looks ahead, and has its own limit.
             problem = TOO_DEEP
         else:

@@ -37,6 +37,7 @@ def run_report(
         data.columns,
         _predictions(result) if result else None,
         permutation_importance(run) if result else None,
+        len(run.models),
     )
 
 

@@ -42,12 +42,14 @@ class RunReport:
     columns: list[dict[str, str]] = field(default_factory=list)
     predictions: Predictions | None = None
     importance: Importance | None = None
+    members: int = 1
 
     def html(self, no_plots: str = "") -> str:
         """With `no_plots`, that sentence stands in for the plots."""
         result = self.result
         no_plots = no_plots or ("" if plots.available() else plots.MISSING)
         rows = ", ".join(f"{n:,} {split}" for split, n in result["rows"].items() if n)
+        rows += f", for each of {self.members} models" * (self.members > 1)
         relied_on = self.importance and evidence.importance(self.importance)
         return page(
             "Training report",
@@ -72,6 +74,8 @@ class RunReport:
         for split, scores in reversed(result.get("metrics", {}).items()):
             linear = split == self._split() and result["baselines"].get("linear")
             remark = count(result["rows"][split], "row")
+            if split == "validation" and self.members > 1:
+                remark = "out of fold"
             if linear:
                 remark = f"linear baseline {number(linear[self.metric])}"
             facts.append((f"{capital(split)} {name}", number(scores[self.metric]), remark))

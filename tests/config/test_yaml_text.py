@@ -40,6 +40,7 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{i + 1}: &a{i + 1} [*a{i}, *a{i}]\n" for 
         ("a:\n  b: 1\n  b: 2", "line 3: a: duplicate key 'b', first on line 2"),
         ("a: !!python/object/apply:os.getcwd []", "line 1: a: tags .* are not allowed"),
         ("a:\n\tb: 1", "line 2: this line is indented with a tab"),
+        ("a:\xa01\nb: 2", "line 1: a no-break space"),
         ("a: [1\nb: 2", "line 2: .* starts on line 1"),
         ("a: 1\n---\nb: 2", "line 2: a second document"),
         ("a: &x [*x]", "no complete &x"),
