@@ -2,11 +2,11 @@
 
 import dataclasses
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from nnframe.backends.memory import check_fits
 from nnframe.datasets.data import Data
 from nnframe.datasets.splits import Splitter
 from nnframe.datasets.table import audits, inheritance, splitting, target, weights
@@ -30,12 +30,18 @@ PLACES = {Code: 0, Number: 1, Date: 2}
 
 
 class Part(NamedTuple):
-    """One column, encoded."""
+    """One column, in the form that takes less memory: encoded, or as the feature takes it."""
 
     feature: Feature
-    x: np.ndarray
+    held: np.ndarray
     sample: np.ndarray  # Its floats or codes in the rows that are audited.
     useful: bool
+
+    def fill(self, rows: slice, out: np.ndarray) -> None:
+        if self.held.ndim == 1:
+            self.feature.encode(self.held[rows], out)
+        else:
+            out[...] = self.held[rows]
 
 
 class Preparation:
@@ -142,15 +148,15 @@ class Preparation:
     def _understand(
         self, train: np.ndarray, audited: np.ndarray, why: str
     ) -> tuple[list[dict[str, str]], list[Part]]:
-        """Each column is encoded and let go in turn, so the table is never in memory twice."""
+        """Each column is let go in turn, so the table is never in memory twice."""
         described, parts, learned = [], [], self.kept[train]
         for place, name in enumerate(self.source.names):
             kind, reason, feature, values = self._verdict(place, learned, why)
             described.append({"column": name, "kind": kind, "reason": reason})
             if feature and values is not None:
                 values = values if len(self.kept) == self.count else values[self.kept]
-                x = self._encoded(feature, values)
-                parts.append(Part(feature, x, values[audited], kind != "ignored"))
+                held = self._smaller(feature, values)
+                parts.append(Part(feature, held, values[audited], kind != "ignored"))
             if place in self.columns:
                 self.columns[place].release()
         return described, parts
@@ -169,9 +175,9 @@ class Preparation:
             return Verdict(kind, "as set")
         return understand(self.columns[place], learned, self.table.embed)
 
-    def _encoded(self, feature: Feature, values: np.ndarray) -> np.ndarray:
-        size = len(values) * feature.width() * self.dtype.itemsize
-        check_fits(2 * size, f"Column {feature.column!r}", "Drop it, or use fewer rows.")
+    def _smaller(self, feature: Feature, values: np.ndarray) -> np.ndarray:
+        if feature.width() * self.dtype.itemsize >= values.itemsize:
+            return values
         x = np.zeros((len(values), feature.width()), self.dtype)
         for start in range(0, len(x), CACHED_VALUES):
             feature.encode(values[start : start + CACHED_VALUES], x[start : start + CACHED_VALUES])
@@ -204,8 +210,14 @@ class Preparation:
 
 
 def _joined(parts: list[Part], encoder: TableEncoder) -> np.ndarray:
-    x = encoder.empty(len(parts[0].x))
-    step = max(4 * CACHED_VALUES // x.shape[1], 256)
-    for rows in (slice(start, start + step) for start in range(0, len(x), step)):
-        np.concatenate([part.x[rows] for part in parts], axis=1, out=x[rows])
+    x = encoder.empty(len(parts[0].held))
+    step = max(32 * CACHED_VALUES // x.shape[1], 256)
+
+    def fill(start: int) -> None:
+        rows = slice(start, start + step)
+        for part in parts:
+            part.fill(rows, x[rows, encoder.slices[part.feature.column]])
+
+    with ThreadPoolExecutor(2) as pool:  # Much of the time goes into the system's fresh pages.
+        list(pool.map(fill, range(0, len(x), step)))
     return x
