@@ -18,8 +18,6 @@ from typing import NamedTuple
 Work = Callable[[], float | None]
 Contender = Callable[[], Work]
 
-REST = 0.05  # Seconds between turns, for the last contender's threads to stop spinning.
-
 
 class Score(NamedTuple):
     seconds: float  # The median of the rounds.
@@ -41,7 +39,6 @@ def race(contenders: dict[str, Contender], rounds: int = 7) -> dict[str, Score]:
         turns: dict[str, list[Score]] = {name: [] for name in contenders}
         for _ in range(rounds):
             for name, pipe in pipes.items():
-                time.sleep(REST)
                 pipe.send(None)
                 turns[name].append(pipe.recv())
     finally:
@@ -60,8 +57,18 @@ def _serve(contender: Contender, pipe: Connection) -> None:
         start = time.perf_counter()
         own = work()
         seconds = own if type(own) is float else time.perf_counter() - start
+        _come_to_rest()
         pipe.send(Score(seconds, peak_megabytes()))
         pipe.recv()
+
+
+def _come_to_rest() -> None:
+    """A library's threads spin for a while after their work, and would slow the next contender."""
+    for _ in range(100):
+        used = time.process_time()
+        time.sleep(0.02)
+        if time.process_time() - used < 0.002:
+            return
 
 
 def peak_megabytes() -> float:

@@ -50,7 +50,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tasks", nargs="*", default=TASKS)
     parser.add_argument("--only", nargs="+", choices=CONTENDERS, default=OURS | PEERS)
-    parser.add_argument("--rounds", type=int, default=9)
+    parser.add_argument("--rounds", type=int, default=15)
     parser.add_argument("--avx2", action="store_true", help="hold nnframe and PyTorch to AVX2")
     args = parser.parse_args()
     os.environ.update(FORCE_AVX2 if args.avx2 else {})
