@@ -12,7 +12,9 @@ SHOWN = ["nnframe", "JAX", "Keras", "torch.compile", "PyTorch", "scikit-learn"]
 
 def steps() -> dict[str, dict[str, float]]:
     """For each network, each library's microseconds."""
-    lines = itertools.dropwhile(lambda line: "| µs per step" not in line, PAGE.open(encoding="utf-8"))
+    lines = itertools.dropwhile(
+        lambda line: "| µs per step" not in line, PAGE.open(encoding="utf-8")
+    )
     table = itertools.takewhile(lambda line: line.startswith("|"), lines)
     header, _, *rows = ([cell.strip() for cell in line.split("|")[1:-1]] for line in table)
     return {

@@ -3,7 +3,7 @@
     python benchmarks/read_table.py [KIND ...] [--rows 1000000] [--keep FOLDER]
 
 Table's time covers all of `load()`: reading, understanding, splitting, encoding and the audits.
-Memory is the peak of the process that loads the file, the interpreter included.
+Memory is the peak of a process that loads the file once, the interpreter included.
 """
 
 import argparse
@@ -52,6 +52,11 @@ def with_table(path: Path) -> Work:
     return lambda: array_megabytes(path) and None
 
 
+def loaded_once(path: Path) -> Work:
+    array_megabytes(path)
+    return lambda: None
+
+
 def array_megabytes(path: Path) -> float:
     from nnframe.datasets import Table
 
@@ -66,9 +71,10 @@ def measure(folder: Path, kind: str, rows: int, rounds: int) -> list[object]:
         write(path, kind, rows)
     contenders = {"pandas": partial(with_pandas, path), "Table": partial(with_table, path)}
     peer, ours = race(contenders, rounds).values()
+    (once,) = race({"Table": partial(loaded_once, path)}, 1).values()
     arrays = array_megabytes(path)
     seconds = [f"{s:.2f}" for s in (peer.seconds, ours.seconds, ours.seconds / peer.seconds)]
-    memory = [f"{arrays:.0f}", f"{ours.megabytes:.0f}", f"{ours.megabytes / arrays:.2f}"]
+    memory = [f"{arrays:.0f}", f"{once.megabytes:.0f}", f"{once.megabytes / arrays:.2f}"]
     return [kind, f"{rows:,}", *seconds, *memory]
 
 

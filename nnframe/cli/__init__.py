@@ -1,5 +1,6 @@
 """The command line: arguments in, text and an exit status out."""
 
+import gc
 import importlib
 import sys
 from typing import NoReturn
@@ -14,4 +15,6 @@ def main(argv: list[str] | None = None) -> NoReturn:
     # A command's module is imported only now, so that each pays for its own needs alone.
     module, function = arguments.command.split(":")
     command = getattr(importlib.import_module(f"nnframe.cli.{module}"), function)
-    sys.exit(Terminal(arguments.quiet).carry_out(lambda: command(arguments)))
+    status = Terminal(arguments.quiet).carry_out(lambda: command(arguments))
+    gc.freeze()  # Or Python would search every module for garbage on its way out.
+    sys.exit(status)

@@ -26,10 +26,10 @@ def settings(data: Data) -> dict[str, Any]:
     classes, rows = isinstance(data.target, Classes), max(len(data.rows["train"]), 1)
     cost = CrossEntropy(label_smoothing=0.05) if classes else MeanSquaredError()
     rule = AdamW(CosineCycles(0.1), beta2=0.95, weight_decay=0.01)
-    batch_size = 256 if rows > 5000 else 128 if rows > 1200 else 64
+    batch_size, width = (256, 256) if rows > 5000 else (128, 256) if rows > 800 else (64, 128)
     parts = round(STEPS / math.ceil(rows / batch_size) / CYCLE_EPOCHS)
     return {
-        "model": MLP(_layers(data.encoder), cost=cost, learning_rule=rule),
+        "model": MLP(_layers(data.encoder, width), cost=cost, learning_rule=rule),
         "batch_size": batch_size,
         "epochs": min(max(parts, 1) * CYCLE_EPOCHS, MAX_EPOCHS),
         "ensemble": 5,
@@ -38,7 +38,7 @@ def settings(data: Data) -> dict[str, Any]:
     }
 
 
-def _layers(encoder: TableEncoder) -> list[Layer]:
+def _layers(encoder: TableEncoder, width: int) -> list[Layer]:
     layers: list[Layer] = []
     if numbers := encoder.scaled_inputs():
         layers += [PiecewiseLinear(numbers, learning_rate_factors={"weights": 0.2})]
@@ -48,5 +48,5 @@ def _layers(encoder: TableEncoder) -> list[Layer]:
     same: dict[str, Any] = {"scale_by_fan_in": True, "learning_rate_factors": {"bias": 0.1}}
     for _ in range(2):
         start: dict[str, Any] = {"initializer": Normal(0, 1), "bias_initializer": Normal(0, 1)}
-        layers += [Dense(256, "mish", **start, **same), Dropout(0.1)]
+        layers += [Dense(width, "mish", **start, **same), Dropout(0.1)]
     return [*layers, Dense(initializer=Constant(), **same)]
