@@ -15,7 +15,8 @@ from nnframe.layers import ColumnEmbedding, Dense, Dropout, Layer, PiecewiseLine
 from nnframe.model import MLP
 from nnframe.rules import AdamW, CosineCycles
 
-STEPS = 2000  # For each member, as nearly as whole epochs allow.
+# Up to so many training rows: the batch size, the width of a layer, and about how many steps.
+SIZES = {800: (64, 128, 600), 5000: (128, 256, 2000), math.inf: (256, 256, 2000)}
 CYCLE_EPOCHS = 15  # The four cycles take 1, 2, 4 and 8 parts, and each should end with an epoch.
 MAX_EPOCHS = 90
 
@@ -26,8 +27,8 @@ def settings(data: Data) -> dict[str, Any]:
     classes, rows = isinstance(data.target, Classes), max(len(data.rows["train"]), 1)
     cost = CrossEntropy(label_smoothing=0.05) if classes else MeanSquaredError()
     rule = AdamW(CosineCycles(0.1), beta2=0.95, weight_decay=0.01)
-    batch_size, width = (256, 256) if rows > 5000 else (128, 256) if rows > 800 else (64, 128)
-    parts = round(STEPS / math.ceil(rows / batch_size) / CYCLE_EPOCHS)
+    batch_size, width, steps = next(size for most, size in SIZES.items() if rows <= most)
+    parts = round(steps / math.ceil(rows / batch_size) / CYCLE_EPOCHS)
     return {
         "model": MLP(_layers(data.encoder, width), cost=cost, learning_rule=rule),
         "batch_size": batch_size,
