@@ -26,7 +26,7 @@ wheel: $(VENV)/extra-lint ## Build an sdist and from it a wheel, and try that in
 	rm -rf dist && $(BIN)/python -m build --quiet
 	PYTHON=$(PYTHON) bash .ci/try-install native dist/*.whl
 
-sanitize: $(VENV)/extra-test ## Test the native kernels under AddressSanitizer and ThreadSanitizer
+sanitize: $(VENV)/installed $(VENV)/extra-test ## Test the native kernels under AddressSanitizer and ThreadSanitizer
 	PATH="$(abspath $(BIN)):$$PATH" bash tests/backends/sanitize.sh address
 	PATH="$(abspath $(BIN)):$$PATH" bash tests/backends/sanitize.sh thread
 
