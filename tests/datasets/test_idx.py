@@ -41,7 +41,7 @@ def test_floats_are_big_endian(tmp_path):
     [
         (IMAGES[:-1], "truncated .* 23 of the 24 bytes"),
         (IMAGES[:9], "truncated .* within its header"),
-        (gzip.compress(IMAGES)[:-12], "truncated"),
+        (gzip.compress(IMAGES, mtime=0)[:-12], "truncated"),
         (IMAGES + b"!", "goes on beyond"),
         (b"<html>", "not an .npy, .npz or IDX file"),
         (b"\0\0\x08\x02" + b"\xff" * 8, "needs .* of memory"),
