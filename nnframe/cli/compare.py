@@ -4,6 +4,7 @@ import os
 import textwrap
 import warnings
 from argparse import Namespace
+from itertools import takewhile
 from pathlib import Path
 
 from nnframe.cli.terminal import table
@@ -48,7 +49,8 @@ def ranking(
 
 def _drop_common_folder(records: list[Record]) -> None:
     names = [Path(record.name).parts or (".",) for record in records]
-    common = len(os.path.commonprefix([parts[:-1] for parts in names]))
+    levels = zip(*(parts[:-1] for parts in names), strict=False)
+    common = len(list(takewhile(lambda folders: len(set(folders)) == 1, levels)))
     for record, parts in zip(records, names, strict=True):
         record.name = str(Path(*parts[common:]))
 

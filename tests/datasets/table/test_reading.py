@@ -67,7 +67,7 @@ FORMS = {
     "comments": "# Exported today\n# by a tool\n" + CLEAN,
     "group names": "Details,,Values,\n" + CLEAN,
     "excel's hint": "sep=;\n" + saved(delimiter=";"),
-    "trailing separators": saved(lineterminator=",\n"),
+    "trailing separators": CLEAN.replace("\n", ",\n"),
     "trailing separators below the header": LINES[0] + saved(ROWS, lineterminator=",\n"),
     "decimal commas": respelled(with_comma, with_comma, delimiter=";"),
     "quoted decimal commas": respelled(with_comma),
