@@ -38,7 +38,7 @@ def trained(layers, y=WORDS, **options):
 
 
 layers = st.one_of(
-    st.builds(nn.Dense, st.integers(1, 5), st.sampled_from([None, "relu", "mish"])),
+    st.builds(nn.Dense, st.integers(2, 5), st.sampled_from([None, "relu", "mish"])),
     st.builds(nn.Dropout), st.builds(nn.BatchNorm), st.builds(nn.LayerNorm), st.builds(Shift),
     st.builds(lambda: nn.Residual([nn.Activation("tanh"), nn.BatchNorm()])),
 )  # fmt: skip

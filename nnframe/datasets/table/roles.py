@@ -51,6 +51,9 @@ class Roles:
                     raise SettingError(
                         f"names {source.names[place]!r}, which is already the target.", (setting,)
                     )
+        if weight is not None and weight == by.get("group"):
+            problem = f"names {source.names[weight]!r}, which holds the groups of the split."
+            raise SettingError(f"{problem} Give the weights a column of their own.", ("weight",))
         return cls(targets, weight, by.get("group"), by.get("time"), kinds)
 
 

@@ -68,7 +68,7 @@ FORMS = {
     "group names": "Details,,Values,\n" + CLEAN,
     "excel's hint": "sep=;\n" + saved(delimiter=";"),
     "trailing separators": CLEAN.replace("\n", ",\n"),
-    "trailing separators below the header": LINES[0] + saved(ROWS, lineterminator=",\n"),
+    "trailing separators below the header": LINES[0] + saved(ROWS).replace("\n", ",\n"),
     "decimal commas": respelled(with_comma, with_comma, delimiter=";"),
     "quoted decimal commas": respelled(with_comma),
     "thousands and currency": respelled(price="${:,}".format),

@@ -216,6 +216,12 @@ def test_a_test_file_is_matched_by_name_and_its_odd_labels_are_shown(load, write
         load(train, test_path=write("x\n1\n2\n", "test.csv"))
 
 
+def test_the_groups_cannot_be_the_weights(load):
+    table = {"x": [1, 2, 3], "g": [1, 1, 2], "y": list("aba")}
+    with pytest.raises(NNFrameError, match="weight: names 'g', which holds the groups"):
+        load(table, weight="g", split={"group": "g"})
+
+
 def test_weights_of_rows_and_classes_multiply(load):
     table = {"x": [1, 5, 3, 4], "w": [1, 1, 2, 4], "y": ["a", "a", "a", "b"]}
     for settings, expected in [
