@@ -32,6 +32,8 @@ def scan(text: str, dialect: Dialect, width: int) -> tuple[Grid, np.ndarray] | N
     starts += 1
     row_ends = ends[data[ends] == NEWLINE] if len(quotes) else newlines
     if separator == " ":
+        if len(row_ends) < len(newlines):  # The reader strips every line, even within quotes.
+            return None
         starts, ends = starts[ends > starts], ends[ends > starts]
     elif " " in text:
         starts += data[starts] == SPACE
