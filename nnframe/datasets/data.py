@@ -40,8 +40,7 @@ class Data:
 
     def folds(self, count: int) -> list[tuple[np.ndarray, np.ndarray]]:
         """The training and validation rows, divided anew in `count` ways."""
-        pool = np.concatenate([self.rows["train"], self.rows["validation"]])
-        return self.splitter.folds(np.sort(pool), count)
+        return self.splitter.folds(pooled(self.rows), count)
 
     def fingerprint(self) -> dict[str, str]:
         """Hashes that tell whether two runs had the same data, and the same splits."""
@@ -49,6 +48,11 @@ class Data:
         meaning = [self.encoder.get_config(), self.target.get_config()]
         splits = [np.sort(self.rows[split]) for split in SPLITS]
         return {"data": _digest(arrays, meaning), "splits": _digest(splits, None)}
+
+
+def pooled(rows: dict[str, np.ndarray]) -> np.ndarray:
+    """The rows that folds divide: the training and the validation rows, in order."""
+    return np.sort(np.concatenate([rows["train"], rows["validation"]]))
 
 
 def spread(rows: np.ndarray, count: int) -> np.ndarray:

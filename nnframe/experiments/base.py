@@ -9,6 +9,7 @@ import numpy as np
 
 from nnframe.component import Component
 from nnframe.component.writer import refuse, to_config
+from nnframe.config.document import HANDED_DOWN
 from nnframe.errors import Key, NNFrameError
 
 Folder = str | os.PathLike[str]
@@ -52,5 +53,5 @@ def _without_handed_down(settings: Any) -> Any:
     if not isinstance(settings, dict):
         return settings
     if settings.get("type") == "CPU":
-        return {k: v for k, v in settings.items() if k not in ("rng_seed", "batch_size")}
+        return {k: v for k, v in settings.items() if k not in HANDED_DOWN}
     return {key: _without_handed_down(value) for key, value in settings.items()}

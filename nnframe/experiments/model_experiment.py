@@ -9,6 +9,7 @@ import numpy as np
 
 from nnframe.backends import CPU
 from nnframe.component import Count, Natural, field_types
+from nnframe.config.document import HANDED_DOWN
 from nnframe.costs import check_targets
 from nnframe.datasets import Dataset
 from nnframe.datasets.data import Data, spread
@@ -41,7 +42,7 @@ class ModelExperiment(Experiment, abstract=True):
     backend: CPU | None = None
 
     def __post_init__(self) -> None:
-        for mine, its in ("seed", "rng_seed"), ("batch_size", "batch_size"):
+        for its, mine in HANDED_DOWN.items():
             ours, theirs = getattr(self, mine), self._from_backend(its)
             if None not in (ours, theirs) and ours != theirs:
                 raise SettingError(

@@ -33,8 +33,6 @@ from nnframe.storage.run_directory import RunDirectory
 
 log = logging.getLogger("nnframe")
 
-CHECK_ROWS = 8
-
 
 @dataclass
 class Train(ModelExperiment):
@@ -147,9 +145,10 @@ def _loop(run: Run, callbacks: list[Callback]) -> None:
 
 def _check_gradients(run: Run, journal: Journal | None) -> None:
     from nnframe.gradcheck import check_model
+    from nnframe.gradcheck.points import ROWS
 
     member = run._members[0]
-    rows = member.train_rows[:CHECK_ROWS]
+    rows = member.train_rows[:ROWS]
     report = check_model(run.model, run._data.inputs(rows), member.y.source[rows])
     if journal:
         journal.record["gradient_check"] = report.to_dict()

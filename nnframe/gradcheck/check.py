@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from nnframe.backends import CPU
 from nnframe.backends.memory import Shape
 from nnframe.component import is_builtin
 from nnframe.costs import Cost, check_targets
@@ -78,7 +79,7 @@ class Check:
 
     def __init__(self, root: Layer, x: np.ndarray | None, seed: int, input_grad: bool) -> None:
         backend = root._site.backend
-        self.seed, self.inputs, tables = seed, {}, {}
+        self.generator, self.inputs, tables = CPU(seed)._generator, {}, {}
         if x is not None:
             recording = Recording(root, x)
             if recording.refusal:
@@ -130,9 +131,6 @@ class Check:
         return next(
             (x for x in batches if accepts(subject, Point({INPUT: x} | parameters))), batches[0]
         )
-
-    def generator(self, purpose: str) -> np.random.Generator:
-        return np.random.default_rng([self.seed, *purpose.encode()])
 
     def report(self) -> Report:
         report = Report()

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from nnframe.datasets.data import Data
+from nnframe.datasets.data import Data, pooled
 from nnframe.datasets.splits import Splitter
 from nnframe.datasets.table import audits, inheritance, splitting, target, weights
 from nnframe.datasets.table.cells.numbers import Numbers
@@ -142,8 +142,7 @@ class Preparation:
         index, count = self.table.fold or (0, 1)
         if not index < count > 1:
             return np.sort(rows["train"])
-        pool = np.sort(np.concatenate([rows["train"], rows["validation"]]))
-        return np.sort(splitter.folds(pool, count)[index][0])
+        return np.sort(splitter.folds(pooled(rows), count)[index][0])
 
     def _understand(
         self, train: np.ndarray, audited: np.ndarray, why: str

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from nnframe.backends import CPU
 from nnframe.component.user_classes import FILE_PREFIX
 from nnframe.component.writer import components, to_config
-from nnframe.config.document import Document, Origin
+from nnframe.config.document import HANDED_DOWN, Document, Origin
 from nnframe.config.paths import assign, flatten
 from nnframe.errors import SettingError, dotted, within
 from nnframe.experiments.base import _without_handed_down
@@ -150,7 +150,7 @@ def written_out(experiment: Train) -> dict[str, Any]:
     """The experiment as a file would have it."""
     settings = _without_handed_down(as_written(experiment))
     settings.pop("out", None)
-    for name, field in ("seed", "rng_seed"), ("batch_size", "batch_size"):
+    for field, name in HANDED_DOWN.items():
         if (value := experiment._from_backend(field)) is not None:
             settings[name] = value
     return settings
