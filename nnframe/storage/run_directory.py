@@ -21,6 +21,7 @@ FORMAT = 1
 CONFIG = "config.yaml"
 RESULT = "result.json"
 HISTORY = "history.csv"
+HELD_OUT = "held_out.csv"
 MODEL = "model.safetensors"
 CHECKPOINT = "checkpoint.safetensors"
 PREVIOUS = "checkpoint.previous.safetensors"
@@ -54,7 +55,7 @@ class RunDirectory:
     def refuse_if_used(self) -> None:
         if any(
             os.path.exists(self.path / name)
-            for name in (CONFIG, RESULT, MODEL, CHECKPOINT, HISTORY, REPORT)
+            for name in (CONFIG, RESULT, MODEL, CHECKPOINT, HISTORY, HELD_OUT, REPORT)
         ):
             raise NNFrameError(
                 f"{self.path} already holds a run, which is never overwritten. Choose another "
