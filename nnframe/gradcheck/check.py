@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from nnframe.backends import CPU
-from nnframe.backends.memory import Shape
+from nnframe.backends.memory import Shape, capacity
 from nnframe.component import is_builtin
 from nnframe.costs import Cost, check_targets
 from nnframe.errors import NNFrameError
@@ -17,6 +17,7 @@ from nnframe.gradcheck.examination import Examination
 from nnframe.gradcheck.points import ROWS, accepts, guesses
 from nnframe.gradcheck.recording import Recording
 from nnframe.gradcheck.report import Report
+from nnframe.gradcheck.slots import TILED_ABOVE
 from nnframe.gradcheck.subject import INPUT, CostSubject, LayerSubject, Point, Subject, wrt_name
 from nnframe.gradcheck.twin import Twin, in_float64, no_trace
 from nnframe.layers.base import Chain, Layer
@@ -24,6 +25,7 @@ from nnframe.model import MLP
 
 # Our own layers meet every point in the tests. Here, a large one has only its shapes left to prove.
 BRIEF_ABOVE = 2**14
+UNTILED_BYTES = 200  # For each weight: the most that a diagnosis on whole parameters takes.
 
 
 def check_model(
@@ -39,12 +41,17 @@ def check_model(
     """
     with no_trace(), model._root._site.backend._running():
         x, y = first_rows(model, x, y)
-        check = Check(model._root, x, seed, input_grad)
-        for layer in inside_out(check.exact.root):
-            check.layer(layer)
-        if model.cost is not None:
-            check.cost(model.cost, y)
-    return check.report()
+        report = Check(model._root, x, seed, input_grad, tiled=True).run(model.cost, y)
+        sizes = [parameter.size for parameter in model.parameters()]
+        # Only a whole parameter shows that its gradient is transposed, or which entries are wrong.
+        if (
+            report.findings
+            and any(size > TILED_ABOVE for size in sizes)
+            and UNTILED_BYTES * sum(sizes) < capacity()
+        ):
+            whole = Check(model._root, x, seed, input_grad, tiled=False).run(model.cost, y)
+            report = whole if whole.findings else report
+    return report
 
 
 def first_rows(model: MLP, x: Any, y: Any) -> tuple[Any, Any]:
@@ -77,7 +84,9 @@ def _size(layer: Layer) -> int:
 class Check:
     """Two copies of a model: `exact` in float64 on NumPy, and `working` as it will train."""
 
-    def __init__(self, root: Layer, x: np.ndarray | None, seed: int, input_grad: bool) -> None:
+    def __init__(
+        self, root: Layer, x: np.ndarray | None, seed: int, input_grad: bool, tiled: bool
+    ) -> None:
         backend = root._site.backend
         self.generator, self.inputs, tables = CPU(seed)._generator, {}, {}
         if x is not None:
@@ -85,11 +94,21 @@ class Check:
             if recording.refusal:
                 raise recording.refusal
             self.inputs, tables = recording.inputs, recording.tables
-        self.exact = Twin(root, in_float64(backend), tables)
-        self.working = Twin(root, backend, tables)
+        self.exact = Twin(root, in_float64(backend), tables, tiled)
+        self.working = Twin(root, backend, tables, tiled)
         self.working.root._plan(input_grad, self.working.trainable)
         self.classes = Counter(type(layer) for layer in root._walk())
         self.done: dict[str, Examination] = {}
+
+    def run(self, cost: Cost | None, targets: Any) -> Report:
+        for layer in inside_out(self.exact.root):
+            self.layer(layer)
+        if cost is not None:
+            self.cost(cost, targets)
+        report = self.report()
+        self.exact.release()
+        self.working.release()
+        return report
 
     def layer(self, layer: Layer) -> None:
         exact, working = (LayerSubject(twin, layer.path) for twin in (self.exact, self.working))

@@ -11,8 +11,9 @@ from nnframe.component.user_classes import explain
 from nnframe.errors import NNFrameError
 from nnframe.gradcheck.differences import norm
 from nnframe.gradcheck.report import Entry, Finding, Report, Row, Verdict
+from nnframe.gradcheck.slots import Slot
 from nnframe.gradcheck.subject import INPUT, CostSubject, LayerSubject, Point, Raised, Subject
-from nnframe.gradcheck.twin import Slot, Twin, in_float64
+from nnframe.gradcheck.twin import Twin, in_float64
 from nnframe.layers.base import Layer
 from nnframe.model import MLP
 

@@ -106,9 +106,11 @@ class Diagnosis:
 
     def placed(self) -> str:
         value = self.probe.point.values[self.wrt]
-        table = self.wrt != INPUT and self.probe.subject.slots[self.wrt].rows is not None
+        partial = (
+            self.wrt != INPUT and self.probe.subject.slots[self.wrt].array.shape != value.shape
+        )
         # Moving a part of the input would break its ties, and with them the fault.
-        if table or (self.wrt == INPUT and np.unique(value[:2]).size < value[:2].size / 2):
+        if partial or (self.wrt == INPUT and np.unique(value[:2]).size < value[:2].size / 2):
             return ""
         spans, size = [], 1
         for index in np.ix_(*map(np.arange, value.shape)):

@@ -6,13 +6,13 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from nnframe.backends.memory import Shape
+from nnframe.gradcheck.slots import PERIOD, TiledSlot
 from nnframe.gradcheck.subject import INPUT, Arrays, Point, Raised, Subject
 
 ALL_POINTS = 5
 ROWS = 8
 FEWEST_ROWS = 3  # With two, whatever normalises over the batch gives only -1 and 1.
 VALUES = 2**15  # Inputs and outputs in a batch, beyond which it gets fewer rows.
-PERIOD = 8191  # Noise repeats, since drawing is slow. A prime, so that it never lines up with rows.
 
 Rng = np.random.Generator
 
@@ -122,7 +122,9 @@ class Points:
         drawn = self._constrained({wrt: self._draw(wrt) for wrt in self.parameters})
 
         def point(x: np.ndarray, parameters: Arrays) -> Point:
-            return Point({INPUT: x} | parameters, seed, name, gain)
+            return Point(
+                {INPUT: x} | parameters, seed, name, gain, parameters is not self.parameters
+            )
 
         if self.x.dtype.kind == "f":
             yield point(x, drawn)
@@ -138,14 +140,16 @@ class Points:
 
     def _draw(self, wrt: str, scale: float = 1.0) -> np.ndarray:
         """Values that keep a signal's size, whatever the initializer was."""
-        shape = self.parameters[wrt].shape
-        return noise(self.rng, shape, scale / math.sqrt(max(math.prod(shape[:-1]), 4)))
+        slot, shape = self.subject.slots[wrt], self.parameters[wrt].shape
+        fan_in = math.prod((slot.array.shape if isinstance(slot, TiledSlot) else shape)[:-1])
+        return noise(self.rng, shape, scale / math.sqrt(max(fan_in, 4)))
 
     def _constrained(self, parameters: Arrays) -> Arrays:
         """Training never leaves a constraint, so a gradient need not be right outside it."""
         allowed = {}
         for wrt, value in parameters.items():
-            constraint = self.subject.slots[wrt].parameter.constraint
+            slot = self.subject.slots[wrt]
+            constraint = None if isinstance(slot, TiledSlot) else slot.parameter.constraint
             allowed[wrt] = np.asarray(constraint(np.array(value)) if constraint else value, float)
         return allowed
 

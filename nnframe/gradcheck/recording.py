@@ -37,6 +37,7 @@ class Recording:
             if path in self.inputs and any(p.size > LARGE for p in layer._params.values()):
                 with contextlib.suppress(Exception):
                     self._find_tables(layer, self.inputs[path])
+        twin.release()
 
     def _fprop(
         self, layer: Layer, fprop: Callable[..., np.ndarray], x: np.ndarray, train: bool

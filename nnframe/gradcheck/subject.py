@@ -12,7 +12,8 @@ from nnframe.backends import CPU
 from nnframe.backends.memory import Shape
 from nnframe.component import is_builtin
 from nnframe.costs import Cost
-from nnframe.gradcheck.twin import Slot, Twin, clone, seed_globals
+from nnframe.gradcheck.slots import Slot
+from nnframe.gradcheck.twin import Twin, clone, seed_globals
 from nnframe.layers.guard import read_only
 
 INPUT = "input"
@@ -29,6 +30,7 @@ class Point:
     seed: int = 0
     name: str = ""  # How a finding says where the fault shows.
     gain: float = 1.0  # The size of what bprop is given.
+    drawn: bool = False  # Whether the parameters are made up, and not near the model's own.
 
     @property
     def x(self) -> np.ndarray:
@@ -90,7 +92,7 @@ class Subject:
     def outputs(self, point: Point) -> np.ndarray:
         """Runs fprop as if nothing had run before."""
         for wrt, slot in self.slots.items():
-            slot.put(point.values[wrt])
+            slot.put(point.values[wrt], point.drawn)
         for state, value in self.states:
             state.value = value
         for attributes, name, number in self.counted:

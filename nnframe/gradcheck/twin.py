@@ -4,7 +4,6 @@ import contextlib
 import copy
 import dataclasses
 import math
-import mmap
 import random
 import warnings
 from collections.abc import Iterator, Mapping
@@ -15,11 +14,13 @@ import numpy as np
 
 from nnframe.backends import CPU
 from nnframe.backends.memory import Shape
+from nnframe.component import is_builtin
+from nnframe.gradcheck.slots import TILED_ABOVE, Slot, TiledSlot
 from nnframe.initializers import Initializer
 from nnframe.layers.base import Layer
 from nnframe.layers.guard import read_only
 from nnframe.layers.site import Site
-from nnframe.parameter import Parameter, SparseRows, Store
+from nnframe.parameter import Parameter, Store
 
 LARGE = 2**18  # A parameter with more values is neither drawn again nor, if sparse, copied whole.
 
@@ -66,48 +67,22 @@ def clone(original: T) -> T:
     return memo[id(original)]
 
 
-class Slot:
-    """The way in to a twin's parameter, which its layer can only read.
-
-    With `rows`, the parameter is a large table: only those rows are seen, and take memory.
-    """
-
-    def __init__(self, parameter: Parameter, original: Parameter, rows: np.ndarray | None) -> None:
-        self.parameter, self.original, self.rows = parameter, original, rows
-        self.array, self.held = parameter._data, np.empty(0)
-        if rows is not None:
-            # NumPy asks for huge pages, so each row of its zeros would cost 2 MB.
-            pages = mmap.mmap(-1, self.array.nbytes)
-            self.array = np.frombuffer(pages, self.array.dtype).reshape(parameter.shape)
-        parameter._data = parameter._master = read_only(self.array)
-
-    def first_value(self) -> np.ndarray:
-        return self.original._data[... if self.rows is None else self.rows].astype(float)
-
-    def put(self, value: np.ndarray) -> None:
-        if value is not self.held:
-            self.array[... if self.rows is None else self.rows] = self.held = value
-
-    def gradient(self) -> np.ndarray | None:
-        grad = self.parameter.grad
-        if not isinstance(grad, SparseRows):
-            return None if grad is None else grad[... if self.rows is None else self.rows].copy()
-        if self.rows is None:
-            return grad.to_dense(len(self.array))
-        seen = np.isin(grad.indices, self.rows)
-        places = np.searchsorted(self.rows, grad.indices[seen])
-        return SparseRows(places, grad.values[seen]).to_dense(len(self.rows))
-
-
 class Twin:
     """A tree of layers built again on a backend, with the state of the original.
 
     Args:
         tables: For each large parameter with a sparse gradient, the rows to copy. With None nothing
             is copied: the layers read the original's parameters, and there are no `slots`.
+        tiled: Whether other large parameters get a `TiledSlot`.
     """
 
-    def __init__(self, root: Layer, backend: CPU, tables: Mapping[str, np.ndarray] | None) -> None:
+    def __init__(
+        self,
+        root: Layer,
+        backend: CPU,
+        tables: Mapping[str, np.ndarray] | None,
+        tiled: bool = False,
+    ) -> None:
         self.root, self.backend = clone(root), backend
         fresh: dict[str, Any] = {"backend": backend, "budget": None, "reserved": 0, "paths": {}}
         seed_globals(0)
@@ -124,11 +99,25 @@ class Twin:
                 parameter._place(Store(parameter.size, backend.dtype, backend._ops), 0)
                 if tables is None:
                     parameter._data = parameter._master = read_only(original._data)
+                    continue
+                rows = tables.get(parameter.name)
+                if tiled and rows is None and can_tile(source, original):
+                    self.slots[parameter] = TiledSlot(parameter, original)
                 else:
-                    slot = Slot(parameter, original, tables.get(parameter.name))
-                    slot.put(slot.first_value())
-                    self.slots[parameter] = slot
+                    self.slots[parameter] = Slot(parameter, original, rows)
+        for slot in self.slots.values():
+            slot.put(slot.first_value())
         self.trainable = set(self.root._trainable())
+
+    def release(self) -> None:
+        """Frees the parameters now. Layers refer to each other, so the collector would be late."""
+        for parameter in self.root.parameters():
+            vars(parameter).clear()
+
+
+def can_tile(layer: Layer, parameter: Parameter) -> bool:
+    """A constraint needs the whole array, and only our own layers are right outside theirs."""
+    return parameter.size > TILED_ABOVE and (is_builtin(type(layer)) or not parameter.constraint)
 
 
 class TwinSite(Site):

@@ -33,9 +33,9 @@ class Site:
         self.reserved += count
         if self.budget is not None and self.reserved > self.budget:
             raise NNFrameError(f"declares more weights than the file holds ({self.budget:,}).")
-        copies = 5  # The value, its gradient, two slots, and the best epoch's.
+        copies = 3  # The value, and the float64 array that it is drawn in.
         check_fits(
             self.reserved * copies * self.backend._work_dtype.itemsize,
-            f"brings the model to {self.reserved:,} parameters; training it",
+            f"brings the model to {self.reserved:,} parameters; building it",
             "Make the layer smaller.",
         )

@@ -3,6 +3,7 @@
 import json
 import pickle
 import random
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -104,3 +105,38 @@ def test_bad_data_is_an_error_and_not_a_finding():
         check_model(model, np.full(x.shape, 1), y + 3)
     with pytest.raises(nn.NNFrameError, match="give both"):
         check_model(model, np.full(x.shape, 1))
+
+
+def test_large_model_is_checked_in_a_few_times_its_weights():
+    model = nn.MLP([nn.Dense(1500, "relu"), nn.Dense(1500, "relu")])
+    model.initialize(nn.CPU(), 10)
+    tracemalloc.start()
+    report = check_model(model, np.random.default_rng(0).random((8, 10)))
+    left, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    weights = 4 * 1500**2
+    assert report.passed
+    assert peak < 13 * weights  # Half of it is zeros that are never touched.
+    assert left < weights
+
+
+@pytest.mark.parametrize("entry", [(0, 0), (150, 7), (199, 199)])
+def test_one_wrong_entry_of_a_large_parameter_is_found(entry):
+    class Wide(nn.Layer):
+        def build(self, shape):
+            self.w = self.param("w", np.eye(200))
+
+        def fprop(self, x, train):
+            self.x = x
+            return x @ self.w.value
+
+        def bprop(self, dy):
+            grad = self.x.T @ dy
+            grad[entry] *= 2
+            self.w.grad = grad
+            return dy @ self.w.value.T
+
+    model = nn.MLP([Wide()])
+    model.initialize(nn.CPU(), 200)
+    [finding] = check_model(model, None).findings
+    assert f"only entry {entry}" in finding.message
