@@ -1,6 +1,7 @@
 import errno
 import json
 import os
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -20,6 +21,32 @@ def path(tmp_path):
 
 def test_it_is_an_ordinary_safetensors_file(path):
     np.testing.assert_equal(safetensors.numpy.load_file(path), TENSORS)
+
+
+def test_bytes_are_those_that_the_library_writes(path):
+    tensors = {f"é\n{code}": np.arange(6).astype(code).reshape(2, 3).T for code in "?bBhHiIqQefd"}
+    tensors |= {"big": np.arange(3, dtype=">f4"), "none": np.zeros((0, 2)), "one": np.array(1.5)}
+    tensor_file.save(path, "model", tensors, {"label": 'a "é"\\\x7f'})
+    with safetensors.safe_open(path, "numpy") as file:
+        plain = {name: np.asarray(tensor, order="C") for name, tensor in tensors.items()}
+        assert path.read_bytes() == safetensors.numpy.save(plain, file.metadata())
+    np.testing.assert_equal(tensor_file.load(path, "model")[0], tensors)
+
+
+def test_saving_makes_no_copy(path):
+    weights = np.ones(2**20)
+    tracemalloc.start()
+    tensor_file.save(path, "model", {"weights": weights}, None)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < weights.nbytes / 10
+
+
+def test_no_memory_is_a_message_and_leaves_the_old_file(path):
+    beyond_any_memory = np.broadcast_to(np.float32(0), (2**58,))
+    with pytest.raises(NNFrameError, match="no memory left"):
+        tensor_file.save(path, "model", {"weights": beyond_any_memory}, None)
+    assert tensor_file.load(path, "model")[1] == {"rate": 0.1}
 
 
 def test_every_flip_and_every_truncation_is_refused(path):
