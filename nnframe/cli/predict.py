@@ -6,7 +6,6 @@ import logging
 import os
 import sys
 from argparse import Namespace
-from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import IO
@@ -15,10 +14,11 @@ import numpy as np
 
 from nnframe.cli.info import open_model
 from nnframe.cli.terminal import score_table
-from nnframe.datasets.targets import Classes, Flags, Target, Values, has_target
+from nnframe.datasets.targets import has_target
 from nnframe.errors import NNFrameError
 from nnframe.storage import atomic
 from nnframe.storage.cells import as_text
+from nnframe.storage.predictions import prediction_columns
 
 log = logging.getLogger("nnframe")
 
@@ -34,7 +34,7 @@ def predict(arguments: Namespace) -> None:
         for number, chunk in enumerate(predictor._encoder.chunks(arguments.file, target)):
             outputs = predictor._outputs(chunk.x)
             columns = [(name, list(map(as_text, ids))) for name, ids in chunk.ids.items()]
-            columns += _answers(target, outputs)
+            columns += prediction_columns(target, outputs)
             if number == 0:
                 writer.writerow(as_text(name) for name, _ in columns)
             writer.writerows(zip(*(cells for _, cells in columns), strict=True))
@@ -59,33 +59,3 @@ def _output(path: Path | None, inputs: list[Path]) -> AbstractContextManager[IO[
     if path.exists() and not path.is_file():  # A pipe or a device, which cannot be replaced.
         return open(path, "w", encoding="utf-8", newline="")
     return atomic.writing(path, text=True)
-
-
-def _answers(target: Target, outputs: np.ndarray) -> list[tuple[str, list[str]]]:
-    """The columns that follow the ids. A sequence gets a set of them for each step."""
-    if isinstance(target, Classes):
-        labels = np.array([as_text(str(label)) for label in target.labels], object)
-        columns = _columns("prediction", labels[target.indices(outputs)], [])
-        probabilities = _digits(target.probabilities(outputs))
-        return columns + _columns("probability", probabilities, target.labels)
-    if isinstance(target, Flags):
-        columns = _columns("prediction", target.decode(outputs), [])
-        return columns + _columns("probability", _digits(target.probabilities(outputs)), [])
-    assert isinstance(target, Values)
-    names = target.names if len(target.names) > 1 else []
-    return _columns("prediction", _digits(target.decode(outputs), 10), names)
-
-
-def _digits(values: np.ndarray, digits: int = 7) -> np.ndarray:
-    cells = [f"{value:.{digits}g}" for value in values.ravel().tolist()]
-    return np.array(cells, object).reshape(values.shape)
-
-
-def _columns(
-    stem: str, cells: np.ndarray, last_axis: Sequence[object]
-) -> list[tuple[str, list[str]]]:
-    columns = []
-    for place in np.ndindex(cells.shape[1:]):
-        parts = [*place[:-1], last_axis[place[-1]]] if last_axis else place
-        columns.append(("_".join(map(str, [stem, *parts])), cells[:, *place].tolist()))
-    return columns

@@ -26,6 +26,10 @@ class Component:
         _field_types: ClassVar[dict[str, Any]]
         _given: set[str] = dataclasses.field(init=False)  # The fields not left to their defaults.
 
+    # Fields that a class gained after users had written subclasses of it. Such a subclass may use
+    # the name for something else, and then keeps it.
+    _later_fields: ClassVar[tuple[str, ...]] = ()
+
     def __init_subclass__(cls, abstract: bool = False) -> None:
         # @dataclass leaves these alone only if it finds them in the class itself.
         cls.__eq__, cls.__hash__ = object.__eq__, object.__hash__  # type: ignore[method-assign]
@@ -35,6 +39,8 @@ class Component:
                     f"{cls.__name__} has a field named {name!r}, which would hide "
                     f"{cls.__mro__[1].__name__}.{name}. Give the field another name."
                 )
+        if not is_builtin(cls) and set(_declared(cls)) & set(cls._later_fields):
+            _keep_field_order(cls)
         if own := vars(cls).get("__post_init__"):
 
             @functools.wraps(own)
@@ -54,6 +60,8 @@ class Component:
     def __post_init__(self) -> None:
         from nnframe.component.reader import Reader
 
+        for name in _shadowed(type(self)):
+            vars(self).pop(name, None)
         for name, kind in field_types(type(self)).items():
             try:
                 setattr(self, name, Reader().convert(getattr(self, name), kind, (name,)))
@@ -84,6 +92,27 @@ def _declared(cls: type) -> list[str]:
     return [name for name, kind in annotations if "ClassVar" not in str(kind) and name != "_"]
 
 
+def _shadowed(cls: type[Component]) -> list[str]:
+    """The later fields whose name a subclass has given to a method or a constant."""
+    shadowed = []
+    for name in cls._later_fields:
+        owner = next(base for base in cls.__mro__ if name in (*vars(base), *_declared(base)))
+        if name not in _declared(owner):
+            shadowed.append(name)
+    return shadowed
+
+
+def _keep_field_order(cls: type[Component]) -> None:
+    """@dataclass would move a redeclared field to the base's place, ahead of the subclass's others.
+
+    It takes the order from the last base that has fields, so this adds one.
+    """
+    inherited = cls.__dataclass_fields__
+    names = [name for name in inherited if name not in cls._later_fields] + _declared(cls)
+    order = dataclasses.make_dataclass("FieldOrder", list(dict.fromkeys(names)), init=False)
+    cls.__bases__ += (order,)
+
+
 def _is_method(cls: type, name: str) -> bool:
     found = inspect.getattr_static(cls, name, None)
     return inspect.isroutine(found) or isinstance(found, property)
@@ -109,7 +138,8 @@ def _read_field_types(cls: type[Component]) -> dict[str, Any]:
     except NameError:  # A name local to a function, in an annotation kept as text.
         hints = {f.name: f.type for f in dataclasses.fields(cls) if not isinstance(f.type, str)}
     fields = sorted(dataclasses.fields(cls), key=lambda field: bool(field.kw_only))
-    return {field.name: hints.get(field.name, Any) for field in fields if field.init}
+    names = [field.name for field in fields if field.init and field.name not in _shadowed(cls)]
+    return {name: hints.get(name, Any) for name in names}
 
 
 def builtin_types(family: type[C]) -> dict[str, type[C]]:

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
+from pathlib import Path
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,12 +12,15 @@ from numpy.typing import ArrayLike
 from nnframe.backends import CPU
 from nnframe.component import Component, Count, Natural, Percent
 from nnframe.costs import Task
+from nnframe.datasets.array_files import read_array
 from nnframe.datasets.data import SPLITS, Batches, Data
 from nnframe.datasets.encoders import ArrayEncoder, Encoder
 from nnframe.datasets.examples import check_examples, encode_targets
 from nnframe.datasets.splits import Splitter
 from nnframe.datasets.targets import Classes, Target
 from nnframe.errors import NNFrameError, SettingError
+
+SplitKind = Literal["stratified", "random"]
 
 
 @dataclass
@@ -29,6 +34,11 @@ class Dataset(Component, abstract=True):
         test_pct: The share of all rows that is scored once, at the end.
         seed: Seeds the splits. By default the run's seed does.
         fold: `[i, k]` validates on the i-th of k parts, counting from 0, for cross-validation.
+        split: `stratified` gives each split its share of every class, and `random` does not.
+            `{time: order}` says that the rows are in time order, and holds out the latest.
+            `{group: FILE}` keeps each group in one split. Either takes an array or an .npy file
+            with an entry for each row, and both may be given.
+        gap: Under a time split, the number of rows to leave out before each scored stretch.
     """
 
     _: KW_ONLY
@@ -36,6 +46,11 @@ class Dataset(Component, abstract=True):
     test_pct: Percent = 20
     seed: Natural | None = None
     fold: tuple[Natural, Count] | None = None
+    split: SplitKind | dict[Literal["group", "time"], Literal["order"] | Path | Any] = "stratified"
+    gap: Natural = 0
+
+    _later_fields: ClassVar[tuple[str, ...]] = ("split", "gap")
+    _plan_version = Splitter.version  # A resumed run sets that of its checkpoint.
 
     @cached_property
     def backend(self) -> CPU:
@@ -54,13 +69,6 @@ class Dataset(Component, abstract=True):
     def load(self, task: Task | None = None) -> None:
         """Reads and splits the data. `task` settles what the targets leave open."""
         self.data = data = self._prepare(task)
-        if self.fold:
-            index, count = self.fold
-            if not index < count > 1:
-                raise SettingError(
-                    f"must be [i, k] with i < k and k > 1, got {self.fold}.", ("fold",)
-                )
-            data.rows["train"], data.rows["validation"] = data.folds(count)[index]
         size = self.backend.batch_size
         self.inputs: dict[str, Sequence[np.ndarray]] = {
             split: Batches(data.inputs, data.rows[split], size) for split in SPLITS
@@ -82,22 +90,67 @@ class Dataset(Component, abstract=True):
     ) -> Data:
         x, y = check_examples(type(self).__name__, x, y)
         y, target = encode_targets(type(self).__name__, y, task)
-        stratify = isinstance(target, Classes) and y.ndim == 1
-        splitter = Splitter(self._generator("splits"), y if stratify else None)
-        rows = self._split(splitter, len(x), test_rows)
-        return Data(x, y, rows, ArrayEncoder(scale), target, splitter, scale=scale)
+        count = len(x) - (test_rows or 0)
+        classes = y if isinstance(target, Classes) and y.ndim == 1 else None
+        splitter = self._splitter(count, test_rows, classes, **self._split_columns(count))
+        return Data(x, y, ArrayEncoder(scale), target, splitter, splitter.plan(), scale=scale)
 
-    def _split(
-        self, splitter: Splitter, count: int, test_rows: int | None = None
-    ) -> dict[str, np.ndarray]:
-        """The rows of each split. With `test_rows`, that many at the end are the test split."""
-        rows = np.arange(count)
-        if test_rows is None:
-            rest, test = splitter.hold_out(rows, self.test_pct)
-        else:
-            rest, test = np.split(rows, [count - test_rows])
-        train, validation = splitter.hold_out(rest, self.validation_pct)
-        return {"train": train, "validation": validation, "test": test}
+    def _splitter(
+        self,
+        count: int,
+        test_rows: int | None,
+        classes: np.ndarray | None,
+        group: np.ndarray | None = None,
+        time: np.ndarray | None = None,
+    ) -> Splitter:
+        """The settings for dividing `count` rows, after which `test_rows` may follow."""
+        if "split" in self._given and self.split == {}:
+            raise SettingError("must have the key group, or time, or both.", ("split",))
+        is_our_gap = self.__dataclass_fields__["gap"] is Dataset.__dataclass_fields__["gap"]
+        if time is None and is_our_gap and "gap" in self._given and self.gap:
+            raise SettingError("is for a split by time. Set split: {time: ...}.", ("gap",))
+        stratified = group is None and time is None and self.split != "random"
+        return Splitter(
+            self._generator("splits"),
+            count,
+            test_pct=self.test_pct,
+            validation_pct=self.validation_pct,
+            fold=self.fold,
+            given_test=test_rows,
+            classes=classes if stratified else None,
+            groups=group,
+            times=time,
+            gap=0 if time is None else self.gap,
+            version=self._plan_version,
+        )
+
+    def _split_columns(self, count: int) -> dict[str, np.ndarray]:
+        """Each row's group and time, as far as `split` gives them."""
+        if not isinstance(self.split, dict):
+            return {}
+        given = self.split.items()
+        return {k: _split_column(k, source, count) for k, source in given if k in ("group", "time")}
 
     def _generator(self, purpose: str) -> "np.random.Generator":
         return (self.backend if self.seed is None else CPU(self.seed))._generator(purpose)
+
+
+def _split_column(key: str, source: Any, count: int) -> np.ndarray:
+    """Numbers that tell the groups apart, or that rise with the time."""
+    if key == "time" and isinstance(source, str) and source == "order":
+        return np.arange(count)
+    source = read_array(Path(source), key) if isinstance(source, str | Path) else source
+    column = np.asarray(source)
+    problem = ""
+    if column.shape != (count,):
+        problem = f"must have an entry for each of the {count:,} rows, got shape {column.shape}."
+    elif np.ma.is_masked(source) or any(cell is None or cell != cell for cell in column.tolist()):
+        problem = f"lacks the {key} of some rows. Fill them in."
+    elif key == "time" and column.dtype.kind not in "iufmM":
+        problem = f"must be `order`, or hold numbers or NumPy dates, got {column.dtype}."
+    elif (column == column[0]).all():
+        problem = "has one value only, so it cannot divide the rows."
+    if problem:
+        raise SettingError(problem, ("split", key))
+    column = column.astype(str) if column.dtype == object else column
+    return np.unique(column, return_inverse=True)[1]

@@ -2,57 +2,109 @@
 
 import hashlib
 import math
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from nnframe.datasets.encoders import Encoder
-from nnframe.datasets.splits import Splitter
-from nnframe.datasets.targets import Target
+from nnframe.datasets.splits import SplitPlan, Splitter
+from nnframe.datasets.targets import Target, Values
+from nnframe.errors import NNFrameError
 
 SPLITS = ("train", "validation", "test")
 
 
 @dataclass
 class Data:
-    """Splits are row numbers, so that x is never copied and may be a memory map."""
+    """A loaded dataset. Splits are row numbers, so that x is never copied and may be a memory map.
+
+    Attributes:
+        encoder: Makes x from new rows.
+        plan: The split plan of a single model. `splitter` makes that of an ensemble.
+        weights: How much each row counts, in the metrics and in the cost.
+        class_weights: How much each class counts in the cost.
+        balanced: Whether the classes' weights follow from a model's own training rows instead.
+        scale: If set, x holds bytes, and a model sees x * scale.
+        columns: For a table, each column with its kind and the reason for it.
+        values: For a table whose y is standardised, the targets as they were read.
+        row_numbers: For a table, each row's place in its file, where rows without a target count.
+        read_ids: For a table, returns the id columns of some rows, which are given in order.
+    """
 
     x: np.ndarray
     y: np.ndarray
-    rows: dict[str, np.ndarray]  # For each of SPLITS.
-    encoder: Encoder  # Makes x from new rows.
+    encoder: Encoder
     target: Target
     splitter: Splitter
-    weights: np.ndarray | None = None  # How much each row counts in the metrics.
-    cost_weights: np.ndarray | None = None  # And in the cost, where its class's weight counts too.
-    scale: float | None = None  # If set, x holds bytes, and a model sees x * scale.
-    columns: list[dict[str, str]] = field(default_factory=list)  # A table's: column, kind, reason.
+    plan: SplitPlan
+    weights: np.ndarray | None = None
+    class_weights: np.ndarray | None = None
+    balanced: bool = False
+    scale: float | None = None
+    columns: list[dict[str, str]] = field(default_factory=list)
+    values: np.ndarray | None = None
+    row_numbers: np.ndarray | None = None
+    read_ids: Callable[[np.ndarray], dict[str, list[str]]] | None = None
+
+    @property
+    def rows(self) -> dict[str, np.ndarray]:
+        return self.plan.rows
 
     def inputs(self, rows: np.ndarray) -> np.ndarray:
         return self.x[rows] if self.scale is None else self.x[rows] * np.float32(self.scale)
 
-    def weights_of(self, rows: np.ndarray, in_cost: bool = False) -> np.ndarray | None:
-        """None if the rows count alike, or if none of them counts."""
-        weights = self.cost_weights if in_cost else self.weights
-        return None if weights is None or not weights[rows].any() else weights[rows]
+    def weights_of(self, rows: np.ndarray) -> np.ndarray | None:
+        """These rows' weights in the metrics."""
+        return among(self.weights, rows)
 
-    def folds(self, count: int) -> list[tuple[np.ndarray, np.ndarray]]:
-        """The training and validation rows, divided anew in `count` ways."""
-        return self.splitter.folds(pooled(self.rows), count)
+    def cost_weights(self, train: np.ndarray) -> np.ndarray | None:
+        """Every row's weight in the cost of a model that trains on `train`, from every source.
+
+        Their mean over `train` is 1, so the mean of a batch's weighted losses estimates the
+        weighted mean of all, whatever the size of the batch.
+        """
+        if self.weights is None and self.class_weights is None:
+            return None
+        weights = np.ones(len(self.y)) if self.weights is None else self.weights
+        if self.balanced:
+            totals = np.bincount(self.y[train], weights[train], self.target.width())
+            weights = weights / np.where(totals > 0, totals, totals.max() or 1)[self.y]
+        elif self.class_weights is not None:
+            weights = weights * self.class_weights[self.y]
+        if not weights[train].any():
+            raise NNFrameError(
+                "Every training row has the weight 0. Check weight and class_weights."
+            )
+        return weights / weights[train].mean()
+
+    def for_refit(self, rescale: bool) -> "Data":
+        """The same data with nothing held out. With `rescale`, y is standardised anew."""
+        data = replace(self, plan=self.splitter.plan(refit=True))
+        if rescale and self.values is not None and isinstance(self.target, Values):
+            values = self.values[data.rows["train"]]
+            mean, scale = values.mean(axis=0), values.std(axis=0)
+            scale[scale == 0] = 1
+            data.target = Values(self.target.names, mean.tolist(), scale.tolist())
+            data.y = ((self.values - mean) / scale).astype(self.y.dtype)
+        return data
 
     def fingerprint(self) -> dict[str, str]:
         """Hashes that tell whether two runs had the same data, and the same splits."""
-        arrays = [self.x, self.y] + ([] if self.cost_weights is None else [self.cost_weights])
+        arrays, splits = [self.x, self.y], [np.sort(self.rows[split]) for split in SPLITS]
+        # Stored runs hold this hash, so the form in which it takes the weights is fixed.
+        factors = [self.weights, None if self.class_weights is None else self.class_weights[self.y]]
+        if given := [factor for factor in factors if factor is not None]:
+            weights = np.prod(given, axis=0)
+            arrays.append((weights / weights[splits[0]].mean()).astype(self.x.dtype))
         meaning = [self.encoder.get_config(), self.target.get_config()]
-        splits = [np.sort(self.rows[split]) for split in SPLITS]
         return {"data": _digest(arrays, meaning), "splits": _digest(splits, None)}
 
 
-def pooled(rows: dict[str, np.ndarray]) -> np.ndarray:
-    """The rows that folds divide: the training and the validation rows, in order."""
-    return np.sort(np.concatenate([rows["train"], rows["validation"]]))
+def among(weights: np.ndarray | None, rows: np.ndarray) -> np.ndarray | None:
+    """The weights of some rows. It is None if they count alike, or if none of them counts."""
+    return None if weights is None or not weights[rows].any() else weights[rows]
 
 
 def spread(rows: np.ndarray, count: int) -> np.ndarray:

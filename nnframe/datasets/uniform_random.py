@@ -2,7 +2,6 @@
 
 import warnings
 from dataclasses import KW_ONLY, dataclass
-from fractions import Fraction
 
 import numpy as np
 
@@ -12,7 +11,6 @@ from nnframe.costs import Task
 from nnframe.datasets.base import Dataset
 from nnframe.datasets.data import Data
 from nnframe.datasets.encoders import ArrayEncoder
-from nnframe.datasets.splits import Splitter
 from nnframe.datasets.targets import Classes, Flags, Target, Values
 
 
@@ -51,20 +49,11 @@ class UniformRandom(Dataset):
         else:
             y = rng.integers(nout[-1], size=(count, *nout[:-1]))
             target = Classes(list(range(nout[-1])))
-        return Data(x, y, self._whole_batches(), ArrayEncoder(), target, Splitter(rng))
-
-    def _whole_batches(self) -> dict[str, np.ndarray]:
-        size = self.backend.batch_size
-        batches, share = self.ntrain // size, Fraction(str(self.validation_pct)) / 100
-        train, validation = int((1 - share) * batches) * size, int(share * batches) * size
-        if share and not validation:
-            warnings.warn(
-                f"UniformRandom: {self.validation_pct:g}% of {batches} batches rounds to no "
-                "validation data. Raise ntrain or validation_pct, or lower batch_size.",
-                stacklevel=4,
-            )
-        return {
-            "train": np.arange(train),
-            "validation": np.arange(train, train + validation),
-            "test": np.arange(self.ntrain, self.ntrain + self.ntest),
-        }
+        splitter = self._splitter(self.ntrain, self.ntest, None, **self._split_columns(self.ntrain))
+        splitter.rng = rng
+        if splitter.groups is None and splitter.times is None:
+            splitter.batch_size = self.backend.batch_size
+        plan = splitter.plan()
+        while plan.notes:  # This dataset is often loaded outside an experiment.
+            warnings.warn(f"UniformRandom: {plan.notes.pop(0)}", stacklevel=3)
+        return Data(x, y, ArrayEncoder(), target, splitter, plan)

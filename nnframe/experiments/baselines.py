@@ -3,6 +3,7 @@
 import numpy as np
 
 from nnframe.datasets.data import Data
+from nnframe.datasets.splits import Fold
 from nnframe.datasets.targets import Classes, Scores, Values
 
 MAX_VALUES = 4_000_000  # The linear model is fitted on as many rows as hold this many inputs.
@@ -10,12 +11,24 @@ MAX_INPUTS = 1000  # It sees at most this many, evenly spread.
 RIDGE = 1e-3
 
 
-def baselines(data: Data, split: str) -> dict[str, Scores]:
-    """The scores on a split of each baseline that suits the task, fitted on the training rows."""
-    train, rows = data.rows["train"], data.rows[split]
+def baselines(data: Data, folds: list[Fold]) -> dict[str, Scores]:
+    """The score of each baseline that suits the task, on the folds' held-out rows together."""
     classes = isinstance(data.target, Classes) and data.y.ndim == 1
-    if not len(rows) or not (classes or (isinstance(data.target, Values) and data.y.ndim == 2)):
+    if not folds or not (classes or (isinstance(data.target, Values) and data.y.ndim == 2)):
         return {}
+    rows = np.concatenate([fold.held_out for fold in folds])
+    outputs = zip(*(_outputs(data, *fold, classes) for fold in folds), strict=True)
+    plain = Classes(list(range(data.target.width()))) if classes else data.target  # Uncalibrated.
+    return {
+        name: plain.score(np.concatenate(parts), data.y[rows], data.weights_of(rows))
+        for name, parts in zip(["constant", "linear"], outputs, strict=True)
+    }
+
+
+def _outputs(
+    data: Data, train: np.ndarray, rows: np.ndarray, classes: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    """What the constant and the linear model give for `rows`, once fitted on `train`."""
     stride = -(-data.x[0].size // MAX_INPUTS)
 
     def inputs(rows: np.ndarray) -> np.ndarray:
@@ -39,14 +52,7 @@ def baselines(data: Data, split: str) -> dict[str, Scores]:
     pieces = np.array_split(rows, -(-len(rows) * data.x[0].size // MAX_VALUES))
     slopes = (slopes / spread[:, None]).astype(x.dtype)
     linear = np.concatenate([(inputs(p) - centre) @ slopes for p in pieces if len(p)]) + offsets
-    plain = Classes(list(range(data.target.width()))) if classes else data.target  # Uncalibrated.
-    return {
-        name: plain.score(outputs, data.y[rows], data.weights_of(rows))
-        for name, outputs in [
-            ("constant", np.broadcast_to(constant, linear.shape)),
-            ("linear", linear),
-        ]
-    }
+    return np.broadcast_to(constant, linear.shape), linear
 
 
 def _discriminant(x: np.ndarray, y: np.ndarray, log_priors: np.ndarray) -> tuple[np.ndarray, ...]:

@@ -87,9 +87,14 @@ class StopOnSignal(Callback, abstract=True):
         self.before = {number: signal.signal(number, self._note) for number in numbers}
         return self
 
-    def __exit__(self, *error: object) -> None:
+    def __exit__(self, kind: object, *error: object) -> None:
         for number, handler in self.before.items():
             signal.signal(number, handler)
+        if kind is None:  # A signal may have come after the last step.
+            self.on_step(self.run)
+
+    def on_start(self, run: Run) -> None:
+        self.run = run
 
     def _note(self, *_: object) -> None:
         if self.signalled and self.ranks.size == 1:  # mpiexec may pass a signal on twice.

@@ -1,17 +1,23 @@
 """All that a run needs to go on as if it had never stopped."""
 
 import os
+import time
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from nnframe.component.writer import has_users_code
 from nnframe.config.paths import flatten
+from nnframe.errors import Interrupted
 from nnframe.experiments.callbacks import Callback
 from nnframe.experiments.run import Run
 from nnframe.model.state import Tensors
 
 MAY_CHANGE = ("epochs", "backend.threads", "backend.kernels", "tensorboard")
+LATER_SETTINGS = {"refit": False}  # What a checkpoint without them ran with.
+INTERVAL = 1.0  # The least time between checkpoints, in seconds.
+COST = 0.04  # The greatest share of the run that they may take.
 
 
 class Checkpoint(NamedTuple):
@@ -47,7 +53,7 @@ class Checkpoint(NamedTuple):
         The data is judged by its hashes, so a file may move. A field that only a later release has
         is no change, but a component that was not there is.
         """
-        before, now = flatten(self.content["settings"]), flatten(settings)
+        before, now = LATER_SETTINGS | flatten(self.content["settings"]), flatten(settings)
         same_data = self.content["hashes"] == hashes
         changes = [
             f"{key} was {before.get(key)!r}, and is now {now.get(key)!r}"
@@ -61,6 +67,34 @@ class Checkpoint(NamedTuple):
                 0, f"the data in {' or '.join(files) or 'the dataset'} is not what it was"
             )
         return changes
+
+
+class Checkpointer(Callback, abstract=True):
+    """Calls `save` at the start, by the clock, at the end, and as a context when interrupted."""
+
+    def __init__(self, save: Callable[[], None]) -> None:
+        self.save = save
+
+    def __enter__(self) -> "Checkpointer":
+        return self
+
+    def __exit__(self, kind: object, error: object, traceback: object) -> None:
+        if isinstance(error, Interrupted) and self.unsaved:
+            self.save()
+
+    def on_start(self, run: Run) -> None:
+        began = time.monotonic()
+        self.save()
+        now = time.monotonic()
+        self.due, self.unsaved = now + max(INTERVAL, (now - began) / COST), False
+
+    def on_step(self, run: Run) -> None:
+        self.unsaved = True
+        if time.monotonic() > self.due:
+            self.on_start(run)
+
+    def on_end(self, run: Run) -> None:
+        self.on_start(run)
 
 
 def _is_file(value: object) -> bool:

@@ -19,7 +19,7 @@ class Crew:
         self.pool = ThreadPoolExecutor(threads)
 
     def advance(self) -> None:
-        goal = self.members[0].steps_taken + STRETCH
+        goal = max(member.steps_taken for member in self.members) + STRETCH
         waiting = deque((member, min(goal, member.epoch_steps)) for member in self.members)
         others = [self.pool.submit(self._work, waiting) for _ in range(self.threads - 1)]
         try:

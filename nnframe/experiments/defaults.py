@@ -12,7 +12,7 @@ from nnframe.layers import Dense, Flatten, Layer
 from nnframe.model import MLP
 from nnframe.rules import Adam, CosineDecay
 
-PLAIN = {"epochs": 20, "ensemble": 1, "monitor": "cost", "calibrate": False}
+PLAIN = {"epochs": 20, "ensemble": 1, "monitor": "cost", "calibrate": False, "refit": False}
 
 
 def adapt(dataset: Dataset) -> Dataset:
@@ -33,7 +33,8 @@ def settings(dataset: Dataset, own_model: bool) -> dict[str, Any]:
     per_step = data.y.ndim > (2 if isinstance(data.target, Values) else 1) and data.x.ndim > 2
     layers: list[Layer] = [] if per_step or data.x.ndim == 2 else [Flatten()]
     layers += [Dense(256, "relu"), Dense(128, "relu"), Dense()]
-    return PLAIN | {"model": MLP(layers, learning_rule=Adam(CosineDecay(0.003, warmup=0.05)))}
+    model = MLP(layers, learning_rule=Adam(CosineDecay(0.003, warmup=0.05)))
+    return PLAIN | {"model": model, "refit": data.splitter.times is not None}
 
 
 def cost(target: Target, output_shape: Shape) -> Cost:

@@ -1,6 +1,7 @@
 """Keeps a training run's directory up to date."""
 
 import platform
+import shutil
 import time
 import warnings
 from contextlib import ExitStack, suppress
@@ -16,15 +17,17 @@ from nnframe.experiments.divergence import Diverged
 from nnframe.experiments.result import Result, row_counts
 from nnframe.experiments.run import Run
 from nnframe.predictor import Predictor
-from nnframe.storage.run_directory import CONFIG, MODEL, REPORT, RunDirectory
+from nnframe.storage.predictions import HeldOutFile
+from nnframe.storage.run_directory import CONFIG, HELD_OUT, HISTORY, MODEL, REPORT, RunDirectory
 from nnframe.version import __version__
 
-INTERVAL = 1.0  # The least time between checkpoints, in seconds.
-COST = 0.04  # The greatest share of the run that they may take.
+REFIT = ".refit"  # The folder of a refit's checkpoints, until it has finished.
+# What result.json says of the saved model. It stays until another model takes that one's place.
+OF_THE_MODEL = ("epochs_done", "best_epoch", "scored", "refit", "metrics", "baselines")
 
 
-class Journal(Callback, abstract=True):
-    """Saves checkpoints by the clock. As a context, it records how the run ends, however that is.
+class Journal:
+    """Writes a run's files. As a context, it records how the run ends, however that is.
 
     Nothing is written before `begin`, so bad input leaves no trace.
     """
@@ -34,6 +37,9 @@ class Journal(Callback, abstract=True):
         self.no_plots = no_plots  # Why the report is to have none.
         self.checkpoint: Checkpoint | None = None  # The one to resume from.
         self.record: dict[str, Any] = {}  # What result.json holds.
+        self.earlier: dict[str, Any] = {}  # What it held before a resume.
+        self.begun = False  # Whether this run has written config.yaml.
+        self.refit = RunDirectory(directory.path / REFIT)
         self.lock = ExitStack()
 
     def __enter__(self) -> "Journal":
@@ -46,7 +52,15 @@ class Journal(Callback, abstract=True):
             if saved := self.directory.load_checkpoint():
                 self.checkpoint = Checkpoint(*saved)
             with suppress(NNFrameError, KeyError, TypeError):
-                self.started -= self.directory.read_result()["seconds"]
+                self.earlier = self.directory.read_result()
+                self.started -= self.earlier["seconds"]
+            trained = any((self.directory.path / n).exists() for n in (MODEL, HISTORY, "trials"))
+            if not saved and (trained or self.earlier.get("status") == "completed"):
+                raise NNFrameError(
+                    f"{self.directory.path} has no checkpoint, so it cannot be resumed, and what "
+                    "it holds is never overwritten. Start a new run (init_from: carries the "
+                    "weights over)."
+                )
             self.lock = lock.pop_all()
         return self
 
@@ -56,11 +70,17 @@ class Journal(Callback, abstract=True):
         if self.checkpoint:
             self._check_same_run(self.checkpoint, record)
             record["gradient_check"] = self.checkpoint.content["gradient_check"]
+        self.held_out = HeldOutFile(run._data, run._plan)
         if not self.resume:
             self.lock.enter_context(self.directory)
             self.directory.refuse_if_used()  # Again: another process may have been quicker.
-        self.directory.write(CONFIG, yaml_text.dump(settings))
-        self.record = record
+        self.record = record | {k: v for k, v in self.earlier.items() if k in OF_THE_MODEL}
+        if not self.checkpoint:  # Otherwise the files stay as they are until a save has worked.
+            self._write_settings()
+
+    def _write_settings(self) -> None:
+        self.directory.write(CONFIG, yaml_text.dump(self.settings))
+        self.begun = True
         self._write_result("running")
 
     def _check_same_run(self, checkpoint: Checkpoint, record: dict[str, Any]) -> None:
@@ -70,7 +90,8 @@ class Journal(Callback, abstract=True):
                 f"{'; '.join(changes[:5])}. Put it back, or start a new run (init_from: carries "
                 "the weights over)."
             )
-        if (begun := checkpoint.epochs_begun()) > self.run.epochs:
+        begun = max(checkpoint.epochs_begun(), self.earlier.get("epochs_done", 0))
+        if begun > self.run.epochs:
             raise SettingError(
                 f"is {self.run.epochs}, but the run has reached {begun}.", ("epochs",)
             )
@@ -81,46 +102,51 @@ class Journal(Callback, abstract=True):
                 stacklevel=2,
             )
 
-    def on_start(self, run: Run) -> None:
-        self.save()
-
-    def on_step(self, run: Run) -> None:
-        if time.monotonic() > self.due:
-            self.save()
-
-    def on_end(self, run: Run) -> None:
-        self.save()
-
-    def save(self) -> None:
-        began, data = time.monotonic(), self.run._data
+    def save_checkpoint(self) -> None:
+        data = self.run._data
         more = {key: self.record[key] for key in ("hashes", "kernels", "gradient_check")}
+        more["plan_version"] = data.splitter.version
         if self.settings["init_from"]:  # That file may be gone by the time of a resume.
             more["inherited"] = [data.encoder.get_config(), data.target.get_config()]
         checkpoint = Checkpoint.of(self.run, self.callbacks, settings=self.settings, **more)
         self.directory.save_checkpoint(*checkpoint)
+        if not self.begun:
+            self._write_settings()
         self.directory.write_history(self.run.history)
-        now = time.monotonic()
-        self.due = now + max(INTERVAL, (now - began) / COST)
+
+    def save_refit(self, refit: Run) -> None:
+        with self.refit:
+            self.refit.save_checkpoint(*Checkpoint.of(refit, self.callbacks, of=self._progress()))
+
+    def refit_checkpoint(self) -> Checkpoint | None:
+        """That of an unfinished refit, unless the run has been extended since."""
+        saved = self.refit.load_checkpoint()
+        return Checkpoint(*saved) if saved and saved[1]["of"] == self._progress() else None
+
+    def _progress(self) -> list[int]:
+        return [self.run.epochs, self.run.epoch, self.run.best_epoch]
 
     def complete(self, result: Result) -> None:
         """result.json is written last: until it says so, the run is not complete."""
         result.predictor.save(self.directory.path / MODEL)
-        self._write_report(result, **result._record())
-        self._write_result("completed", **result._record())
+        self.record = {k: v for k, v in self.record.items() if k not in OF_THE_MODEL}
+        self.record |= result._record() | {"held_out_step": self.held_out.step}
+        self.held_out.write(self.directory.path / HELD_OUT, self.run._data.target, result._outputs)
+        self._write_report(result)
+        self._write_result("completed")
+        shutil.rmtree(self.refit.path, ignore_errors=True)
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         with self.lock:
-            if error is None or not self.record:
+            if error is None or not self.begun:
                 return
             status = "interrupted" if isinstance(error, KeyboardInterrupt) else "failed"
-            if isinstance(error, Interrupted):
-                self.save()
-            elif isinstance(error, Diverged):
+            if isinstance(error, Diverged):
                 status = "diverged"
                 self._salvage(error)
             with suppress(NNFrameError):  # On a full disk, the first error is the one to report.
                 self._write_result(status, error=str(error))
-                if isinstance(error, ExperimentFailed):
+                if isinstance(error, ExperimentFailed) and "metrics" not in self.record:
                     self._write_report(None, error=str(error))
             if type(error) is KeyboardInterrupt:  # Before the first step, or a second Ctrl-C.
                 raise Interrupted(f"Interrupted. Continue with: {self.directory.resume_command()}")
@@ -128,7 +154,7 @@ class Journal(Callback, abstract=True):
     def _salvage(self, error: Diverged) -> None:
         run = self.run
         self.directory.write_history(run.history)
-        if run._best:
+        if run._best and "metrics" not in self.record:
             restore_best(run)
             predictor = Predictor(run.models, run._data.encoder, run._data.target)
             predictor.save(self.directory.path / MODEL)

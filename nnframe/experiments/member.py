@@ -9,6 +9,7 @@ from numpy.typing import DTypeLike
 from nnframe.backends import CPU
 from nnframe.backends.memory import Buffer
 from nnframe.datasets.data import Data
+from nnframe.datasets.splits import Fold
 from nnframe.experiments.ranks import Ranks
 from nnframe.model import MLP
 from nnframe.model.replay import Replay
@@ -59,13 +60,13 @@ class Member:
         model: MLP,
         data: Data,
         y: np.ndarray,
-        rows: tuple[np.ndarray, np.ndarray],
+        fold: Fold,
         backend: CPU,
         ranks: Ranks,
     ) -> None:
         self.model, self.backend, self.ranks = model, backend, ranks
-        self.weights = data.cost_weights
-        self.train_rows, self.validation_rows = rows
+        self.train_rows, self.validation_rows = fold
+        self.weights = data.cost_weights(self.train_rows)
         self.batch_size = min(backend.batch_size, len(self.train_rows))
         self.epoch_steps = math.ceil(len(self.train_rows) / self.batch_size)
         model._check_batch_fits(self.batch_size)
@@ -106,7 +107,7 @@ class Member:
 
     def _shares(self, rows: np.ndarray) -> np.ndarray:
         weights = np.ones(len(rows)) if self.weights is None else self.weights[rows]
-        return np.divide(weights, weights.sum() or 1, out=self.shares[len(rows)])
+        return np.divide(weights, len(rows), out=self.shares[len(rows)])
 
     def _shared_backward(self, rows: np.ndarray, shares: np.ndarray) -> float:
         mine = np.array_split(np.arange(len(rows)), self.ranks.size)[self.ranks.rank]

@@ -33,7 +33,7 @@ class Progress(Callback, abstract=True):
 
             self.bar = tqdm(
                 initial=run.step,
-                total=run.epochs * run.epoch_steps,
+                total=(len(run._first_history) or run.epochs) * run.epoch_steps,
                 bar_format="{percentage:3.0f}% {bar} {elapsed}<{remaining} {desc}",
                 dynamic_ncols=True,
             )
@@ -44,14 +44,15 @@ class Progress(Callback, abstract=True):
 
     def on_epoch(self, run: Run) -> None:
         row = run.history[-1]
-        names = [name for name in row if name.startswith("validation")] or ["train_cost"]
+        names = [name for name in row if name.startswith("validation")]
+        names = names if run._validates() else ["train_cost"]
         scores = ", ".join(f"{name.partition('_')[2]} {row[name]:.4g}" for name in names)
         scores = f"{names[0].partition('_')[0]} {scores}"
         epoch = f"epoch {run.epoch}/{run.epochs}"
         if self.bar is not None:
             self.bar.set_description_str(f"{epoch}: {scores}", refresh=False)
         elif self._is_due(run):
-            train = f"train cost {row['train_cost']:.4g}; " if "validation_cost" in row else ""
+            train = f"train cost {row['train_cost']:.4g}; " if run._validates() else ""
             log.info(f"{epoch}: {train}{scores}")
             self.shown = time.monotonic()
 

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from nnframe.datasets.data import Data, spread
+from nnframe.datasets.data import Data, among, spread
+from nnframe.datasets.splits import SplitPlan
 from nnframe.experiments.member import Member, NotFinite
 from nnframe.model import MLP
 from nnframe.model.state import Tensors, prefixed, rules, under
@@ -32,13 +33,17 @@ class Run:
         self,
         members: list[Member],
         data: Data,
+        plan: SplitPlan,
         epochs: int,
         monitor: str,
         advance: Callable[[], None],
         threads: int,
     ) -> None:
         self._members, self._data, self._monitor, self._advance = members, data, monitor, advance
-        self._threads = threads
+        self._plan, self._threads = plan, threads
+        self._cost_weights = data.cost_weights(plan.rows["train"])
+        self._first_weights: Tensors = {}  # Those that a refit starts from, unless they are drawn.
+        self._first_history: list[dict[str, float]] = []  # In a refit, that of the scored run.
         self.models: list[MLP] = [member.model for member in members]
         self.model = self.models[0]
         self.epochs, self.epoch_steps = epochs, max(member.epoch_steps for member in members)
@@ -62,7 +67,8 @@ class Run:
         self._stopped = True
 
     def _unfinished(self) -> bool:
-        return self._longest.steps_taken > 0 or (self.epoch < self.epochs and not self._stopped)
+        last = len(self._first_history) or self.epochs
+        return self._longest.steps_taken > 0 or (self.epoch < last and not self._stopped)
 
     def _begin_epoch(self) -> None:
         for member in self._members:
@@ -84,6 +90,8 @@ class Run:
         if self._validates():
             scores = self._score(*self._validation_outputs(), [headline, self._monitor])
             row |= {f"validation_{name}": value for name, value in scores.items()}
+        elif self._first_history:  # Schedules and callbacks then decide as they did before.
+            row = self._first_history[self.epoch] | row
         for member in members:
             member.steps_taken, member.cost_sum = 0, 0.0
             for rule in rules(member.model):
@@ -95,8 +103,19 @@ class Run:
         return any(len(member.validation_rows) for member in self._members)
 
     def _validation_outputs(self) -> tuple[np.ndarray, np.ndarray]:
-        """Each row's output comes from the member that did not train on it."""
-        return self._outputs([member.validation_rows for member in self._members])
+        """Each row's output is the mean of the members that held it out."""
+        outputs, rows = self._outputs([member.validation_rows for member in self._members])
+        distinct, places, counts = np.unique(rows, return_inverse=True, return_counts=True)
+        if len(distinct) == len(rows):
+            return outputs, rows
+        sums = np.zeros((len(distinct), *outputs.shape[1:]), outputs.dtype)
+        np.add.at(sums, places, outputs)
+        return (sums.T / counts.astype(sums.dtype)).T.copy(), distinct
+
+    def _mean_outputs(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The whole ensemble's outputs, for rows that no member trained on."""
+        outputs = self._outputs([rows] * len(self._members))[0]
+        return outputs.reshape(len(self._members), len(rows), *outputs.shape[1:]).mean(axis=0), rows
 
     def _outputs(self, rows: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
         """Each member's outputs for its own rows, and those rows, all joined."""
@@ -111,14 +130,15 @@ class Run:
         """The cost and the named metrics, or all of them if the name is empty."""
         data = self._data
         losses = bound_cost(self.model).fprop(outputs, self._longest.y.source[rows])
-        cost = np.average(losses.astype(float), weights=data.weights_of(rows, in_cost=True))
+        cost = np.average(losses.astype(float), weights=among(self._cost_weights, rows))
         scores = {"cost": float(cost)}
         for name in dict.fromkeys(names):
             scores |= data.target.score(outputs, data.y[rows], data.weights_of(rows), name)
         return scores
 
     def _get_state(self) -> tuple[Tensors, dict[str, Any]]:
-        tensors, members = prefixed("best/", self._best), []
+        tensors = prefixed("best/", self._best) | prefixed("first/", self._first_weights)
+        members = []
         for i, member in enumerate(self._members):
             own, plain = member.get_state()
             tensors |= prefixed(f"{i}/", own)
@@ -134,6 +154,7 @@ class Run:
         for i, member in enumerate(self._members):
             member.set_state(under(f"{i}/", tensors), plain["members"][i])
         self.history, self.best_epoch = plain["history"], plain["best_epoch"]
+        self._first_weights = under("first/", tensors)
         self._best, self._stopped = under("best/", tensors), plain["stopped"]
 
 

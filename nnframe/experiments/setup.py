@@ -3,23 +3,22 @@
 import copy
 import dataclasses
 import logging
+import warnings
 from typing import TYPE_CHECKING
 
-import numpy as np
-
-from nnframe.backends import CPU
 from nnframe.component.writer import components, has_users_code
 from nnframe.datasets.data import Data
 from nnframe.datasets.encoders import Encoder
+from nnframe.datasets.splits import NO_VALIDATION, SplitPlan
 from nnframe.datasets.targets import Classes, Target
-from nnframe.errors import SettingError, suggest
+from nnframe.errors import SettingError, suggest, within
 from nnframe.experiments.checkpoint import Checkpoint
 from nnframe.experiments.member import Member
 from nnframe.experiments.model_experiment import build_for, targets_for
 from nnframe.experiments.ranks import current_ranks
 from nnframe.experiments.run import Run
 from nnframe.model import MLP
-from nnframe.model.state import blank_copy, get_weights, holders
+from nnframe.model.state import blank_copy, get_weights, holders, prefixed, set_weights, under
 from nnframe.predictor import load
 
 if TYPE_CHECKING:
@@ -27,54 +26,88 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("nnframe")
 
-MIN_FOLDS = 5  # So that the members of a small ensemble still train on most of the rows.
-
 
 def set_up(train: "Train", checkpoint: Checkpoint | None) -> tuple["Train", Run]:
     """The experiment with every default filled in, and its run before the first step."""
     train = copy.copy(train)
     sources = _inherit(train, checkpoint)
-    fresh = not (train.model and train.model.initialized)
-    train = train._ready()
-    assert train.dataset and train.model and train.backend
-    assert train.ensemble and train.epochs and train.monitor
-    data, model, backend = train.dataset.data, train.model, train.backend
-    if not len(data.rows["train"]):
-        raise SettingError("has no training rows. Add rows, or lower batch_size.", ("dataset",))
-    y = targets_for(model, data)
+    fresh, default_model = not (train.model and train.model.initialized), train.model is None
+    if checkpoint and train.dataset:
+        train.dataset._plan_version = checkpoint.content.get("plan_version", 1)
+    try:
+        train = train._ready()
+    finally:
+        vars(train.dataset or train).pop("_plan_version", None)
+    assert train.dataset and train.model and train.ensemble and train.monitor
+    data = train.dataset.data
+    with within("dataset"):
+        plan = data.plan if train.ensemble == 1 else data.splitter.plan(train.ensemble)
+        _check_plan(plan, data, default_model)
     check_metric(train.monitor, data, "monitor")
 
-    own_cores = current_ranks().share_cores(backend if fresh else model.backend)
-    if train.ensemble == 1:
-        rows = data.rows["train"], data.rows["validation"]
-        members = [Member(model, data, y, rows, backend, current_ranks())]
-        advance = members[0].take_step
-    else:
-        from nnframe.experiments.crew import Crew
-
-        members, threads = _ensemble(train.ensemble, model, data, y, backend, fresh)
-        advance = Crew(members, threads).advance
-    run = Run(members, data, train.epochs, train.monitor, advance, own_cores.thread_count)
+    run = _start(train, train.model, data, plan, fresh)
     if train.patience and not run._validates():
         raise SettingError("needs validation rows. Set dataset.validation_pct.", ("patience",))
     if sources:
         _take_weights(run.models, sources)
-    log.info(model.summary() + (f", in each of {len(members)} members" if members[1:] else ""))
-    log.info(own_cores.describe())
+    if train.refit and (sources or not fresh):
+        for i, model in enumerate(run.models):
+            run._first_weights |= copy.deepcopy(prefixed(f"{i}/", get_weights(model)))
+    members = f", in each of {train.ensemble} members" if train.ensemble > 1 else ""
+    log.info(train.model.summary() + members)
+    log.info(dataclasses.replace(train.model.backend, threads=run._threads).describe())
     return train, run
 
 
-def _ensemble(
-    count: int, model: MLP, data: Data, y: np.ndarray, backend: CPU, fresh: bool
-) -> tuple[list[Member], int]:
-    """The members, and how many train at once. A `fresh` model is built anew for each."""
-    ranks, threads = current_ranks(), 1
+def set_up_refit(train: "Train", model: MLP, scored: Run) -> Run:
+    """A run of `model` on every row, for as many epochs as were best in the run that was scored."""
+    assert train.ensemble and train.backend
+    # Weights that were trained before expect the target's scale to stay as it is.
+    data = scored._data.for_refit(rescale=not scored._first_weights)
+    build_for(model, data, dataclasses.replace(scored.model.backend, threads=train.backend.threads))
+    run = _start(train, model, data, data.splitter.plan(train.ensemble, refit=True), fresh=True)
+    run._first_history = scored.history[: scored.best_epoch]
+    if scored._first_weights:
+        for i, member in enumerate(run.models):
+            set_weights(member, under(f"{i}/", scored._first_weights))
+    return run
+
+
+def _check_plan(plan: SplitPlan, data: Data, default_model: bool) -> None:
+    splitter = data.splitter
+    if splitter.batch_size and not len(plan.rows["train"]):
+        raise SettingError(
+            f"rounds its splits down to whole batches, and its {splitter.count:,} rows leave no "
+            f"batch of {splitter.batch_size:,} to train on. Lower batch_size, or raise ntrain."
+        )
+    notes = plan.notes
+    if default_model and not notes and not len(plan.members[0].held_out):
+        notes = [
+            f"validation_pct is 0. {NO_VALIDATION} On noisy data that one is overfitted: to "
+            "choose the epoch and still train on every row, set refit=true instead."
+        ]
+    for note in notes:
+        warnings.warn(note, stacklevel=1)
+
+
+def _start(train: "Train", model: MLP, data: Data, plan: SplitPlan, fresh: bool) -> Run:
+    """A run with a member for each fold of the plan. A `fresh` model is built anew for each."""
+    assert train.backend and train.epochs and train.monitor
+    ranks, backend, y = current_ranks(), train.backend, targets_for(model, data)
+    threads = ranks.share_cores(backend if fresh else model.backend).thread_count
+    if len(plan.members) == 1:
+        member = Member(model, data, y, plan.members[0], backend, ranks)
+        return Run([member], data, plan, train.epochs, train.monitor, member.take_step, threads)
+
+    from nnframe.experiments.crew import Crew
+
+    at_once = 1
     # Users' code may share state, and MPI's calls must come in one order: then members take turns.
     if fresh and ranks.size == 1 and not has_users_code(model):
-        threads = min(backend.thread_count, count)
-        backend = dataclasses.replace(backend, threads=backend.thread_count // threads)
+        at_once = min(threads, len(plan.members))
+        backend = dataclasses.replace(backend, threads=threads // at_once)
     members = []
-    for i, rows in enumerate(data.folds(max(count, MIN_FOLDS))[:count]):
+    for i, fold in enumerate(plan.members):
         own, twin = backend, model
         if i:
             seed = backend._generator(f"member {i}").integers(2**32)
@@ -82,8 +115,9 @@ def _ensemble(
             twin = blank_copy(model) if fresh else copy.deepcopy(model)
         if fresh:
             build_for(twin, data, own)
-        members.append(Member(twin, data, y, rows, own, ranks))
-    return members, threads
+        members.append(Member(twin, data, y, fold, own, ranks))
+    advance = Crew(members, at_once).advance
+    return Run(members, data, plan, train.epochs, train.monitor, advance, threads)
 
 
 def check_metric(metric: str, data: Data, setting: str) -> None:

@@ -36,6 +36,7 @@ def settings(data: Data) -> dict[str, Any]:
         "ensemble": 5,
         "monitor": "cost",
         "calibrate": classes,
+        "refit": data.splitter.times is not None,
     }
 
 

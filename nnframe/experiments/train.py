@@ -1,7 +1,8 @@
 """Training."""
 
+import copy
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
@@ -19,6 +20,7 @@ from nnframe.experiments.callbacks import (
     KeepBest,
     StopOnSignal,
 )
+from nnframe.experiments.checkpoint import Checkpointer
 from nnframe.experiments.divergence import diagnose
 from nnframe.experiments.journal import Journal
 from nnframe.experiments.member import NotFinite
@@ -27,8 +29,11 @@ from nnframe.experiments.progress import Progress
 from nnframe.experiments.ranks import current_ranks
 from nnframe.experiments.result import Result, conclude
 from nnframe.experiments.run import Run
-from nnframe.experiments.setup import set_up
+from nnframe.experiments.setup import set_up, set_up_refit
 from nnframe.experiments.tensorboard import TensorBoard
+from nnframe.model import MLP
+from nnframe.model.state import blank_copy, get_weights, set_weights
+from nnframe.predictor import Predictor
 from nnframe.storage.run_directory import RunDirectory
 
 log = logging.getLogger("nnframe")
@@ -47,6 +52,8 @@ class Train(ModelExperiment):
         monitor: What makes an epoch the best: the validation `cost` (the default), or a metric.
         ensemble: How many models to train and average, each validated on another part of the rows.
         calibrate: Whether to fit the probabilities' temperature on the validation rows.
+        refit: Whether to train the model again on every row, test rows too, once it is scored. It
+            is the default for the default model under a time split.
         gradient_check: Whether to check the gradients first. A failure stops the run.
         init_from: A model file or run directory whose weights to start from. Without `model`, its
             layers are taken too.
@@ -64,6 +71,7 @@ class Train(ModelExperiment):
     init_from: Path | None = None
     callbacks: list[Callback] = field(default_factory=list)
     tensorboard: bool = False
+    refit: bool | None = None
 
     def run(self, out: Folder | None = None) -> Result:
         """Trains. With a run directory it saves as it goes, and can be resumed."""
@@ -97,6 +105,8 @@ class Train(ModelExperiment):
 
             train, run = set_up(self, checkpoint)
             stack.enter_context(run.model.backend._running())
+            blank = blank_copy(run.model) if train.refit else None
+            first_states = copy.deepcopy([callback.get_state() for callback in self.callbacks])
             if journal:
                 journal.begin(train._settings(), run, self.callbacks)
             if checkpoint:
@@ -110,20 +120,51 @@ class Train(ModelExperiment):
                 callbacks.append(EarlyStopping(self.patience))
             if board and ranks.rank == 0:
                 callbacks.append(stack.enter_context(board))
-            if log.isEnabledFor(logging.INFO) and ranks.rank == 0:
-                callbacks.append(stack.enter_context(Progress()))
-            if journal:
-                callbacks.append(journal)
-            if out:  # Last, so that every other callback has seen the step at which it stops.
-                callbacks.append(stack.enter_context(StopOnSignal(ranks, RunDirectory(Path(out)))))
             try:
-                _loop(run, callbacks)
+                _fit(run, callbacks, journal.save_checkpoint if journal else None, out)
                 result = conclude(run, bool(train.calibrate))
             except NotFinite as failure:
                 raise diagnose(run, failure) from None
+            if blank:
+                for callback, state in zip(self.callbacks, first_states, strict=True):
+                    callback.set_state(state)
+                result.predictor, result.refit = _refit(train, blank, run, journal, out), True
             if journal:
                 journal.complete(result)
+            if blank:  # The given model is trained in place.
+                set_weights(run.model, get_weights(result.predictor.models[0]))
             return result
+
+
+def _refit(
+    train: Train, model: MLP, scored: Run, journal: Journal | None, out: Folder | None
+) -> Predictor:
+    run = set_up_refit(train, model, scored)
+    rows = len(run._data.rows["train"])
+    log.info(f"Refitting on all {rows:,} rows, up to epoch {scored.best_epoch}.")
+    if checkpoint := current_ranks().broadcast(journal and journal.refit_checkpoint()):
+        checkpoint.restore(run, train.callbacks)
+    try:
+        save = (lambda: journal.save_refit(run)) if journal else None
+        _fit(run, [KeepBest(), *train.callbacks], save, out)
+    except NotFinite as failure:
+        raise ExperimentFailed(f"In the refit: {diagnose(run, failure)}") from None
+    return Predictor(run.models, run._data.encoder, run._data.target)
+
+
+def _fit(
+    run: Run, callbacks: list[Callback], save: Callable[[], None] | None, out: Folder | None
+) -> None:
+    """Runs the epochs that are left, with progress, checkpoints and a clean stop on a signal."""
+    ranks, callbacks = current_ranks(), list(callbacks)
+    with ExitStack() as stack:
+        if log.isEnabledFor(logging.INFO) and ranks.rank == 0:
+            callbacks.append(stack.enter_context(Progress()))
+        if save:
+            callbacks.append(stack.enter_context(Checkpointer(save)))
+        if out:  # Last, so that every other callback has seen the step at which it stops.
+            callbacks.append(stack.enter_context(StopOnSignal(ranks, RunDirectory(Path(out)))))
+        _loop(run, callbacks)
 
 
 def _loop(run: Run, callbacks: list[Callback]) -> None:

@@ -101,6 +101,8 @@ class RunReport:
             + "Test rows were scored once, at the end. " * ("test" in metrics)
             + f"The baselines are scored on the {split} rows." * bool(baselines)
         )
+        if self.result.get("refit"):
+            remarks += " The scores are from before the refit: the saved model has seen every row."
         head = ["", *map(capital, columns)]
         return join(
             table([head, *rows], range(1, len(head)), names.index(self.metric)), note(remarks)

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import nnframe as nn
-from nnframe.experiments import journal
+from nnframe.experiments import checkpoint
 from nnframe.storage.run_directory import RunDirectory
 
 EXPERIMENT = Path(__file__).parent / "files" / "stateful.yaml"
@@ -31,14 +31,14 @@ def stop_at(monkeypatch):
     """Arranges for a signal to arrive during the given step of the next run."""
 
     def arrange(step, number=signal.SIGINT):
-        on_step, pending = journal.Journal.on_step, [number]
+        on_step, pending = checkpoint.Checkpointer.on_step, [number]
 
         def signalling(self, run):
             if run.step >= step and pending:
                 signal.raise_signal(pending.pop())
             on_step(self, run)
 
-        monkeypatch.setattr(journal.Journal, "on_step", signalling)
+        monkeypatch.setattr(checkpoint.Checkpointer, "on_step", signalling)
 
     return arrange
 
@@ -71,7 +71,7 @@ def test_killed_run_resumes_to_the_same_bytes(cli):
     start = "run", EXPERIMENT, "epochs=40"
     cli(*start, "--out", "whole")
     always_saving = (
-        "from nnframe.experiments import journal; journal.INTERVAL, journal.COST = 0, 0.9\n"
+        "from nnframe.experiments import checkpoint as c; c.INTERVAL, c.COST = 0, 0.9\n"
         "from nnframe.cli import main; main()"
     )
     for arguments in [(*start, "--out", "killed")] + [("resume", "killed")] * 3:

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from nnframe.component import Natural, NonNegativeFloat, field_types
 from nnframe.costs import Task
-from nnframe.datasets.base import Dataset
+from nnframe.datasets.base import Dataset, SplitKind
 from nnframe.datasets.data import Data
 from nnframe.datasets.table.cells.words import spell
 from nnframe.datasets.table.files.source import Format
@@ -32,6 +32,7 @@ class Table(Dataset):
         columns: The kind of some columns, by name. An id comes back with the predictions.
         split: `stratified` gives each split its share of every class, and `random` does not.
             `{group: COLUMN}` keeps a group in one split. `{time: COLUMN}` holds out the latest.
+            Both may be given.
         weight: A column that tells how much each row counts.
         class_weights: `balanced`, which makes every class count alike, or a weight by label.
         embed: Gives a category with over 32 values as one whole-number code, for a model with an
@@ -56,7 +57,7 @@ class Table(Dataset):
     columns: dict[Name, Literal["number", "category", "date", "id", "ignored"]] = field(
         default_factory=dict
     )
-    split: Literal["stratified", "random"] | dict[Literal["group", "time"], Name] = "stratified"
+    split: SplitKind | dict[Literal["group", "time"], Name] = "stratified"  # type: ignore[assignment]
     weight: Name | None = None
     class_weights: Literal["balanced"] | dict[Any, NonNegativeFloat] | None = None
     embed: bool = False
@@ -70,13 +71,13 @@ class Table(Dataset):
     missing: list[str | float] | None = None
     sheet: str | int | None = None
 
+    _later_fields = ("gap",)
+
     def __post_init__(self) -> None:
         if self.target == []:
             raise SettingError("must name at least one column.", ("target",))
         if isinstance(self.target, list) and self.target[1:] and self.task == "classification":
             raise SettingError("must be one column when the task is classification.", ("target",))
-        if isinstance(self.split, dict) and len(self.split) != 1:
-            raise SettingError("must be either {group: COLUMN} or {time: COLUMN}.", ("split",))
         self._format()
 
     def _format(self) -> Format:

@@ -15,12 +15,12 @@ from nnframe.datasets.encoders import Chunk, Encoder
 from nnframe.datasets.table.cells.numbers import unit_shown
 from nnframe.datasets.table.cells.parser import BadCell, Parser
 from nnframe.datasets.table.cells.words import as_text, missing_words
-from nnframe.datasets.table.features import Category, Code, Date, Feature, Number
+from nnframe.datasets.table.features import HUGE, Category, Code, Date, Feature, Number
 from nnframe.datasets.table.files import open_table
 from nnframe.datasets.table.files.source import Block, Format, Source
 from nnframe.datasets.table.names import Places, words
 from nnframe.datasets.table.parsers import date_parser, number_parser, refusal, warn_if_in_doubt
-from nnframe.datasets.table.target import LabelMatcher, standardised
+from nnframe.datasets.table.target import LabelMatcher
 from nnframe.datasets.targets import Classes, Target, Values
 from nnframe.errors import NNFrameError, SettingError, brief, suggest
 
@@ -89,15 +89,18 @@ class TableEncoder(Encoder):
             matcher, read_target = self._target_reader(source, places, target)
             for block in source.blocks():
                 x = self._encode(readers, block)
-                ids = {
-                    name: [cell.strip() for cell in as_text(block.columns[places[name]])]
-                    for name in self.ids
-                    if name in places
-                }
-                yield Chunk(x, ids, read_target(block) if read_target else None)
+                y = read_target(block) if read_target else None
+                yield Chunk(x, self.id_cells(block, places), y)
             surprises.warn(source.name)
             if matcher:
                 matcher.warn(source.name)
+
+    def id_cells(self, block: Block, places: dict[str, int]) -> dict[str, list[str]]:
+        return {
+            name: [cell.strip() for cell in as_text(block.columns[places[name]])]
+            for name in self.ids
+            if name in places
+        }
 
     def locate(self, source: Source) -> dict[str, int]:
         """Where the source has the training table's columns. It must have every feature."""
@@ -145,7 +148,7 @@ class TableEncoder(Encoder):
             y = np.stack(
                 [p.read_leniently(block.columns[i]) for p, i in zip(parsers, at, strict=True)], 1
             )
-            return standardised(y, target, self.dtype)
+            return (y.clip(-HUGE, HUGE) - target.mean) / target.scale
 
         return None, read
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from nnframe.datasets.data import Data, pooled
+from nnframe.datasets.data import Data
 from nnframe.datasets.splits import Splitter
 from nnframe.datasets.table import audits, inheritance, splitting, target, weights
 from nnframe.datasets.table.cells.numbers import Numbers
@@ -15,6 +15,7 @@ from nnframe.datasets.table.columns import read_columns
 from nnframe.datasets.table.encoder import TableEncoder
 from nnframe.datasets.table.features import Code, Date, Feature, Number
 from nnframe.datasets.table.files import open_table
+from nnframe.datasets.table.ids import IdReader
 from nnframe.datasets.table.roles import Roles, listed
 from nnframe.datasets.table.second_table import add_test_rows
 from nnframe.datasets.table.summary import log_summary
@@ -49,8 +50,8 @@ class Preparation:
 
     def __init__(self, table: "Table") -> None:
         self.table, self.dtype = table, table.backend._work_dtype
-        known = [*listed(table.target), *listed(table.drop), *table.columns]
-        with open_table(table.path, table._format(), list(map(str, known))) as self.source:
+        self.known = list(map(str, [*listed(table.target), *listed(table.drop), *table.columns]))
+        with open_table(table.path, table._format(), self.known) as self.source:
             self.roles = Roles.of(table, self.source)
             self.columns = read_columns(self.source, self._readings())
         self.targets = [self.source.names[place] for place in self.roles.targets]
@@ -66,9 +67,10 @@ class Preparation:
             self.columns[place].release()
         by_row = None if weight is None else weights.row_weights(self.columns[weight], self.kept)
 
-        splitter = self._splitter(y if classes else None)
-        rows = table._split(splitter, len(y), None if table.test_path is None else 0)
-        train = self._learned_rows(rows, splitter)
+        splitter = self._splitter(len(y), y if classes else None)
+        plan = splitter.plan()
+        train = np.sort(plan.rows["train"])
+        seen = splitting.Seen.of(self.columns, self.roles) if table.test_path is not None else None
         goal: Target = classes or target.fit_values(self.targets, y[train])
         audited = audits.some_of(train)
         described, parts = self._understand(train, audited, why)
@@ -86,16 +88,25 @@ class Preparation:
             x = np.concatenate([chunk.x for chunk in encoder.chunks(table.path, goal)])[self.kept]
         else:
             x = _joined(parts, encoder)
-        if isinstance(goal, Values):
-            y = target.standardised(y, goal, self.dtype)
-        data = Data(x, y, rows, encoder, goal, splitter, by_row)
+        data = Data(x, y, encoder, goal, splitter, plan, by_row, row_numbers=self.kept)
         data.columns = described
         del parts
 
         if table.test_path is not None:
             name = None if weight is None else self.source.names[weight]
             add_test_rows(data, encoder, table.test_path, name)
-        data.cost_weights = weights.combined(data, train, table.class_weights)
+            assert seen
+            seen.warn_of_overlap(encoder, table.test_path)
+        if isinstance(goal, Values):
+            data.values, data.y = data.y, target.standardised(data.y, goal, self.dtype)
+        if table.class_weights is not None:
+            data.class_weights = weights.class_weights(table.class_weights, goal, y[train])
+            data.balanced = table.class_weights == "balanced"
+        data.cost_weights(train)  # It refuses weights that are all 0.
+        if encoder.ids:
+            assert data.row_numbers is not None
+            first = table.path, table._format(), self.known
+            data.read_ids = IdReader(encoder, first, table.test_path, data.row_numbers, len(y))
         audits.warn_of_repeats(data, train)
         return data
 
@@ -127,22 +138,14 @@ class Preparation:
             return target.values_of(columns), None, f"{task}: {why}"
         return *target.classes_of(columns[0]), f"{task}: {why}"
 
-    def _splitter(self, classes: np.ndarray | None) -> Splitter:
-        splitter = Splitter(self.table._generator("splits"))
+    def _splitter(self, count: int, classes: np.ndarray | None) -> Splitter:
+        by = {}
         if self.roles.group is not None:
-            splitter.groups = splitting.groups_of(self.columns[self.roles.group], self.kept)
-        elif self.roles.time is not None:
-            splitter.times = splitting.times_of(self.columns[self.roles.time], self.kept)
-        elif self.table.split == "stratified":
-            splitter.classes = classes
-        return splitter
-
-    def _learned_rows(self, rows: dict[str, np.ndarray], splitter: Splitter) -> np.ndarray:
-        """The training rows, sorted, as they will be once `load` has applied `fold`."""
-        index, count = self.table.fold or (0, 1)
-        if not index < count > 1:
-            return np.sort(rows["train"])
-        return np.sort(splitter.folds(pooled(rows), count)[index][0])
+            by["group"] = splitting.groups_of(self.columns[self.roles.group], self.kept)
+        if self.roles.time is not None:
+            by["time"] = splitting.times_of(self.columns[self.roles.time], self.kept)
+        test_rows = None if self.table.test_path is None else 0
+        return self.table._splitter(count, test_rows, classes, **by)
 
     def _understand(
         self, train: np.ndarray, audited: np.ndarray, why: str

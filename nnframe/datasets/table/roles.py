@@ -54,6 +54,8 @@ class Roles:
         if weight is not None and weight == by.get("group"):
             problem = f"names {source.names[weight]!r}, which holds the groups of the split."
             raise SettingError(f"{problem} Give the weights a column of their own.", ("weight",))
+        if len(set(by.values())) < len(by):
+            raise SettingError("needs two columns for the group and the time.", ("split",))
         return cls(targets, weight, by.get("group"), by.get("time"), kinds)
 
 

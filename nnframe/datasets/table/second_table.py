@@ -11,7 +11,7 @@ from nnframe.datasets.table.encoder import TableEncoder
 from nnframe.datasets.table.files import open_table
 from nnframe.datasets.table.target import LabelMatcher, rows_with_target
 from nnframe.datasets.table.weights import row_weights
-from nnframe.datasets.targets import Classes
+from nnframe.datasets.targets import Classes, Values
 from nnframe.errors import NNFrameError
 
 
@@ -32,11 +32,15 @@ def add_test_rows(data: Data, encoder: TableEncoder, path: Any, weight: str | No
                     f"{matcher.mismatch(source.name, matcher.unknown)} Spell them alike in both."
                 )
         weights = read_columns(source, {places[weight]: "number"}) if weight in places else {}
-    xs, _, ys = zip(*encoder.chunks(path, data.target), strict=True)
+    unscaled = Values(encoder.targets) if isinstance(data.target, Values) else data.target
+    xs, _, ys = zip(*encoder.chunks(path, unscaled), strict=True)
     x, y = np.concatenate(xs), np.concatenate(ys)
     kept = rows_with_target(source.name, encoder.targets, y)
     if data.weights is not None:
         more = [row_weights(column, kept) for column in weights.values()] or [np.ones(len(kept))]
         data.weights = np.concatenate([data.weights, *more])
-    data.rows["test"] = len(data.x) + np.arange(len(kept))
+    assert data.row_numbers is not None
+    data.row_numbers = np.concatenate([data.row_numbers, kept])
+    data.splitter.given_test = len(kept)
+    data.plan = data.splitter.plan()
     data.x, data.y = np.concatenate([data.x, x[kept]]), np.concatenate([data.y, y[kept]])

@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 
-from nnframe.datasets.data import Data
 from nnframe.datasets.table.cells.words import key, spell
 from nnframe.datasets.table.columns import Column
 from nnframe.datasets.targets import Classes, Target
@@ -22,20 +21,7 @@ def row_weights(column: Column, rows: np.ndarray) -> np.ndarray:
     return weights
 
 
-def combined(data: Data, train: np.ndarray, by_class: str | dict | None) -> np.ndarray | None:
-    """The rows' weights times their classes', scaled to a mean of 1 over the training rows."""
-    weights = data.weights
-    if by_class is not None:
-        classes = _class_weights(by_class, data.target, data.y[train])[data.y]
-        weights = classes if weights is None else classes * weights
-    if weights is None:
-        return None
-    if not weights[train].any():
-        raise NNFrameError("Every training row has the weight 0. Check weight and class_weights.")
-    return (weights / weights[train].mean()).astype(data.x.dtype)
-
-
-def _class_weights(setting: str | dict[Any, float], target: Target, y: np.ndarray) -> np.ndarray:
+def class_weights(setting: str | dict[Any, float], target: Target, y: np.ndarray) -> np.ndarray:
     """A weight for each class. `y` holds the training rows' classes."""
     if not isinstance(target, Classes):
         raise SettingError(

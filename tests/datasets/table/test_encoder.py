@@ -155,7 +155,7 @@ def test_an_encoder_survives_json(embed, load, encode):
     data = load(EVERY_KIND, embed=embed)
     data.encoder = Encoder.from_config(json.loads(json.dumps(data.encoder.get_config())))
     x, _, y = encode(data, EVERY_KIND)
-    assert (x == data.x).all() and (y == data.y).all()
+    assert (x == data.x).all() and (y.astype(x.dtype) == data.y).all()
 
 
 def test_a_damaged_config_is_refused_or_works(load, encode):

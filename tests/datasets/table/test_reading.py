@@ -283,7 +283,7 @@ def test_a_sheet_with_a_far_stray_cell_is_refused(load, tmp_path):
         ({"drop": "y"}, "drop: names 'y', which is already the target"),
         ({"separator": "::"}, "separator: must be one character"),
         ({"encoding": "klingon"}, "encoding: 'klingon' is not an encoding"),
-        ({"split": {}}, "split: must be either"),
+        ({"split": {}}, "split: must have the key group"),
     ],
 )
 def test_bad_settings_are_named(settings, message, load):

@@ -230,7 +230,9 @@ def test_weights_of_rows_and_classes_multiply(load):
         ({"weight": "w", "class_weights": {"b": 0.5}}, [1, 1, 2, 2]),
     ]:
         data = load(table, **settings)
-        np.testing.assert_allclose(data.cost_weights, expected / np.mean(expected))
+        np.testing.assert_allclose(
+            data.cost_weights(data.rows["train"]), expected / np.mean(expected)
+        )
         assert (data.weights is None) == ("weight" not in settings)  # The metrics' weights.
     assert list(load(table, weight="w").encoder.slices) == ["x"]
     with pytest.raises(SettingError, match="there is no class 'c'"):

@@ -1,0 +1,107 @@
+"""Predictions as the columns of a CSV file: those of `nnframe predict`, and held_out.csv."""
+
+import csv
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from nnframe.datasets.data import Data
+from nnframe.datasets.splits import SplitPlan
+from nnframe.datasets.targets import Classes, Flags, Target, Values
+from nnframe.storage import atomic
+from nnframe.storage.cells import as_text
+
+MAX_CELLS = 5_000_000  # Past this, held_out.csv has every n-th row.
+BLOCK_CELLS = 100_000
+
+Columns = list[tuple[str, list[Any]]]
+
+
+def prediction_columns(target: Target, outputs: np.ndarray) -> Columns:
+    """The columns that follow the ids. A sequence gets a set of them for each step."""
+    if isinstance(target, Classes):
+        columns = _columns("prediction", _labels(target)[target.indices(outputs)])
+        return columns + _columns("probability", target.probabilities(outputs), target.labels)
+    if isinstance(target, Flags):
+        columns = _columns("prediction", target.decode(outputs))
+        return columns + _columns("probability", target.probabilities(outputs))
+    assert isinstance(target, Values)
+    return _value_columns("prediction", target, target.decode(outputs))
+
+
+class HeldOutFile:
+    """Has a line for each scored row. It is made before training, while the ids can be read."""
+
+    def __init__(self, data: Data, plan: SplitPlan) -> None:
+        self.data, self.numbers = data, data.row_numbers
+        if self.numbers is None:
+            counts = data.splitter.count, len(data.y) - data.splitter.count
+            self.numbers = np.concatenate([np.arange(count) for count in counts])
+        parts = [fold.held_out for split in ("validation", "test") for fold in plan.scored(split)]
+        rows = np.sort(np.concatenate([np.arange(0), *parts]))
+        each = data.target.width() + 2 if isinstance(data.target, Classes) else 3
+        self.width = 3 + data.y[0].size * each
+        # Runs that thin out their rows by the file's own numbers still have rows in common.
+        self.step = math.ceil(len(rows) * self.width / MAX_CELLS) or 1
+        self.rows = rows[self.numbers[rows] % self.step == 0]
+        ids = data.read_ids(self.rows) if data.read_ids else {}
+        self.ids = {name: np.array(list(map(as_text, ids[name])), object) for name in ids}
+
+    def write(
+        self, path: Path, target: Target, scored: dict[str, tuple[np.ndarray, np.ndarray]]
+    ) -> None:
+        """`scored` holds each split's outputs, and the rows that they belong to."""
+        with atomic.writing(path, text=True) as file:
+            writer, header = csv.writer(file, lineterminator="\n"), None
+            for split, (outputs, rows) in scored.items():
+                weights = self.data.weights_of(rows)
+                weights = np.ones(len(rows)) if weights is None else weights
+                places = np.flatnonzero(np.isin(rows, self.rows))
+                places = places[np.argsort(rows[places])]
+                for part in np.array_split(places, len(places) * self.width // BLOCK_CELLS + 1):
+                    columns = self._columns(split, rows[part], weights[part], target, outputs[part])
+                    if header is None:
+                        writer.writerow(header := [as_text(name) for name, _ in columns])
+                    writer.writerows(zip(*(cells for _, cells in columns), strict=True))
+            if header is None:
+                writer.writerow(["row", "split", "target", "weight", "prediction"])
+
+    def _columns(
+        self, split: str, rows: np.ndarray, weights: np.ndarray, target: Target, outputs: np.ndarray
+    ) -> Columns:
+        assert self.numbers is not None
+        before = [("row", self.numbers[rows].tolist()), ("split", [split] * len(rows))]
+        before += [*self._truth(rows), ("weight", weights.tolist())]
+        after = prediction_columns(target, outputs)
+        taken, places = {name for name, _ in before + after}, np.searchsorted(self.rows, rows)
+        ids = [(f"id_{n}" if n in taken else n, c[places].tolist()) for n, c in self.ids.items()]
+        return before + ids + after
+
+    def _truth(self, rows: np.ndarray) -> Columns:
+        target, y = self.data.target, self.data.y[rows]
+        if isinstance(target, Classes):
+            return _columns("target", np.append(_labels(target), "")[y])  # Padding is -1.
+        if isinstance(target, Values):
+            values = y if self.data.values is None else self.data.values[rows]
+            return _value_columns("target", target, values[..., 0] if y.shape[-1] == 1 else values)
+        return _columns("target", (y > 0.5).astype(int))
+
+
+def _labels(target: Classes) -> np.ndarray:
+    return np.array([as_text(str(label)) for label in target.labels], object)
+
+
+def _value_columns(stem: str, target: Values, values: np.ndarray) -> Columns:
+    return _columns(stem, values, target.names if len(target.names) > 1 else ())
+
+
+def _columns(stem: str, cells: np.ndarray, last_axis: Sequence[object] = ()) -> Columns:
+    """The csv module writes a float with the fewest digits that read back as the same number."""
+    columns = []
+    for place in np.ndindex(cells.shape[1:]):
+        parts = [*place[:-1], last_axis[place[-1]]] if last_axis else place
+        columns.append(("_".join(map(str, [stem, *parts])), cells[:, *place].tolist()))
+    return columns
