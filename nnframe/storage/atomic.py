@@ -1,6 +1,9 @@
 """Writing a file so that a crash leaves the old one or the new one, never a mixture."""
 
+import errno
 import os
+import shutil
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -10,29 +13,77 @@ from nnframe.errors import NNFrameError
 
 PARTIAL = ".partial"
 
+REMEDIES = {
+    errno.ENOSPC: "Free some space.",
+    errno.EDQUOT: "Free some space.",
+    errno.EFBIG: "Raise the limit on a file's size (ulimit -f), or choose another disk.",
+    errno.ENAMETOOLONG: "Choose a shorter name.",
+    errno.ENOENT: "Choose a folder that exists.",
+    errno.ENOTDIR: "Choose a folder that exists.",
+    errno.EISDIR: "Name a file, not a folder.",
+    errno.EEXIST: "Name a folder, not a file.",
+    errno.EACCES: "Change the permissions, or choose another place.",
+}
+
 
 @contextmanager
 def writing(path: Path, text: bool = False, keep_as: Path | None = None) -> Iterator[IO[Any]]:
     """A file to the side of `path`, which takes its place once it is complete and on disk.
 
-    The file that it replaces is renamed to `keep_as`, if that is given.
+    The file that it replaces is renamed to `keep_as`, if that is given. A pipe or a device cannot
+    be replaced, so it is written directly.
     """
-    path = Path(os.path.realpath(path))
-    side = path.with_name(f".{path.name}.{os.getpid()}{PARTIAL}")
     try:
-        with open(side, "w", encoding="utf-8", newline="") if text else open(side, "wb") as file:
+        if path.exists() and not path.is_file():
+            with _open(path, text) as file:
+                yield file
+            return
+        with _replacing(Path(os.path.realpath(path)), keep_as) as side, _open(side, text) as file:
             yield file
             file.flush()
             os.fsync(file.fileno())
-        if keep_as and path.exists():
-            os.replace(path, keep_as)
-        os.replace(side, path)
-        _sync_folder(path.parent)
+    except BrokenPipeError:  # The caller knows whether a reader may leave early.
+        raise
     except OSError as error:
         raise cannot_write(path, error) from error
-    finally:
-        with suppress(OSError):
-            side.unlink()
+
+
+def _open(path: Path, text: bool) -> IO[Any]:
+    return open(path, "w", encoding="utf-8", newline="") if text else open(path, "wb")
+
+
+@contextmanager
+def _replacing(path: Path, keep_as: Path | None) -> Iterator[Path]:
+    # A rename ignores the old file's permissions, and os.access lets root write anything.
+    if path.exists() and not (path.stat().st_mode & 0o222 and os.access(path, os.W_OK)):
+        raise PermissionError(errno.EACCES, "it is read-only")
+    # A file within a temporary folder follows the umask, which a temporary file does not.
+    with tempfile.TemporaryDirectory(PARTIAL, ".", path.parent, ignore_cleanup_errors=True) as tmp:
+        side = Path(tmp, "new")
+        yield side
+        if path.exists():
+            _copy_permissions(path, side)
+            if keep_as:
+                os.replace(path, keep_as)
+        os.replace(side, path)
+    _sync_folder(path.parent)
+
+
+def _copy_permissions(old: Path, new: Path) -> None:
+    """Copies as much as this user and this file system allow."""
+    with suppress(OSError):
+        shutil.copymode(old, new)
+        if hasattr(os, "chown"):
+            os.chown(new, old.stat().st_uid, old.stat().st_gid)
+
+
+def remove_leftovers(folder: Path) -> None:
+    """Removes what killed writers left. Nobody may be writing in the folder."""
+    for leftover in folder.glob(f".*{PARTIAL}"):
+        if leftover.is_dir():
+            shutil.rmtree(leftover, ignore_errors=True)
+        else:
+            leftover.unlink()
 
 
 def write(path: Path, content: str | bytes, keep_as: Path | None = None) -> None:
@@ -41,9 +92,10 @@ def write(path: Path, content: str | bytes, keep_as: Path | None = None) -> None
 
 
 def cannot_write(path: Path, error: OSError) -> NNFrameError:
+    remedy = REMEDIES.get(error.errno or 0, "Choose another place.")
     return NNFrameError(
-        f"{path} cannot be written: {error.strerror or error}. Free some space, or choose a folder "
-        "that exists and that you may write to. What was saved before is intact."
+        f"{path} cannot be written: {error.strerror or error}. {remedy} "
+        "What was saved before is intact."
     )
 
 

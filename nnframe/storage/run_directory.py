@@ -8,6 +8,7 @@ import os
 import shlex
 import sys
 import warnings
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any, Self
@@ -26,7 +27,13 @@ MODEL = "model.safetensors"
 CHECKPOINT = "checkpoint.safetensors"
 PREVIOUS = "checkpoint.previous.safetensors"
 REPORT = "report.html"
+RANKING = "ranking.csv"
+EVENTS = "tensorboard/events.out.tfevents.*"
 LOCK = ".lock"
+OWN_FILES = CONFIG, RESULT, HISTORY, HELD_OUT, MODEL, CHECKPOINT, PREVIOUS, REPORT, RANKING, EVENTS
+
+WINNER = "winner"  # A sweep's folder for the winning config and model.
+TRIALS = "trials"  # A sweep's folder for its runs.
 
 
 class RunDirectory:
@@ -52,14 +59,36 @@ class RunDirectory:
     def resume_command(self) -> str:
         return f"nnframe resume {shlex.quote(str(self.path))}"
 
+    def holds_run(self) -> bool:
+        """A config.yaml alone may be a user's own experiment file."""
+        has = {name: os.path.isfile(self.path / name) for name in (CONFIG, RESULT, MODEL)}
+        return has[CONFIG] and (has[RESULT] or has[MODEL])
+
+    def own_files(self) -> Iterator[Path]:
+        """The files here that a run or a sweep would write."""
+        if not os.path.isdir(self.path):
+            return
+        for pattern in OWN_FILES:
+            yield from self.path.glob(pattern)
+        for inner in self.path / WINNER, *self.path.glob(f"{TRIALS}/*"):
+            yield from RunDirectory(inner).own_files()
+
+    def model_file(self) -> Path:
+        """The run's model, or that of a sweep's winner."""
+        if os.path.isdir(self.path / WINNER) and not os.path.exists(self.path / MODEL):
+            return self.path / WINNER / MODEL
+        return self.path / MODEL
+
     def refuse_if_used(self) -> None:
-        if any(
-            os.path.exists(self.path / name)
-            for name in (CONFIG, RESULT, MODEL, CHECKPOINT, HISTORY, HELD_OUT, REPORT)
-        ):
+        """A new run replaces no file, so it cannot replace one that it reads."""
+        if self.holds_run():
             raise NNFrameError(
                 f"{self.path} already holds a run, which is never overwritten. Choose another "
                 f"folder, or continue it with: {self.resume_command()}"
+            )
+        if file := next(self.own_files(), None):
+            raise NNFrameError(
+                f"A run in {self.path} would overwrite {file}. Choose another folder."
             )
 
     def refuse_if_no_run(self) -> None:
@@ -77,8 +106,7 @@ class RunDirectory:
             raise NNFrameError(
                 f"{self.path} is in use: another process is running it. Wait for that, or stop it."
             )
-        for leftover in self.path.glob(f".*{atomic.PARTIAL}"):
-            leftover.unlink()
+        atomic.remove_leftovers(self.path)
         return self
 
     def __exit__(self, *error: object) -> None:

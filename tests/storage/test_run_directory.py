@@ -27,9 +27,11 @@ def test_lock_dies_with_its_holder(tmp_path):
         with pytest.raises(NNFrameError, match="in use"), RunDirectory(tmp_path):
             pass
         holder.kill()
-    (leftover := tmp_path / ".checkpoint.safetensors.1.partial").touch()
+    (tmp_path / ".checkpoint.safetensors.1.partial").touch()
+    (tmp_path / ".a1b2.partial").mkdir()
+    (tmp_path / ".a1b2.partial/new").touch()
     with RunDirectory(tmp_path):
-        assert not leftover.exists()
+        assert [path.name for path in tmp_path.iterdir()] == [".lock"]
 
 
 def test_result_is_valid_json_with_nan(tmp_path):
