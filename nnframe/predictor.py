@@ -1,7 +1,6 @@
 """A trained model with its preprocessing and labels, and the file that holds it."""
 
 import os
-import threading
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
@@ -10,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from nnframe.backends import CPU
+from nnframe.backends.threads import fork_safe_lock
 from nnframe.component import Component, Count, Natural
 from nnframe.component.reader import Reader
 from nnframe.datasets.encoders import Encoder
@@ -18,7 +18,7 @@ from nnframe.errors import Key, NNFrameError
 from nnframe.layers.site import Site
 from nnframe.model import MLP
 from nnframe.model.state import get_weights, prefixed, set_weights, under
-from nnframe.storage.run_directory import MODEL
+from nnframe.storage.run_directory import RunDirectory
 
 __all__ = ["Predictor", "load"]
 
@@ -31,7 +31,7 @@ class Predictor:
 
     def __init__(self, models: list[MLP], encoder: Encoder, target: Target) -> None:
         self.models, self._encoder, self._target = models, encoder, target
-        self._lock = threading.Lock()  # A model computes in buffers of its own.
+        self._lock = fork_safe_lock()  # A model computes in buffers of its own.
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Predictor, (self.models, self._encoder, self._target)
@@ -110,10 +110,13 @@ class SafeReader(Reader):
 
 
 def load(path: str | os.PathLike[str], classes: Iterable[type] = ()) -> Predictor:
-    """Opens a model file, or a run directory's. It runs no code: hand in your own `classes`."""
+    """Opens a model file, a run's model or a sweep's winner.
+
+    It runs no code: hand in your own `classes`.
+    """
     from nnframe.storage import tensor_file
 
-    path = Path(path, MODEL) if Path(path).is_dir() else Path(path)
+    path = RunDirectory(Path(path)).model_file() if Path(path).is_dir() else Path(path)
     tensors, config = tensor_file.load(path, "model")
     reader = SafeReader(classes)
     try:

@@ -1,4 +1,6 @@
+import multiprocessing
 import pickle
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
@@ -122,3 +124,28 @@ def test_declared_sizes_are_checked_before_allocation(tampered, key):
 def test_no_model_file_gives_a_traceback(tampered, data, value):
     with suppress(nn.NNFrameError):
         assert len(tampered(data.draw(st.sampled_from(tampered.keys)), value).predict(X)) == len(X)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_child_forked_during_a_prediction_can_predict(monkeypatch):
+    predictor = nn.Train(nn.Arrays(X, WORDS), epochs=1).run().predictor
+    expected, predict = predictor.predict_proba(X), nn.MLP.predict
+    inside, forked = threading.Event(), threading.Event()
+
+    def predict_after_the_fork(*arguments):
+        if not inside.is_set():
+            inside.set()
+            forked.wait(60)
+        return predict(*arguments)
+
+    monkeypatch.setattr(nn.MLP, "predict", predict_after_the_fork)
+    threading.Thread(target=predictor.predict, args=[X]).start()
+    assert inside.wait(60)
+    child = multiprocessing.get_context("fork").Process(
+        target=lambda: np.testing.assert_array_equal(predictor.predict_proba(X), expected)
+    )
+    child.start()
+    forked.set()
+    child.join(60)
+    child.kill()
+    assert child.exitcode == 0

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from nnframe.backends.cgroups import memory_limits
 from nnframe.errors import NNFrameError
 
 ALIGNMENT = 64  # A cache line, and the widest vector.
@@ -23,11 +24,7 @@ def capacity() -> int:
         sizes = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
     except (AttributeError, OSError, ValueError):
         sizes = [2**40]
-    for name in "memory.max", "memory/memory.limit_in_bytes":
-        limit = Path("/sys/fs/cgroup", name)
-        if limit.exists() and (text := limit.read_text().strip()).isdigit():
-            sizes.append(int(text))
-    return min(sizes)
+    return min(sizes + memory_limits(Path("/")))
 
 
 def readable(size: float) -> str:

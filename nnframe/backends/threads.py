@@ -1,13 +1,15 @@
-"""How many threads to use, and keeping BLAS's own to a limit meanwhile."""
+"""How many threads to use, locks between them, and keeping BLAS's own to a limit meanwhile."""
 
 import functools
-import math
 import os
 import threading
+import weakref
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+
+from nnframe.backends.cgroups import cpu_quotas
 
 
 def available_cores() -> int:
@@ -20,47 +22,46 @@ def available_cores() -> int:
     return min(limits)
 
 
-@functools.cache
-def cpu_quotas(root: Path) -> list[int]:
-    """The quota, in cores, of each control group that holds this process and has one."""
-    groups = {Path("/")}
-    with suppress(OSError):
-        for line in (root / "proc/self/cgroup").read_text().splitlines():
-            _, controllers, name = line.split(":", 2)
-            if not controllers or "cpu" in controllers.split(","):
-                groups |= {Path(name), *Path(name).parents}
-    quotas = []
-    for group in groups:
-        for mount, names in (".", ["cpu.max"]), ("cpu", ["cpu.cfs_quota_us", "cpu.cfs_period_us"]):
-            folder = Path(root, "sys/fs/cgroup", mount, *group.parts[1:])
-            with suppress(OSError, ValueError):  # No quota is "max" in version 2, and -1 in 1.
-                quota, period = " ".join((folder / name).read_text() for name in names).split()
-                if int(quota) > 0:
-                    quotas.append(math.ceil(int(quota) / int(period)))
-    return quotas
+_locks: "weakref.WeakSet[threading.Lock]" = weakref.WeakSet()
+
+
+def fork_safe_lock() -> threading.Lock:
+    """A lock that is free in a forked child, where the thread that held it does not exist."""
+    lock = threading.Lock()
+    _locks.add(lock)
+    return lock
+
+
+def _release_locks() -> None:
+    for lock in _locks:
+        if lock.locked():
+            lock.release()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_release_locks)
+
+
+@functools.cache  # Python 3.11's cached_property holds a lock, which a fork would leave held.
+def _blas_libraries() -> list[Any]:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController().select(user_api="blas").lib_controllers
 
 
 class BlasLimit:
     """Holds BLAS to the least of the limits in force. BLAS has one setting for all threads."""
 
     def __init__(self) -> None:
-        self.lock = threading.Lock()
+        self.lock = fork_safe_lock()
         self.limits: list[int] = []
         self.own: list[int] = []  # Each library's setting from before the first limit.
-        if hasattr(os, "register_at_fork"):
-            os.register_at_fork(after_in_child=lambda: setattr(self, "lock", threading.Lock()))
-
-    @functools.cached_property
-    def libraries(self) -> list[Any]:
-        from threadpoolctl import ThreadpoolController
-
-        return ThreadpoolController().select(user_api="blas").lib_controllers
 
     @contextmanager
     def __call__(self, limit: int) -> Iterator[None]:
         with self.lock:
             if not self.limits:
-                self.own = [library.num_threads for library in self.libraries]
+                self.own = [library.num_threads for library in _blas_libraries()]
             self.limits.append(limit)
             self.apply()
         try:
@@ -71,7 +72,7 @@ class BlasLimit:
                 self.apply()
 
     def apply(self) -> None:
-        for library, own in zip(self.libraries, self.own, strict=True):
+        for library, own in zip(_blas_libraries(), self.own, strict=True):
             library.set_num_threads(min(self.limits, default=own))
 
 

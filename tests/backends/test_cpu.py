@@ -7,9 +7,9 @@ import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from nnframe.backends import CPU, cpu
+from nnframe.backends.cgroups import cpu_quotas, memory_limits
 from nnframe.backends.numpy_ops import NumpyOps
 from nnframe.backends.numpy_ops.activations import normal_cdf
-from nnframe.backends.threads import cpu_quotas
 from nnframe.errors import NNFrameError, SettingError
 
 
@@ -83,11 +83,28 @@ def test_default_threads_respect_every_limit(monkeypatch, quotas, asked, count):
     ],
 )
 def test_quotas_are_read_from_both_versions_of_cgroups(tmp_path, groups, files, quotas):
+    assert cpu_quotas(machine(tmp_path, groups, files)) == quotas
+
+
+@pytest.mark.parametrize(
+    ("groups", "files", "limits"),
+    [
+        ("0::/", {"memory.max": "max"}, []),
+        ("0::/job/step", {"job/memory.max": "4096", "job/step/memory.max": "max"}, [4096]),
+        ("3:cpu:/b\n4:memory:/a", {"memory/a/memory.limit_in_bytes": "8192"}, [8192]),
+        ("0::/a", {"b/memory.max": "4096"}, []),
+    ],
+)
+def test_memory_limit_is_found_in_a_nested_cgroup(tmp_path, groups, files, limits):
+    assert memory_limits(machine(tmp_path, groups, files)) == limits
+
+
+def machine(root, groups, files):
     files = {f"sys/fs/cgroup/{name}": text for name, text in files.items()}
     for name, text in {"proc/self/cgroup": groups, **files}.items():
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(text + "\n")
-    assert cpu_quotas(tmp_path) == quotas
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_text(text + "\n")
+    return root
 
 
 def test_blas_is_held_back_until_the_last_stretch_of_work_ends(native):
