@@ -60,7 +60,7 @@ class Builder:
         self.events, self.place = events, place
         self.lines: dict[Key, int] = {}
         self.anchors: dict[str, Any] = {}
-        self.values = 0
+        self.values = self.characters = 0
 
     def document(self) -> Any:
         data = None
@@ -83,6 +83,13 @@ class Builder:
             problem = f"more than the limit of {MAX_VALUES:,} values, with aliases expanded."
             raise self.error(event, key, problem)
 
+    def count_text(self, data: Any, event: Any, key: Key) -> None:
+        if isinstance(data, str):
+            self.characters += len(data)
+        if self.characters > MAX_BYTES:
+            problem = f"more than the limit of {MAX_BYTES:,} bytes, with aliases expanded."
+            raise self.error(event, key, problem)
+
     def value(self, event: Any, key: Key) -> Any:
         self.lines.setdefault(key, _line(event))
         if isinstance(event, yaml.AliasEvent):
@@ -96,6 +103,7 @@ class Builder:
             raise self.error(event, key, f"tags ({event.tag}) are not allowed. Use `type: Name`.")
         if isinstance(event, yaml.ScalarEvent):
             data = event.value if event.style else scalar(event.value)
+            self.count_text(data, event, key)
         elif isinstance(event, yaml.SequenceStartEvent):
             data = [self.value(item, (*key, i)) for i, item in enumerate(self.items())]
         else:
@@ -126,7 +134,10 @@ class Builder:
     def copy(self, data: Any, event: Any, key: Key) -> Any:
         """An alias is a copy, so that an override changes one place only."""
         self.count(event, key)
+        self.count_text(data, event, key)
         if isinstance(data, dict):
+            for name in data:
+                self.count_text(name, event, key)
             return {name: self.copy(item, event, (*key, name)) for name, item in data.items()}
         if isinstance(data, list):
             return [self.copy(item, event, (*key, i)) for i, item in enumerate(data)]
@@ -152,7 +163,12 @@ Dumper.add_representer(str, Dumper.represent_text)
 
 
 def dump(data: Any) -> str:
-    """Text that `parse` reads back as the same data."""
-    return yaml.dump(
+    """Text that `parse` reads back as the same data. What passes a limit is refused."""
+    text = yaml.dump(
         data, Dumper=Dumper, sort_keys=False, default_flow_style=None, allow_unicode=True, width=100
     )
+    refusal = "This experiment is too large for its config.yaml to be read again"
+    if len(text.encode()) > MAX_BYTES:
+        raise NNFrameError(f"{refusal}: more than the limit of {MAX_BYTES:,} bytes.")
+    parse(text, lambda line: refusal)
+    return text

@@ -32,6 +32,7 @@ def test_alias_is_a_copy_and_can_be_merged():
 
 
 BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{i + 1}: &a{i + 1} [*a{i}, *a{i}]\n" for i in range(40))
+LONG = "x" * 20_000
 
 
 @pytest.mark.parametrize(
@@ -47,6 +48,8 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{i + 1}: &a{i + 1} [*a{i}, *a{i}]\n" for 
         ("a: 1\nb: \0", "line 2: this is not text"),
         pytest.param("[" * 100_000, "deeper than the limit of 50", id="deep"),
         pytest.param(BOMB, "limit of 100,000 values", id="aliases"),
+        pytest.param(f"- &a {LONG}" + "\n- *a" * 500, "1,000,000 bytes", id="long text"),
+        pytest.param(f"- &a {{? {LONG} : 1}}" + "\n- *a" * 500, "1,000,000 bytes", id="long key"),
     ],
 )
 def test_refusals(text, message):
@@ -67,3 +70,11 @@ scalars = (
 )
 def test_what_is_dumped_reads_back(data):
     assert parse(yaml_text.dump({"a": data})) == {"a": data}
+
+
+def test_what_could_not_be_read_again_is_not_dumped(monkeypatch):
+    with pytest.raises(NNFrameError, match="too large .* 1,000,000 bytes"):
+        yaml_text.dump(["€" * 1000] * 400)  # Each character takes three bytes.
+    monkeypatch.setattr(yaml_text, "MAX_VALUES", 100)
+    with pytest.raises(NNFrameError, match="too large .* 100 values"):
+        yaml_text.dump([1] * 100)
