@@ -41,3 +41,12 @@ def test_what_is_missing_is_said_before_any_work(tmp_path, monkeypatch):
     with pytest.raises(NNFrameError, match="pip install tensorboardX"):
         train(1).run(tmp_path)
     assert not any(tmp_path.iterdir())
+
+
+def test_failed_write_is_one_warning_and_training_goes_on(tmp_path, monkeypatch):
+    pytest.importorskip("tensorboardX")
+    monkeypatch.setattr(plots, "available", lambda: False)
+    (tmp_path / "tensorboard").touch()
+    with pytest.warns(UserWarning, match="goes on without TensorBoard") as caught:
+        assert len(train(3).run(tmp_path).history) == 3
+    assert sum("TensorBoard" in str(warning.message) for warning in caught) == 1
