@@ -27,7 +27,7 @@ jobs:
       matrix:
         include:
           - { os: ubuntu-latest, python: "3.11", numpy: "numpy==2.0.0" }
-          - { os: ubuntu-latest, python: "3.x", numpy: numpy }
+          - { os: ubuntu-latest, python: "3.13", numpy: numpy }
           - { os: macos-latest, python: "3.12", numpy: numpy }
     runs-on: ${{ matrix.os }}
     steps:

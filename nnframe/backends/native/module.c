@@ -3,6 +3,9 @@
 
 #define NPY_NO_DEPRECATED_API NPY_2_0_API_VERSION
 #include <numpy/arrayobject.h>
+#if defined(__x86_64__)
+#include <cpuid.h>
+#endif
 
 #include "pool.h"
 #include "scratch.h"
@@ -127,7 +130,10 @@ static const Kernels *kernels_for(const char *isa) {
 
 static bool has_bfloat16(const char *isa) {
 #if defined(__x86_64__)
-    if (__builtin_cpu_supports("avx512bf16")) return kernels_for(isa) == &avx512_kernels;
+    // GCC 9's __builtin_cpu_supports does not know AVX512_BF16: leaf 7, subleaf 1, bit 5 of EAX.
+    unsigned eax, ebx, ecx, edx;
+    if (__get_cpuid_count(7, 1, &eax, &ebx, &ecx, &edx) && eax & 1u << 5)
+        return kernels_for(isa) == &avx512_kernels;
 #endif
     (void)isa;
     return false;
