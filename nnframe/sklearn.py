@@ -19,6 +19,7 @@ from nnframe.datasets.table.understanding import has_id_name
 from nnframe.datasets.targets import Classes
 from nnframe.errors import NNFrameError, SettingError, require
 from nnframe.experiments import Train
+from nnframe.experiments.ranks import alone
 from nnframe.layers import Layer
 from nnframe.model import MLP
 from nnframe.model.state import blank_copy
@@ -125,7 +126,7 @@ class _Estimator(BaseEstimator):
             gradient_check=self.gradient_check,
             backend=self.backend,
         )
-        with _silence():
+        with _silence(), alone():  # Under mpiexec, each process may fit other rows.
             result = train.run()
         self.predictor_, self.history_ = result.predictor, result.history
 
@@ -254,5 +255,6 @@ def _add(table: dict[Any, Any], name: str, column: np.ndarray) -> str | int:
 def _silence() -> Iterator[None]:
     """A search would repeat a Table's advice for every fold of every candidate."""
     with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", category=UserWarning, module=r"nnframe\.")
+        advisers = r"nnframe\.(datasets|predictor)"
+        warnings.filterwarnings("ignore", category=UserWarning, module=advisers)
         yield

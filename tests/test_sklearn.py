@@ -62,6 +62,18 @@ def test_default_model_learns_a_frame_with_text_and_gaps_in_silence(
     assert not list(tmp_path.iterdir())
 
 
+def test_warnings_of_training_are_not_silenced(penguins, monkeypatch):
+    run = nnframe.Train.run
+
+    def warn_and_run(train):
+        warnings.warn_explicit("Not honoured.", UserWarning, "", 1, "nnframe.experiments.setup")
+        return run(train)
+
+    monkeypatch.setattr(nnframe.Train, "run", warn_and_run)
+    with pytest.warns(UserWarning, match="Not honoured"):
+        small(NNClassifier, epochs=1).fit(*penguins)
+
+
 def test_works_in_a_parallel_search_and_in_cross_validation(penguins):
     grid = {
         "layers": [[Dense()], [Dense(8, "tanh"), Dense()]],

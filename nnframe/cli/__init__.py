@@ -2,19 +2,43 @@
 
 import gc
 import importlib
+import os
+import signal
 import sys
-from typing import NoReturn
-
-from nnframe.cli.arguments import parse
+from contextlib import suppress
+from typing import Any, NoReturn
 
 
 def main(argv: list[str] | None = None) -> NoReturn:
-    arguments = parse(sys.argv[1:] if argv is None else argv)
-    from nnframe.cli.terminal import Terminal
+    _on_stop_signals(_exit_at_once)  # Before the imports, which take most of the start.
+    from nnframe.cli.arguments import parse
+    from nnframe.cli.streams import guarded_streams
 
-    # A command's module is imported only now, so that each pays for its own needs alone.
-    module, function = arguments.command.split(":")
-    command = getattr(importlib.import_module(f"nnframe.cli.{module}"), function)
-    status = Terminal(arguments.quiet).carry_out(lambda: command(arguments))
+    try:
+        with guarded_streams():
+            arguments = parse(sys.argv[1:] if argv is None else argv)
+            from nnframe.cli.terminal import Terminal
+
+            # A command's module is imported only now, so that each pays for its own needs alone.
+            module, function = arguments.command.split(":")
+            command = getattr(importlib.import_module(f"nnframe.cli.{module}"), function)
+            terminal = Terminal(arguments.quiet)
+            _on_stop_signals(signal.default_int_handler)
+            status = terminal.carry_out(command, arguments)
+    finally:
+        _on_stop_signals(signal.default_int_handler)
     gc.freeze()  # Or Python would search every module for garbage on its way out.
     sys.exit(status)
+
+
+def _on_stop_signals(handler: Any) -> None:
+    signal.signal(signal.SIGTERM, handler)
+    if signal.getsignal(signal.SIGINT) != signal.SIG_IGN:  # A shell's background job ignores it.
+        signal.signal(signal.SIGINT, handler)
+
+
+def _exit_at_once(*signal_and_frame: object) -> NoReturn:
+    """An import may swallow a KeyboardInterrupt or turn it into another error."""
+    with suppress(OSError):
+        os.write(2, b"Interrupted.\n")
+    os._exit(130)

@@ -14,6 +14,8 @@ def parse(argv: list[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         "nnframe", description="Gradient-checked neural networks on a CPU.", epilog=STATUSES
     )
+    if sys.version_info >= (3, 14):
+        parser.color = False  # Its escapes would be spelled out like any others.
     version = f"nnframe {__version__}"
     parser.add_argument("--version", action="version", version=version)
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
@@ -36,7 +38,9 @@ def parse(argv: list[str]) -> argparse.Namespace:
         sub.add_argument("--out", type=Path, metavar=metavar, help=purpose)
 
     def model(sub: argparse.ArgumentParser, nargs: str | None = None) -> None:
-        sub.add_argument("model", type=Path, nargs=nargs, help="a model file or a run directory")
+        sub.add_argument(
+            "model", type=Path, nargs=nargs, help="a model file, or a run's or a sweep's directory"
+        )
         sub.add_argument(
             "--class",
             action="append",
@@ -82,7 +86,7 @@ def parse(argv: list[str]) -> argparse.Namespace:
 
     sub = command("export", "export:export", "Write a model as ONNX, with its preprocessing.")
     model(sub)
-    sub.add_argument("file", type=Path, help="the file to write, such as model.onnx")
+    sub.add_argument("out", type=Path, metavar="file", help="the file to write, such as model.onnx")
 
     command("schema", "schema:schema", "Print a JSON Schema of experiment files, for editors.")
 

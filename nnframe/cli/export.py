@@ -11,8 +11,7 @@ log = logging.getLogger("nnframe")
 
 
 def export(arguments: Namespace) -> None:
-    # Also what keeps a slip of the arguments from overwriting the model itself.
-    if arguments.file.suffix.lower() != ".onnx":
-        raise NNFrameError(f"{arguments.file}: the file to write must have a name ending in .onnx.")
-    save_onnx(open_model(arguments), arguments.file)
-    log.info(f"Wrote {arguments.file}")
+    if arguments.out.suffix.lower() != ".onnx":
+        raise NNFrameError(f"{arguments.out}: the file to write must have a name ending in .onnx.")
+    save_onnx(open_model(arguments), arguments.out)
+    log.info(f"Wrote {arguments.out}")

@@ -12,7 +12,7 @@ from nnframe.cli.terminal import score_table, table
 from nnframe.component.user_classes import import_class
 from nnframe.errors import NNFrameError
 from nnframe.predictor import Predictor, load
-from nnframe.storage.run_directory import MODEL, RunDirectory
+from nnframe.storage.run_directory import RESULT, RunDirectory
 from nnframe.version import __version__
 
 EXTRAS = {
@@ -51,11 +51,14 @@ def info(arguments: Namespace) -> None:
         print(table(rows))
         return
     if arguments.model.is_dir():
-        result = RunDirectory(arguments.model).read_result()
-        print(f"Status: {result.get('status')}. {result.get('error', '')}".strip())
-        if result.get("metrics"):
-            print(score_table(result["metrics"]))
-        if not (arguments.model / MODEL).exists():
+        directory = RunDirectory(arguments.model)
+        has_model = directory.model_file().exists()
+        if (directory.path / RESULT).exists() or not has_model:  # A sweep's winner may have none.
+            result = directory.read_result()
+            print(f"Status: {result.get('status')}. {result.get('error', '')}".strip())
+            if result.get("metrics"):
+                print(score_table(result["metrics"]))
+        if not has_model:
             return
     predictor = open_model(arguments)
     first, labels = predictor.models[0], predictor.labels

@@ -1,21 +1,17 @@
 """nnframe predict."""
 
 import csv
-import io
 import logging
-import os
 import sys
 from argparse import Namespace
-from contextlib import AbstractContextManager, nullcontext
-from pathlib import Path
-from typing import IO
+from contextlib import suppress
 
 import numpy as np
 
 from nnframe.cli.info import open_model
+from nnframe.cli.streams import data_output
 from nnframe.cli.terminal import score_table
 from nnframe.datasets.targets import has_target
-from nnframe.errors import NNFrameError
 from nnframe.storage import atomic
 from nnframe.storage.cells import as_text
 from nnframe.storage.predictions import prediction_columns
@@ -26,10 +22,15 @@ SCORED_VALUES = 2_000_000  # Scoring keeps at most this many outputs, so that me
 
 
 def predict(arguments: Namespace) -> None:
+    with suppress(BrokenPipeError):  # As in `nnframe predict ... | head`.
+        _predict(arguments)
+
+
+def _predict(arguments: Namespace) -> None:
     predictor = open_model(arguments)
     target, count = predictor._target, 0
     known: list[tuple[np.ndarray, np.ndarray]] = []
-    with _output(arguments.out, [arguments.file, arguments.model]) as file:
+    with atomic.writing(arguments.out, text=True) if arguments.out else data_output() as file:
         writer = csv.writer(file, lineterminator="\n")
         for number, chunk in enumerate(predictor._encoder.chunks(arguments.file, target)):
             outputs = predictor._outputs(chunk.x)
@@ -47,15 +48,3 @@ def predict(arguments: Namespace) -> None:
         print(score_table({f"{scored:,} rows": target.score(outputs, y, None)}), file=sys.stderr)
     if arguments.out:
         log.info(f"Wrote {count:,} predictions to {arguments.out}")
-
-
-def _output(path: Path | None, inputs: list[Path]) -> AbstractContextManager[IO[str]]:
-    if path is None:
-        if isinstance(sys.stdout, io.TextIOWrapper):
-            sys.stdout.reconfigure(encoding="utf-8")
-        return nullcontext(sys.stdout)
-    if path.exists() and any(each.exists() and os.path.samefile(path, each) for each in inputs):
-        raise NNFrameError(f"--out {path} would overwrite an input. Choose another name.")
-    if path.exists() and not path.is_file():  # A pipe or a device, which cannot be replaced.
-        return open(path, "w", encoding="utf-8", newline="")
-    return atomic.writing(path, text=True)

@@ -2,31 +2,29 @@
 
 import io
 import logging
-import os
-import signal
 import sys
 import warnings
+from argparse import Namespace
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from nnframe.cli.overwriting import refuse_overwriting
+from nnframe.cli.streams import visible
 from nnframe.component.user_classes import explain, in_users_code
 from nnframe.errors import ExperimentFailed, NNFrameError
-from nnframe.experiments.ranks import Ranks, current_ranks, launcher_rank
+from nnframe.experiments.ranks import Ranks, current_ranks, launched_as
 
 
 class Terminal:
     """Results go to standard output, and the rest to standard error. Only rank 0 speaks."""
 
     def __init__(self, quiet: bool) -> None:
-        self.speaks = not launcher_rank()
-        for stream in sys.stdout, sys.stderr:
-            if isinstance(stream, io.TextIOWrapper):
-                stream.reconfigure(errors="backslashreplace")
+        launch = launched_as()
+        self.speaks = launch is None or launch.rank == 0
         log = logging.getLogger("nnframe")
         log.handlers, log.propagate = [logging.StreamHandler()], False
         log.setLevel(logging.INFO if self.speaks and not quiet else logging.ERROR)
         warnings.showwarning = self._warn
-        signal.signal(signal.SIGTERM, signal.default_int_handler)
         if not self.speaks:
             sys.stdout = io.StringIO()
 
@@ -34,16 +32,14 @@ class Terminal:
         if self.speaks:
             print(f"Warning: {message}", file=sys.stderr)
 
-    def carry_out(self, command: Callable[[], int | None]) -> int:
+    def carry_out(self, command: Callable[[Namespace], int | None], arguments: Namespace) -> int:
         ranks = Ranks()
         try:
             ranks = current_ranks()
-            status = command() or 0
+            refuse_overwriting(arguments)
+            status = command(arguments) or 0
             sys.stdout.flush()
             return status
-        except BrokenPipeError:  # As in `nnframe predict ... | head`.
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-            return 0
         except KeyboardInterrupt as error:
             status, message = 130, str(error) or "Interrupted."
         except NNFrameError as error:
@@ -58,7 +54,7 @@ class Terminal:
             else:
                 raise
         together = ranks.all_failed()
-        if self.speaks or not together:
+        if ranks.rank == 0 or not together:
             print(message if together else f"Rank {ranks.rank}: {message}", file=sys.stderr)
         if not together:
             ranks.abort(status)
@@ -75,7 +71,7 @@ def table(rows: Sequence[Sequence[object]]) -> str:
 def _cell(value: object) -> str:
     if isinstance(value, float):
         return f"{value:.4f}" if 1e-3 <= abs(value) < 1e3 or not value else f"{value:.5g}"
-    return "" if value is None else str(value)
+    return "" if value is None else visible(str(value))
 
 
 def score_table(scores: dict[str, dict[str, float]]) -> str:

@@ -8,17 +8,32 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from nnframe.backends import CPU
-from nnframe.errors import require
+from nnframe.errors import NNFrameError, require
 from nnframe.parameter import Parameter, SparseRows, stretches
 
 T = TypeVar("T")
 
 PATIENCE = 2.0  # Seconds for which a failed rank waits to learn whether the others failed too.
+
+# The variables in which each launcher gives a process its rank, and the number of processes.
+LAUNCHERS = {
+    "PMI_RANK": "PMI_SIZE",  # MPICH, Intel MPI, and srun --mpi=pmi2
+    "OMPI_COMM_WORLD_RANK": "OMPI_COMM_WORLD_SIZE",  # Open MPI
+    "PMI_ID": None,  # MPICH with -pmi-port
+    "PMIX_RANK": "SLURM_STEP_NUM_TASKS",  # srun --mpi=pmix
+}
+
+
+class Launch(NamedTuple):
+    """What a launcher told this process."""
+
+    rank: int
+    size: int | None
 
 
 class Ranks:
@@ -40,6 +55,16 @@ class Ranks:
     def any(self, flag: bool) -> bool:
         return flag
 
+    def require_same(self, value: object, what: str) -> None:
+        """Refuses, on every rank, plain data that differs between them."""
+        first, *others = self.gather(repr(value))  # As text, so that NaN equals NaN.
+        for rank, theirs in enumerate(others, 1):
+            if theirs != first:
+                raise NNFrameError(
+                    f"Ranks 0 and {rank} differ in {what}. The ranks of mpiexec train one model "
+                    "together, so give them all the same, or start them without mpiexec."
+                )
+
     def sum_gradients(self, parameters: Sequence[Parameter], cost: float) -> float:
         """Adds up the ranks' gradients in place, and returns the sum of their costs."""
         return cost
@@ -53,10 +78,21 @@ class Ranks:
 
 
 class MPIRanks(Ranks):
-    def __init__(self) -> None:
+    def __init__(self, launch: Launch) -> None:
         self.mpi = require("mpi4py.MPI", "mpi4py", "A run under mpiexec")
+        from mpi4py.util import pkl5
+
         self.world = self.mpi.COMM_WORLD
         self.rank, self.size = self.world.rank, self.world.size
+        if self.size == 1 and (launch.rank or launch.size):
+            library = self.mpi.get_vendor()[0]
+            raise NNFrameError(
+                f"A launcher started this process among others, but mpi4py's library, {library}, "
+                f"finds none. Use the mpiexec that belongs to {library}, or the --mpi of srun "
+                "that it supports."
+            )
+        # Unlike the plain communicator, this one sends an object of more than 2 GiB.
+        self.objects = pkl5.Intracomm(self.world)
         self.failures = self.world.Dup()
         host = self.world.Split_type(self.mpi.COMM_TYPE_SHARED)
         cores = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else {0}
@@ -74,10 +110,10 @@ class MPIRanks(Ranks):
         return dataclasses.replace(backend, threads=threads)
 
     def broadcast(self, value: T) -> T:
-        return self.world.bcast(value)
+        return self.objects.bcast(value)
 
     def gather(self, value: T) -> list[T]:
-        return self.world.allgather(value)
+        return self.objects.allgather(value)
 
     def any(self, flag: bool) -> bool:
         return self._sum(flag) > 0
@@ -112,17 +148,19 @@ class MPIRanks(Ranks):
 _alone = ContextVar("alone", default=False)
 
 
-def launcher_rank() -> int | None:
-    """This process's rank, if MPICH's or Open MPI's launcher, or srun, started it among others."""
-    env = os.environ
-    sizes = [env[name] for name in ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE") if name in env]
-    ranks = [env[name] for name in ("PMI_RANK", "OMPI_COMM_WORLD_RANK", "PMIX_RANK") if name in env]
-    return int(ranks[0]) if ranks and sizes[:1] != ["1"] else None
+def launched_as() -> Launch | None:
+    """This process's place, unless it is known to have been started on its own."""
+    for rank, size in LAUNCHERS.items():
+        if rank in os.environ:
+            count = int(os.environ[size]) if size and size in os.environ else None
+            return None if count == 1 else Launch(int(os.environ[rank]), count)
+    return None
 
 
 @functools.cache
 def _launched() -> Ranks:
-    return Ranks() if launcher_rank() is None else MPIRanks()
+    launch = launched_as()
+    return MPIRanks(launch) if launch else Ranks()
 
 
 def current_ranks() -> Ranks:

@@ -10,6 +10,8 @@ import numpy as np
 import pytest
 import safetensors.numpy
 
+from nnframe.experiments.ranks import launched_as
+
 pytest.importorskip("mpi4py")
 MPIEXEC = shutil.which(
     "mpiexec", path=f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
@@ -83,3 +85,56 @@ def test_without_mpi4py_nothing_is_run():
     done = mpiexec(2, "run", "exp.yaml")
     assert done.returncode == 2 and "pip install mpi4py" in done.stderr
     assert not Path("runs").exists()
+
+
+@pytest.mark.parametrize(
+    "variables, launch",
+    [
+        ({"PMI_RANK": "1", "PMI_SIZE": "2", "SLURM_STEP_NUM_TASKS": "1"}, (1, 2)),
+        ({"PMI_RANK": "0", "PMI_SIZE": "1"}, None),
+        ({"PMI_ID": "1", "PMI_PORT": "host:1"}, (1, None)),
+        ({"PMIX_RANK": "0", "SLURM_STEP_NUM_TASKS": "4"}, (0, 4)),
+        ({"PMIX_RANK": "0", "SLURM_STEP_NUM_TASKS": "1"}, None),
+        ({"PMIX_RANK": "0", "OMPI_COMM_WORLD_RANK": "0", "OMPI_COMM_WORLD_SIZE": "1"}, None),
+    ],
+)
+def test_each_launcher_is_recognised(monkeypatch, variables, launch):
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    assert launched_as() == launch
+
+
+def test_launcher_of_another_mpi_is_named():
+    env = os.environ | {"OMPI_COMM_WORLD_RANK": "0", "OMPI_COMM_WORLD_SIZE": "2"}
+    command = [sys.executable, "-m", "nnframe.run", "exp.yaml"]
+    done = subprocess.run(command, env=env, capture_output=True, text=True, timeout=120)
+    assert done.returncode == 2 and "Use the mpiexec that belongs to" in done.stderr
+
+
+def on_two_ranks(script):
+    command = [MPIEXEC, "-n", "2", sys.executable, "-c", script]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=120)
+    assert done.returncode == 0, done.stderr
+
+
+def test_ranks_that_differ_are_refused():
+    on_two_ranks("""
+import pytest
+from nnframe.experiments.ranks import current_ranks
+ranks = current_ranks()
+ranks.require_same({"a": float("nan")}, "their settings")
+with pytest.raises(ValueError, match="Ranks 0 and 1 differ in their data"):
+    ranks.require_same({"a": ranks.rank}, "their data")
+""")
+
+
+def test_estimators_fit_alone():
+    pytest.importorskip("sklearn")
+    on_two_ranks("""
+import os, numpy as np, nnframe as nn
+from nnframe.sklearn import NNRegressor
+x = np.random.default_rng(0).normal(size=(100, 2))
+y = x[:, int(os.environ["PMI_RANK"])]
+model = NNRegressor([nn.Dense()], learning_rule=nn.Adam(0.05), epochs=40, batch_size=16)
+assert model.fit(x, y).score(x, y) > 0.95
+""")

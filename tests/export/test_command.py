@@ -68,7 +68,11 @@ def test_every_example_is_exported_faithfully_or_has_a_layer_of_its_own(
 
 @pytest.mark.parametrize(
     "file, message",
-    [("model.safetensors", "ending in .onnx"), ("nowhere/model.onnx", "cannot be written")],
+    [
+        ("model.safetensors", "overwrite an input"),
+        ("model.txt", "ending in .onnx"),
+        ("nowhere/model.onnx", "cannot be written"),
+    ],
 )
 def test_a_bad_destination_is_named_and_the_model_is_kept(file, message, cli, opened):
     dataset = nnframe.Arrays(np.eye(4), np.arange(4))
