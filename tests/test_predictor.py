@@ -1,5 +1,6 @@
 import multiprocessing
 import pickle
+import pkgutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -127,25 +128,31 @@ def test_no_model_file_gives_a_traceback(tampered, data, value):
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")
-def test_child_forked_during_a_prediction_can_predict(monkeypatch):
-    predictor = nn.Train(nn.Arrays(X, WORDS), epochs=1).run().predictor
-    expected, predict = predictor.predict_proba(X), nn.MLP.predict
+@pytest.mark.parametrize(
+    "step", ["nnframe.model.MLP.predict", "nnframe.datasets.table.files.source.decimal_shown"]
+)
+def test_child_forked_during_a_prediction_can_predict(step, root, monkeypatch):
+    rows = root / "datasets/penguins.csv"
+    train = nn.Train(nn.Table(rows, "species"), nn.MLP([nn.Dense()]), 1, gradient_check=False)
+    predictor = train.run().predictor
+    expected, original = predictor.predict_proba(rows), pkgutil.resolve_name(step)
     inside, forked = threading.Event(), threading.Event()
 
-    def predict_after_the_fork(*arguments):
+    def wait_for_the_fork(*arguments):
         if not inside.is_set():
             inside.set()
             forked.wait(60)
-        return predict(*arguments)
+        return original(*arguments)
 
-    monkeypatch.setattr(nn.MLP, "predict", predict_after_the_fork)
-    threading.Thread(target=predictor.predict, args=[X]).start()
+    monkeypatch.setattr(step, wait_for_the_fork)
+    (thread := threading.Thread(target=predictor.predict, args=[rows])).start()
     assert inside.wait(60)
     child = multiprocessing.get_context("fork").Process(
-        target=lambda: np.testing.assert_array_equal(predictor.predict_proba(X), expected)
+        target=lambda: np.testing.assert_array_equal(predictor.predict_proba(rows), expected)
     )
     child.start()
     forked.set()
+    thread.join()
     child.join(60)
     child.kill()
     assert child.exitcode == 0

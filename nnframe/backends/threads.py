@@ -1,15 +1,14 @@
-"""How many threads to use, locks between them, and keeping BLAS's own to a limit meanwhile."""
+"""How many threads to use, and keeping BLAS's own to a limit meanwhile."""
 
 import functools
 import os
-import threading
-import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from nnframe.backends.cgroups import cpu_quotas
+from nnframe.backends.locks import fork_safe_lock
 
 
 def available_cores() -> int:
@@ -22,33 +21,6 @@ def available_cores() -> int:
     return min(limits)
 
 
-_locks: "weakref.WeakSet[threading.Lock]" = weakref.WeakSet()
-
-
-def fork_safe_lock() -> threading.Lock:
-    """A lock that is free in a forked child, where the thread that held it does not exist."""
-    lock = threading.Lock()
-    _locks.add(lock)
-    return lock
-
-
-def _release_locks() -> None:
-    for lock in _locks:
-        if lock.locked():
-            lock.release()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_release_locks)
-
-
-@functools.cache  # Python 3.11's cached_property holds a lock, which a fork would leave held.
-def _blas_libraries() -> list[Any]:
-    from threadpoolctl import ThreadpoolController
-
-    return ThreadpoolController().select(user_api="blas").lib_controllers
-
-
 class BlasLimit:
     """Holds BLAS to the least of the limits in force. BLAS has one setting for all threads."""
 
@@ -57,11 +29,17 @@ class BlasLimit:
         self.limits: list[int] = []
         self.own: list[int] = []  # Each library's setting from before the first limit.
 
+    @functools.cached_property
+    def libraries(self) -> list[Any]:
+        from threadpoolctl import ThreadpoolController
+
+        return ThreadpoolController().select(user_api="blas").lib_controllers
+
     @contextmanager
     def __call__(self, limit: int) -> Iterator[None]:
         with self.lock:
             if not self.limits:
-                self.own = [library.num_threads for library in _blas_libraries()]
+                self.own = [library.num_threads for library in self.libraries]
             self.limits.append(limit)
             self.apply()
         try:
@@ -72,7 +50,7 @@ class BlasLimit:
                 self.apply()
 
     def apply(self) -> None:
-        for library, own in zip(_blas_libraries(), self.own, strict=True):
+        for library, own in zip(self.libraries, self.own, strict=True):
             library.set_num_threads(min(self.limits, default=own))
 
 
