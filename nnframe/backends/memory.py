@@ -3,6 +3,7 @@
 import functools
 import math
 import os
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -47,6 +48,24 @@ def aligned_zeros(shape: Shape, dtype: DTypeLike) -> np.ndarray:
     raw = np.zeros(size + ALIGNMENT, np.uint8)
     start = -raw.ctypes.data % ALIGNMENT
     return raw[start : start + size].view(dtype).reshape(shape)
+
+
+def blocks(array: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
+    """An array in pieces of about a million values, each with the number of its first row."""
+    step = max(1, 2**20 // max(1, math.prod(array.shape[1:])))
+    for start in range(0, len(array), step):
+        yield start, array[start : start + step]
+
+
+def by_blocks(
+    function: Callable[..., np.ndarray], array: np.ndarray, *more: np.ndarray
+) -> np.ndarray:
+    """`function` of some arrays' rows, a block at a time, so that its temporaries stay small."""
+    results = [
+        function(block, *(other[start : start + len(block)] for other in more))
+        for start, block in blocks(array)
+    ]
+    return np.concatenate(results) if results else function(array, *more)
 
 
 class Buffer(dict[int, np.ndarray]):

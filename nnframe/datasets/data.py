@@ -2,12 +2,13 @@
 
 import hashlib
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
+from nnframe.backends.memory import blocks
 from nnframe.datasets.encoders import Encoder
 from nnframe.datasets.splits import SplitPlan, Splitter
 from nnframe.datasets.targets import Target, Values
@@ -110,13 +111,6 @@ def among(weights: np.ndarray | None, rows: np.ndarray) -> np.ndarray | None:
 def spread(rows: np.ndarray, count: int) -> np.ndarray:
     """At most `count` of the rows, evenly spaced."""
     return np.ascontiguousarray(rows[:: math.ceil(len(rows) / count)])
-
-
-def blocks(array: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
-    """An array in pieces of about a million values, each with the number of its first row."""
-    step = max(1, 2**20 // max(1, math.prod(array.shape[1:])))
-    for start in range(0, len(array), step):
-        yield start, array[start : start + step]
 
 
 def _digest(arrays: list[np.ndarray], more: object) -> str:

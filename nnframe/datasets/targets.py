@@ -7,17 +7,30 @@ from typing import ClassVar
 import numpy as np
 
 from nnframe import metrics
+from nnframe.backends.memory import by_blocks
 from nnframe.component import Component, Count, PositiveFloat
 from nnframe.errors import SettingError
 
 Scores = dict[str, float]
-Answers = Callable[[np.ndarray], np.ndarray]
-Rows = tuple[np.ndarray, np.ndarray, np.ndarray | None]
+Weights = np.ndarray | None
+Scorer = Callable[[np.ndarray, np.ndarray, Weights], float]  # Of the truth and the raw outputs.
+Rows = tuple[np.ndarray, np.ndarray, Weights]
 
 
 def has_target(y: np.ndarray) -> np.ndarray:
     """Which of a table's rows do. Where one is unknown, a class is -1 and a value NaN."""
     return y >= 0 if y.ndim == 1 else ~np.isnan(y).any(axis=1)
+
+
+def _scorers(names: list[str], answers: Callable[[np.ndarray], np.ndarray]) -> dict[str, Scorer]:
+    """The named metrics, each given the answers that the outputs stand for."""
+
+    def scorer(name: str) -> Scorer:
+        return lambda truth, outputs, weights: getattr(metrics, name)(
+            truth, answers(outputs), weights
+        )
+
+    return {name: scorer(name) for name in names}
 
 
 class Target(Component, abstract=True):
@@ -35,22 +48,20 @@ class Target(Component, abstract=True):
         """Raw outputs as the user's own labels or units."""
         raise NotImplementedError
 
-    def score(
-        self, outputs: np.ndarray, y: np.ndarray, weights: np.ndarray | None, only: str = ""
-    ) -> Scores:
+    def score(self, outputs: np.ndarray, y: np.ndarray, weights: Weights, only: str = "") -> Scores:
         """Every metric that suits, or `only` that one. `y` is as the dataset holds it."""
         truth, outputs, weights = self._scored(y, outputs, weights)
         return {
-            name: getattr(metrics, name)(truth, answers(outputs), weights)
-            for name, answers in self.metrics().items()
+            name: scorer(truth, outputs, weights)
+            for name, scorer in self.metrics().items()
             if only in ("", name)
         }
 
-    def metrics(self) -> dict[str, Answers]:
-        """The metrics that suit, each with what turns outputs into the answers that it takes."""
+    def metrics(self) -> dict[str, Scorer]:
+        """The metrics that suit, by name."""
         raise NotImplementedError
 
-    def _scored(self, y: np.ndarray, outputs: np.ndarray, weights: np.ndarray | None) -> Rows:
+    def _scored(self, y: np.ndarray, outputs: np.ndarray, weights: Weights) -> Rows:
         """The truth as the metrics take it, with the outputs and weights that go with it."""
         raise NotImplementedError
 
@@ -76,7 +87,7 @@ class Classes(Target):
         return odds / odds.sum(axis=-1, keepdims=True)
 
     def indices(self, outputs: np.ndarray) -> np.ndarray:
-        return self._logits(outputs).argmax(axis=-1)
+        return by_blocks(lambda block: self._logits(block).argmax(axis=-1), outputs)
 
     def decode(self, outputs: np.ndarray) -> np.ndarray:
         return np.array(self.labels)[self.indices(outputs)]
@@ -86,12 +97,38 @@ class Classes(Target):
             return np.concatenate([np.zeros_like(outputs), outputs], axis=-1)
         return outputs[..., : len(self.labels)]
 
-    def metrics(self) -> dict[str, Answers]:
-        called = dict.fromkeys(["accuracy", "balanced_accuracy", "f1"], self.indices)
-        return {**called, "roc_auc": self.probabilities, "log_loss": self.probabilities}
+    def metrics(self) -> dict[str, Scorer]:
+        called = _scorers(["accuracy", "balanced_accuracy", "f1"], self.indices)
+        return called | {"roc_auc": self._roc_auc, "log_loss": self._log_loss}
 
-    def _scored(self, y: np.ndarray, outputs: np.ndarray, weights: np.ndarray | None) -> Rows:
+    def _roc_auc(self, y: np.ndarray, outputs: np.ndarray, weights: Weights) -> float:
+        """A class at a time, since a table of every row's probabilities can be very large."""
+        if self.width() <= 2:
+            return metrics.roc_auc(y, self.probabilities(outputs), weights)
+        logits = self._logits(outputs)
+        top = logits.max(axis=1).astype(float) / self.temperature
+        total = by_blocks(
+            lambda block, top: self._odds(block, top[:, None]).sum(axis=1), logits, top
+        )
+        areas = [
+            metrics.roc_auc(y == label, self._odds(logits[:, label], top) / total, weights)
+            for label in np.unique(y)
+        ]
+        return float(np.mean(areas))
+
+    def _log_loss(self, y: np.ndarray, outputs: np.ndarray, weights: Weights) -> float:
+        def of_true_class(block: np.ndarray, y: np.ndarray) -> np.ndarray:
+            return self.probabilities(block)[np.arange(len(y)), y]
+
+        return metrics.log_loss(np.ones_like(y), by_blocks(of_true_class, outputs, y), weights)
+
+    def _odds(self, logits: np.ndarray, top: np.ndarray) -> np.ndarray:
+        return np.exp(logits.astype(float) / self.temperature - top)
+
+    def _scored(self, y: np.ndarray, outputs: np.ndarray, weights: Weights) -> Rows:
         real = y >= 0
+        if y.ndim == 1 and real.all():
+            return y, outputs, weights
         return y[real], outputs[real], None if weights is None else weights[np.nonzero(real)[0]]
 
 
@@ -112,10 +149,10 @@ class Flags(Target):
     def decode(self, outputs: np.ndarray) -> np.ndarray:
         return (outputs > 0).astype(int)
 
-    def metrics(self) -> dict[str, Answers]:
-        return {"accuracy": lambda outputs: outputs > 0}
+    def metrics(self) -> dict[str, Scorer]:
+        return _scorers(["accuracy"], lambda outputs: outputs > 0)
 
-    def _scored(self, y: np.ndarray, outputs: np.ndarray, weights: np.ndarray | None) -> Rows:
+    def _scored(self, y: np.ndarray, outputs: np.ndarray, weights: Weights) -> Rows:
         return y > 0.5, outputs, weights
 
 
@@ -140,8 +177,8 @@ class Values(Target):
         values = outputs * np.array(self.scale) + np.array(self.mean)
         return values[..., 0] if len(self.names) == 1 else values
 
-    def metrics(self) -> dict[str, Answers]:
-        return dict.fromkeys(["rmse", "mae", "r2"], self.decode)
+    def metrics(self) -> dict[str, Scorer]:
+        return _scorers(["rmse", "mae", "r2"], self.decode)
 
-    def _scored(self, y: np.ndarray, outputs: np.ndarray, weights: np.ndarray | None) -> Rows:
+    def _scored(self, y: np.ndarray, outputs: np.ndarray, weights: Weights) -> Rows:
         return self.decode(y), outputs, weights

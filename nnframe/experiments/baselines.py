@@ -1,5 +1,7 @@
 """What a model has to beat: a constant, and a linear model. Both are solved for directly."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from nnframe.datasets.data import Data
@@ -10,6 +12,8 @@ MAX_VALUES = 4_000_000  # The linear model is fitted on as many rows as hold thi
 MAX_INPUTS = 1000  # It sees at most this many, evenly spread.
 RIDGE = 1e-3
 
+Predict = Callable[[np.ndarray], np.ndarray]  # From row numbers to outputs.
+
 
 def baselines(data: Data, folds: list[Fold]) -> dict[str, Scores]:
     """The score of each baseline that suits the task, on the folds' held-out rows together."""
@@ -17,53 +21,74 @@ def baselines(data: Data, folds: list[Fold]) -> dict[str, Scores]:
     if not folds or not (classes or (isinstance(data.target, Values) and data.y.ndim == 2)):
         return {}
     rows = np.concatenate([fold.held_out for fold in folds])
-    outputs = zip(*(_outputs(data, *fold, classes) for fold in folds), strict=True)
     plain = Classes(list(range(data.target.width()))) if classes else data.target  # Uncalibrated.
-    return {
-        name: plain.score(np.concatenate(parts), data.y[rows], data.weights_of(rows))
-        for name, parts in zip(["constant", "linear"], outputs, strict=True)
-    }
+    outputs = np.empty((len(rows), plain.width()), np.float32 if classes else float)
+    piece = MAX_VALUES // max(data.x[0].size, plain.width()) + 1
+    scores = {}
+    for name, fit in ("constant", _constant), ("linear", _linear):
+        filled = 0
+        for train, held_out in folds:
+            predict = fit(data, train)
+            for part in np.split(held_out, range(piece, len(held_out), piece)):
+                outputs[filled : filled + len(part)] = predict(part)
+                filled += len(part)
+        scores[name] = plain.score(outputs, data.y[rows], data.weights_of(rows))
+    return scores
 
 
-def _outputs(
-    data: Data, train: np.ndarray, rows: np.ndarray, classes: bool
-) -> tuple[np.ndarray, np.ndarray]:
-    """What the constant and the linear model give for `rows`, once fitted on `train`."""
+def _constant(data: Data, train: np.ndarray) -> Predict:
+    """The log of each class's share, or the mean."""
+    y, weights = data.y[train], data.weights_of(train)
+    if isinstance(data.target, Classes):
+        totals = np.bincount(y, weights, data.target.width())
+        constant = np.log(totals / totals.sum() + 1e-9 / len(y))
+    else:
+        constant = np.average(y, axis=0, weights=weights)
+    return lambda rows: constant
+
+
+def _linear(data: Data, train: np.ndarray) -> Predict:
+    """Ridge regression, or for classes linear discriminant analysis."""
     stride = -(-data.x[0].size // MAX_INPUTS)
 
     def inputs(rows: np.ndarray) -> np.ndarray:
         return data.inputs(rows).reshape(len(rows), -1)[:, ::stride]
 
+    if (weights := data.weights_of(train)) is not None:
+        train = train[weights > 0]
     sample = np.sort(train[:: -(-len(train) * data.x[0].size // MAX_VALUES)])
-    x = inputs(sample)
-    centre = x.mean(axis=0, dtype=float).astype(np.promote_types(x.dtype, np.float32))
-    x = x - centre
-    spread = np.sqrt(np.einsum("ij,ij->j", x, x) / len(x))
+    x, y, weights = inputs(sample), data.y[sample], data.weights_of(sample)
+    dtype = np.promote_types(x.dtype, np.float32)
+    shares = np.ones(len(x)) if weights is None else weights.astype(float)
+    shares /= shares.sum()
+    # With each row times the root of its share, x.T @ x is the weighted covariance.
+    roots = np.sqrt(shares).astype(dtype)[:, None]
+    centre = np.einsum("i,ij->j", shares, x).astype(dtype)
+    x = (x - centre) * roots
+    spread = np.sqrt(np.einsum("ij,ij->j", x, x))
     spread[spread < 1e-12] = np.inf
     x /= spread
-    if classes:
-        constant = np.log(
-            (np.bincount(data.y[train], minlength=data.target.width()) + 1e-9) / len(train)
-        )
-        slopes, offsets = _discriminant(x, data.y[sample], constant)
+    offsets = _constant(data, train)(sample)
+    if isinstance(data.target, Classes):
+        slopes, offsets = _discriminant(x, y, roots, offsets)
     else:
-        constant = offsets = data.y[train].mean(axis=0)
-        slopes = _solve(x, x.T @ (data.y[sample] - constant) / len(x))
-    pieces = np.array_split(rows, -(-len(rows) * data.x[0].size // MAX_VALUES))
-    slopes = (slopes / spread[:, None]).astype(x.dtype)
-    linear = np.concatenate([(inputs(p) - centre) @ slopes for p in pieces if len(p)]) + offsets
-    return np.broadcast_to(constant, linear.shape), linear
+        slopes = _solve(x, x.T @ ((y - offsets) * roots))
+    slopes = (slopes / spread[:, None]).astype(dtype)
+    return lambda rows: (inputs(rows) - centre) @ slopes + offsets
 
 
-def _discriminant(x: np.ndarray, y: np.ndarray, log_priors: np.ndarray) -> tuple[np.ndarray, ...]:
-    """Linear discriminant analysis: classes as normal distributions with one covariance."""
+def _discriminant(
+    x: np.ndarray, y: np.ndarray, roots: np.ndarray, log_priors: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Takes the classes as normal distributions with one covariance."""
     means = np.zeros((len(log_priors), x.shape[1]), x.dtype)
     for label in np.unique(y):
-        means[label] = x[y == label].mean(axis=0)
-    slopes = _solve(x - means[y], means.T)
+        own = roots[y == label, 0]
+        means[label] = own @ x[y == label] / (own @ own or 1)
+    slopes = _solve(x - means[y] * roots, means.T)
     return slopes, log_priors - (means.T * slopes).sum(axis=0) / 2
 
 
 def _solve(x: np.ndarray, right: np.ndarray) -> np.ndarray:
     ridge = RIDGE + x.shape[1] / len(x) / 10  # More where there are few rows for each input.
-    return np.linalg.solve(x.T @ x / len(x) + ridge * np.eye(x.shape[1]), right)
+    return np.linalg.solve(x.T @ x + ridge * np.eye(x.shape[1]), right)

@@ -29,15 +29,16 @@ def permutation_importance(run: Run) -> Importance | None:
     if affordable < MIN_ROWS:
         return Importance({}, metric, split, 0)
     models = models[: affordable // MIN_ROWS]
-    size = min(affordable // len(models), REPEATS * len(rows), MAX_VALUES // data.x.shape[1] + 2)
+    width = max(data.x.shape[1], data.target.width())
+    size = min(affordable // len(models), REPEATS * len(rows), MAX_VALUES // width + 2)
 
     rng = run.model.backend._generator("importance")
     sample = np.resize(rng.permutation(rows), size)  # Few rows are each shuffled several times.
     x, y, order = data.inputs(sample), data.y[sample], rng.permutation(size)
 
     def score() -> float:
-        outputs = np.mean([model.predict(x) for model in models], axis=0)
-        return data.target.score(outputs, y, data.weights_of(sample), metric)[metric]
+        outputs = sum(model.predict(x) for model in models) / len(models)
+        return data.target.score(np.asarray(outputs), y, data.weights_of(sample), metric)[metric]
 
     intact, rises = score(), {}
     for column, part in slices.items():

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from nnframe.backends.memory import by_blocks
 from nnframe.datasets.data import Data, among, spread
 from nnframe.datasets.splits import SplitPlan
 from nnframe.experiments.member import Member, NotFinite
@@ -114,22 +115,21 @@ class Run:
 
     def _mean_outputs(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The whole ensemble's outputs, for rows that no member trained on."""
-        outputs = self._outputs([rows] * len(self._members))[0]
-        return outputs.reshape(len(self._members), len(rows), *outputs.shape[1:]).mean(axis=0), rows
+        total = _finite_outputs(self._members[0], rows)
+        for member in self._members[1:]:
+            total += _finite_outputs(member, rows)
+        total /= len(self._members)
+        return total, rows
 
     def _outputs(self, rows: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
         """Each member's outputs for its own rows, and those rows, all joined."""
-        outputs = [member.outputs(own) for member, own in zip(self._members, rows, strict=True)]
-        for member, own, output in zip(self._members, rows, outputs, strict=True):
-            if not math.isfinite(output.sum(dtype=float)):
-                bad = ~np.isfinite(output).reshape(len(own), -1).all(axis=1)
-                raise NotFinite(member, own[bad][: member.batch_size])
+        outputs = [_finite_outputs(*pair) for pair in zip(self._members, rows, strict=True)]
         return np.concatenate(outputs), np.concatenate(rows)
 
     def _score(self, outputs: np.ndarray, rows: np.ndarray, names: list[str]) -> dict[str, float]:
         """The cost and the named metrics, or all of them if the name is empty."""
         data = self._data
-        losses = bound_cost(self.model).fprop(outputs, self._longest.y.source[rows])
+        losses = by_blocks(bound_cost(self.model).fprop, outputs, self._longest.y.source[rows])
         cost = np.average(losses.astype(float), weights=among(self._cost_weights, rows))
         scores = {"cost": float(cost)}
         for name in dict.fromkeys(names):
@@ -156,6 +156,14 @@ class Run:
         self.history, self.best_epoch = plain["history"], plain["best_epoch"]
         self._first_weights = under("first/", tensors)
         self._best, self._stopped = under("best/", tensors), plain["stopped"]
+
+
+def _finite_outputs(member: Member, rows: np.ndarray) -> np.ndarray:
+    outputs = member.outputs(rows)
+    if not math.isfinite(outputs.sum(dtype=float)):
+        bad = ~np.isfinite(outputs).reshape(len(rows), -1).all(axis=1)
+        raise NotFinite(member, rows[bad][: member.batch_size])
+    return outputs
 
 
 def _share_running_state(member: Member) -> None:
