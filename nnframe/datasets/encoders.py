@@ -10,6 +10,7 @@ import numpy as np
 
 from nnframe.component import Component
 from nnframe.datasets.array_files import read_array
+from nnframe.datasets.examples import check_inputs
 from nnframe.datasets.targets import Target
 
 CHUNK_ROWS = 8192
@@ -34,8 +35,10 @@ class ArrayEncoder(Encoder):
     scale: float | None = None
 
     def chunks(self, rows: Any, target: Target) -> Iterator[Chunk]:
-        rows = read_array(Path(rows), "x") if isinstance(rows, str | os.PathLike) else rows
-        rows = np.atleast_1d(rows)
+        source = "predict"
+        if isinstance(rows, str | os.PathLike):
+            source, rows = str(rows), read_array(Path(rows), "x")
+        rows = check_inputs(source, rows)
         for start in range(0, len(rows) or 1, CHUNK_ROWS):
             x = rows[start : start + CHUNK_ROWS]
             if self.scale is not None and x.dtype.kind in "iu":

@@ -48,10 +48,10 @@ class Column:
         self.texts: dict[str, int] = {}
         self._hold_texts([], np.empty(0))
         first = source.first.columns[place]
-        self.dtype = first.dtype if isinstance(first, np.ndarray) else None
+        self.dtype = getattr(first, "dtype", None)
         self._named_date = bool(DATE_WORDS & set(words(self.name)))
         plain = kind is None and self.dtype != bool and not self._named_date
-        if self.dtype is not None and (kind == "number" or plain):
+        if isinstance(first, np.ndarray) and (kind == "number" or plain):
             self._hold_floats(number_parser(source, first), np.empty(0))
 
     @property

@@ -18,6 +18,12 @@ BLOCK_ROWS = 8192
 NAME = "The table"
 
 
+class SpelledIntegers(list[str]):
+    """Integers as text, since some are missing. As labels they are integers again."""
+
+    dtype = np.dtype(np.int64)
+
+
 def from_memory(rows: Any, form: Format) -> Source:
     labels, columns = columns_of(rows)
     check_width(NAME, len(columns))
@@ -92,7 +98,7 @@ def columns_of(rows: Any) -> tuple[list[Any], list[Any]]:
         single = all(isinstance(v, str) or not isinstance(v, Iterable) for _, v in items)
         columns = [v if hasattr(v, "__getitem__") and not single else [v] for _, v in items]
         return [label for label, _ in items], [[v] if np.isscalar(v) else v for v in columns]
-    array = np.asarray(rows, object if isinstance(rows, list | tuple) else None)
+    array = _array(rows)
     if array.dtype.names and array.ndim == 1:
         return list(array.dtype.names), [array[label] for label in array.dtype.names]
     if array.ndim != 2:
@@ -127,11 +133,13 @@ def _source(
 
 
 def _cells(name: str, label: Any, column: Any) -> Cells:
-    array = np.asarray(column, object if isinstance(column, list | tuple) else None)
+    array = _array(column)
     if array.ndim != 1 or array.dtype.kind == "c":
         raise NNFrameError(
             f"{name}: column {label!r} must hold a real number or a text in each row."
         )
+    if isinstance(array, np.ma.MaskedArray):
+        array = _unmasked(array)
     if array.dtype.kind in "biuf":
         return array
     if array.dtype.kind == "m":
@@ -143,4 +151,26 @@ def _cells(name: str, label: Any, column: Any) -> Cells:
     numeric = types and all(issubclass(kind, numbers.Real | np.bool_) for kind in types)
     if numeric and (typed := np.array(values)).dtype != object:
         return typed
-    return values if types == {str} else list(map(spell, values))
+    if types == {str}:
+        return values
+    texts = [spell(None if value is np.ma.masked else value) for value in values]
+    known = (value for value, text in zip(values, texts, strict=True) if text)
+    whole = any(texts) and all(isinstance(value, numbers.Integral) for value in known)
+    return SpelledIntegers(texts) if whole else texts
+
+
+def _array(values: Any) -> np.ndarray:
+    """Unlike np.asarray, it keeps a mask."""
+    if isinstance(values, list | tuple):
+        masked = any(isinstance(row, np.ma.MaskedArray) and row.ndim for row in values)
+        return np.ma.masked_array(values, dtype=object) if masked else np.asarray(values, object)
+    return values if isinstance(values, np.ma.MaskedArray) else np.asarray(values)
+
+
+def _unmasked(column: "np.ma.MaskedArray") -> np.ndarray:
+    """A plain array, which holds its own kind of missing value wherever the mask is set."""
+    if not np.ma.is_masked(column):
+        return column.data
+    if column.dtype.kind in "fmM":
+        return column.filled(np.nan if column.dtype.kind == "f" else column.dtype.type("NaT"))
+    return np.where(column.mask, np.array(None), column.data)
