@@ -1,13 +1,17 @@
-"""Warnings of scores that will be too good: leaks of the target, and repeated rows."""
+"""Warnings of scores that will be too good: leaks of the target, series, and repeated rows."""
 
 import warnings
+import zlib
 
 import numpy as np
 
-from nnframe.datasets.data import Data, blocks
+from nnframe.backends.memory import by_blocks
+from nnframe.datasets.data import Data
+from nnframe.datasets.table.features import DAY, Category, Date, Feature, Frequency
 
 MIN_ROWS, MAX_ROWS = 30, 5000
 MAX_TERMS = 200
+MIN_AUTOCORRELATION = 0.1
 
 
 def some_of(train: np.ndarray) -> np.ndarray:
@@ -15,14 +19,27 @@ def some_of(train: np.ndarray) -> np.ndarray:
     return np.random.default_rng(0).choice(train, min(len(train), MAX_ROWS), replace=False)
 
 
-def warn_of_leaks(sample: dict[str, np.ndarray], y: np.ndarray, target: str) -> None:
-    """`sample` holds each column's floats or codes, and `y` a class or a value for each row."""
+def warn_of_leaks(
+    sample: dict[Feature, np.ndarray], y: np.ndarray, target: str, time: str | None
+) -> None:
+    """`sample` holds each column's floats or codes, and `y` a class or a value for each row.
+
+    Dates, and the column `time` by which the rows are split, are known when you predict.
+    """
     if len(y) < MIN_ROWS:
         return
-    leaks = [name for name, values in sample.items() if _gives_away(values, y)]
+    dates = {feature.column for feature in sample if isinstance(feature, Date)} | {time}
+    leaks = [
+        feature.column
+        for feature, values in sample.items()
+        if (feature.column not in dates and _gives_away(values, y))
+        or _gaps_give_away(_missing(feature, values), y)
+    ]
     verb = "each give" if len(leaks) > 1 else "gives"
     if not leaks and y.dtype.kind == "f":
-        leaks = _terms_of_sum(sample, y)
+        leaks = _terms_of_sum({feature.column: values for feature, values in sample.items()}, y)
+        if len(dates.intersection(leaks)) == 1:  # That is a trend, where two give a duration.
+            leaks = [name for name in leaks if name not in dates]
         verb = "together give" if len(leaks) > 1 else verb
     if leaks:
         warnings.warn(
@@ -30,6 +47,56 @@ def warn_of_leaks(sample: dict[str, np.ndarray], y: np.ndarray, target: str) -> 
             f"not known when you predict, the scores are too good: set drop: {leaks[:10]}.",
             stacklevel=2,
         )
+
+
+def warn_of_series(sample: dict[Feature, np.ndarray], y: np.ndarray, target: str) -> None:
+    """For a split that ignores time: rows of nearly the same date then train and test."""
+    likeness = {}
+    for feature, values in sample.items():
+        if isinstance(feature, Date) and feature.high - feature.low > DAY:  # Not a time of day.
+            dated = ~np.isnan(values)
+            if dated.mean() > 0.9 and dated.sum() >= MIN_ROWS:
+                likeness[feature.column] = _autocorrelation(
+                    y[dated][np.argsort(values[dated], kind="stable")]
+                )
+    # Without a link to the date, the figure has a standard deviation of about 1 / sqrt(rows).
+    if likeness and max(likeness.values()) > max(MIN_AUTOCORRELATION, 4 / len(y) ** 0.5):
+        date = max(likeness, key=likeness.__getitem__)
+        warnings.warn(
+            f"The target {target!r} follows the date {date!r}, but the rows are split at random. "
+            "If you will predict later dates, the scores are too good: set "
+            f"dataset.split={{time: {date}}}.",
+            stacklevel=2,
+        )
+
+
+def _autocorrelation(y: np.ndarray) -> float:
+    """How alike neighbours are: 1 if they are equal, and 0 if no more so than any two rows."""
+    if y.dtype.kind == "f":
+        ranks = np.searchsorted(np.sort(y), y).astype(float)  # Two outliers must not decide it.
+        found, by_chance = np.mean(np.diff(ranks) ** 2), 2 * ranks.var()
+    else:
+        found, by_chance = np.mean(np.diff(y) != 0), 1 - np.sum((np.bincount(y) / len(y)) ** 2)
+    return float(1 - found / by_chance) if by_chance else 0.0
+
+
+def _missing(feature: Feature, values: np.ndarray) -> np.ndarray:
+    if isinstance(feature, Category) and "" in feature.labels:
+        return values == feature.labels.index("") + 1
+    return np.isnan(values)
+
+
+def _gaps_give_away(missing: np.ndarray, y: np.ndarray) -> bool:
+    """Whether a column is filled, or is empty, in most rows of one class and hardly any others."""
+    if y.dtype.kind == "f" or not missing.any() or missing.all():
+        return False
+    for marked in y[missing], y[~missing]:
+        label = np.bincount(marked).argmax()
+        hits, size = np.count_nonzero(marked == label), np.count_nonzero(y == label)
+        others, strays = len(y) - size, len(marked) - hits
+        if min(hits, others) >= 10 and hits >= 0.75 * size and strays <= 0.02 * min(hits, others):
+            return True
+    return False
 
 
 def _gives_away(values: np.ndarray, y: np.ndarray) -> bool:
@@ -60,11 +127,21 @@ def _terms_of_sum(columns: dict[str, np.ndarray], y: np.ndarray) -> list[str]:
     return terms if (x @ weights - y).var() < 1e-6 and len(terms) <= 5 else []
 
 
-def warn_of_repeats(data: Data, train: np.ndarray) -> None:
+def merged_labels(feature: Category, codes: np.ndarray, cells: np.ndarray) -> np.ndarray:
+    """A hash of each cell whose label shares its inputs with other labels, and 0 for the rest."""
+    merged = (codes == 0) | (codes > (feature.common if isinstance(feature, Frequency) else np.inf))
+    bits = cells.view(np.uint64) if cells.dtype == float else cells.astype(np.uint64)
+    salt = np.uint64(zlib.crc32(feature.column.encode(errors="replace")) * 2 + 1)
+    return (bits + np.uint64(1)) * salt * np.uint64(0x9E3779B97F4A7C15) * merged
+
+
+def warn_of_repeats(data: Data, train: np.ndarray, merged: np.ndarray) -> None:
+    """`merged` is the sum of the columns' `merged_labels`, for the rows of the first table."""
     test = data.rows["test"]
     if not len(test):
         return
     hashes = _hashes(data.x) + _hashes(data.y.reshape(len(data.y), -1)) * np.uint64(3)
+    hashes[: len(merged)] += merged
     seen = np.sort(hashes[train])
     wanted = np.sort(hashes[test])
     if count := np.count_nonzero(seen[np.searchsorted(seen, wanted) % len(seen)] == wanted):
@@ -78,4 +155,4 @@ def warn_of_repeats(data: Data, train: np.ndarray) -> None:
 def _hashes(rows: np.ndarray) -> np.ndarray:
     words = rows.view(np.uint32)
     odd = np.random.default_rng(0).integers(0, 2**63, words.shape[1], np.uint64) * 2 + 1
-    return np.concatenate([block @ odd for _, block in blocks(words)])
+    return by_blocks(lambda block: block @ odd, words)

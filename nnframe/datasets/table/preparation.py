@@ -13,7 +13,7 @@ from nnframe.datasets.table import audits, inheritance, splitting, target, weigh
 from nnframe.datasets.table.cells.numbers import Numbers
 from nnframe.datasets.table.columns import read_columns
 from nnframe.datasets.table.encoder import TableEncoder
-from nnframe.datasets.table.features import Code, Date, Feature, Number
+from nnframe.datasets.table.features import Category, Code, Date, Feature, Number
 from nnframe.datasets.table.files import open_table
 from nnframe.datasets.table.ids import IdReader
 from nnframe.datasets.table.roles import Roles, listed
@@ -79,8 +79,7 @@ class Preparation:
         parts = self._useful(parts, described)
         if table.embed:  # A model names these inputs by place, which another split must not shift.
             parts.sort(key=lambda part: PLACES.get(type(part.feature), len(PLACES)))
-        samples = {part.feature.column: part.sample for part in parts}
-        audits.warn_of_leaks(samples, y[audited] if classes else y[audited, 0], self.targets[0])
+        self._audit(parts, y[audited] if classes else y[audited, 0])
         encoder = self._encoder([part.feature for part in parts], described)
         if table._inherited and isinstance(saved := table._inherited[0], TableEncoder):
             encoder = inheritance.with_features(encoder, saved, self.source)
@@ -107,7 +106,7 @@ class Preparation:
             assert data.row_numbers is not None
             first = table.path, table._format(), self.known
             data.read_ids = IdReader(encoder, first, table.test_path, data.row_numbers, len(y))
-        audits.warn_of_repeats(data, train)
+        audits.warn_of_repeats(data, train, self.merged[self.kept])
         return data
 
     def _task(self) -> str | None:
@@ -152,16 +151,26 @@ class Preparation:
     ) -> tuple[list[dict[str, str]], list[Part]]:
         """Each column is let go in turn, so the table is never in memory twice."""
         described, parts, learned = [], [], self.kept[train]
+        self.merged = np.zeros(self.count, np.uint64)  # Tells apart rows that are encoded alike.
         for place, name in enumerate(self.source.names):
             kind, reason, feature, values = self._verdict(place, learned, why)
             described.append({"column": name, "kind": kind, "reason": reason})
             if feature and values is not None:
+                if isinstance(feature, Category):
+                    self.merged += audits.merged_labels(feature, values, self.columns[place].values)
                 values = values if len(self.kept) == self.count else values[self.kept]
                 held = self._smaller(feature, values)
                 parts.append(Part(feature, held, values[audited], kind != "ignored"))
             if place in self.columns:
                 self.columns[place].release()
         return described, parts
+
+    def _audit(self, parts: list[Part], y: np.ndarray) -> None:
+        sample, roles = {part.feature: part.sample for part in parts}, self.roles
+        time = None if roles.time is None else self.source.names[roles.time]
+        audits.warn_of_leaks(sample, y, self.targets[0], time)
+        if self.table.split in ("random", "stratified") and self.table.test_path is None:
+            audits.warn_of_series(sample, y, self.targets[0])
 
     def _verdict(self, place: int, learned: np.ndarray, why: str) -> Verdict:
         kind = self.roles.kinds.get(place)
