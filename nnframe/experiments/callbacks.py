@@ -48,6 +48,7 @@ class KeepBest(Callback, abstract=True):
         if run._validates():
             if run.best_epoch and self._rank(run, run.epoch) >= self._rank(run, run.best_epoch):
                 return
+            run._best.clear()  # Or the old and the new would be in memory together.
             for i, model in enumerate(run.models):
                 for name, array in prefixed(f"{i}/", get_weights(model)).items():
                     run._best[name] = array.copy()

@@ -37,7 +37,9 @@ class Checkpoint(NamedTuple):
         )
 
     def restore(self, run: Run, callbacks: list[Callback]) -> None:
+        """Gives up the tensors, which would otherwise double the memory of the whole run."""
         run._set_state(self.tensors, self.content["run"])
+        self.tensors.clear()
         for callback, state in zip(callbacks, self.content["callbacks"], strict=True):
             callback.set_state(state)
         if self.content["global_generator"]:

@@ -6,12 +6,14 @@ import logging
 import warnings
 from typing import TYPE_CHECKING
 
+from nnframe.backends.memory import readable
 from nnframe.component.writer import components, has_users_code
 from nnframe.datasets.data import Data
 from nnframe.datasets.encoders import Encoder
 from nnframe.datasets.splits import NO_VALIDATION, SplitPlan
 from nnframe.datasets.targets import Classes, Target
 from nnframe.errors import SettingError, suggest, within
+from nnframe.experiments.capacity import check_labels_fit, check_run_fits
 from nnframe.experiments.checkpoint import Checkpoint
 from nnframe.experiments.member import Member
 from nnframe.experiments.model_experiment import build_for, targets_for
@@ -40,6 +42,8 @@ def set_up(train: "Train", checkpoint: Checkpoint | None) -> tuple["Train", Run]
         vars(train.dataset or train).pop("_plan_version", None)
     assert train.dataset and train.model and train.ensemble and train.monitor
     data = train.dataset.data
+    check_labels_fit(data)
+    memory = check_run_fits(train, resumed=checkpoint is not None)
     with within("dataset"):
         plan = data.plan if train.ensemble == 1 else data.splitter.plan(train.ensemble)
         _check_plan(plan, data, default_model)
@@ -55,13 +59,15 @@ def set_up(train: "Train", checkpoint: Checkpoint | None) -> tuple["Train", Run]
             run._first_weights |= copy.deepcopy(prefixed(f"{i}/", get_weights(model)))
     members = f", in each of {train.ensemble} members" if train.ensemble > 1 else ""
     log.info(train.model.summary() + members)
-    log.info(dataclasses.replace(train.model.backend, threads=run._threads).describe())
+    backend = dataclasses.replace(train.model.backend, threads=run._threads)
+    log.info(f"{backend.describe()}; needs about {readable(memory)}")
     return train, run
 
 
 def set_up_refit(train: "Train", model: MLP, scored: Run) -> Run:
     """A run of `model` on every row, for as many epochs as were best in the run that was scored."""
     assert train.ensemble and train.backend
+    scored._best.clear()  # They are back in the models, and the refit needs the room.
     # Weights that were trained before expect the target's scale to stay as it is.
     data = scored._data.for_refit(rescale=not scored._first_weights)
     build_for(model, data, dataclasses.replace(scored.model.backend, threads=train.backend.threads))

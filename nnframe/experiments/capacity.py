@@ -1,0 +1,86 @@
+"""Refuses a run that memory or a model file cannot hold, before it starts."""
+
+import math
+import mmap
+from typing import TYPE_CHECKING, Any
+
+from nnframe.backends.memory import check_fits
+from nnframe.component import is_builtin
+from nnframe.datasets.data import Data
+from nnframe.errors import SettingError
+from nnframe.model import MLP
+from nnframe.rules import SGD, Adam
+from nnframe.storage.tensor_file import header_size
+
+if TYPE_CHECKING:
+    from nnframe.experiments.train import Train
+
+MAX_LABEL_BYTES = 95_000_000  # The rest of a header's 100 MB is for the layers and the tensors.
+
+
+def check_labels_fit(data: Data) -> None:
+    size = header_size([data.encoder.get_config(), data.target.get_config()])
+    if size > MAX_LABEL_BYTES:
+        raise SettingError(
+            f"has labels that take {size:,} bytes, and a model file holds {MAX_LABEL_BYTES:,}. "
+            "Shorten the classes' and the categories' labels, or drop the column with the longest.",
+            ("dataset",),
+        )
+
+
+def check_run_fits(train: "Train", resumed: bool) -> int:
+    """Returns the estimate of the run's peak, in bytes. Only the first member is built so far."""
+    assert train.model and train.dataset and train.ensemble and train.batch_size
+    model, data, members = train.model, train.dataset.data, train.ensemble
+    itemsize = model.backend._work_dtype.itemsize
+    weights = sum(parameter.size for parameter in model.parameters()) * itemsize
+    held = 2 * weights if model.backend.dtype == "float16" else weights  # It has master weights.
+    gradients, slots = _gradients_and_slots(model)
+    best = weights if len(data.rows["validation"]) or members > 1 else 0
+    rows = max(min(train.batch_size, len(data.y)), model._predict_rows // 2)
+    batch = rows * (2 * model._row_values + math.prod(model.input_shape)) * itemsize
+    member = held + gradients + slots + batch
+    # Each held-out row's outputs are kept, and are in memory twice while they are joined.
+    scored = len(data.y) - (len(data.rows["train"]) if members == 1 else 0)
+    outputs = 2 * scored * math.prod(model.output_shape) * itemsize
+
+    training = members * (member + best) + max(outputs, _rule_temporaries(model, gradients))
+    peaks = [training]
+    if resumed:  # The checkpoint is read whole, and then copied into the members.
+        peaks.append(members * (held + slots + weights + slots + best))
+    elif train.gradient_check:  # It holds a copy in float64, with its gradient, and a plain one.
+        peaks.append(members * held + 2 * 8 * (weights // itemsize) + held)
+    if train.refit:
+        peaks.append(training + members * (member - best))
+    estimate = max(peaks) + _in_memory(data.x) + _in_memory(data.y)
+    what = "This run" if members == 1 else f"This run, with its {members:,} members,"
+    check_fits(estimate, what, "Use smaller layers, or lower ensemble or batch_size.")
+    return estimate
+
+
+def _gradients_and_slots(model: MLP) -> tuple[int, int]:
+    trainable, gradients, slots = set(model._root._trainable()), 0, 0
+    for layer in model._root._walk():
+        size = sum(p._master.nbytes for p in layer._params.values() if p in trainable)
+        gradients += size
+        slots += size * len((layer._rule() or model.learning_rule).get_slot_names())
+    return gradients, slots
+
+
+def _rule_temporaries(model: MLP, gradients: int) -> int:
+    """A formula in NumPy makes about two arrays of the gradient's size; a kernel makes none."""
+    rule = model.learning_rule
+    fused = (
+        isinstance(rule, SGD | Adam)
+        and is_builtin(type(rule))
+        and model.backend.kernels_used == "native"
+    )
+    return 0 if fused else 2 * gradients
+
+
+def _in_memory(array: Any) -> int:
+    """A mapped file does not count, since the system drops its pages when it needs the room."""
+    owner = array
+    while getattr(owner, "base", None) is not None:
+        owner = owner.base
+    return 0 if isinstance(owner, mmap.mmap) else array.nbytes
