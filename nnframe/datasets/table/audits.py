@@ -53,12 +53,9 @@ def warn_of_series(sample: dict[Feature, np.ndarray], y: np.ndarray, target: str
     """For a split that ignores time: rows of nearly the same date then train and test."""
     likeness = {}
     for feature, values in sample.items():
-        if isinstance(feature, Date) and feature.high - feature.low > DAY:  # Not a time of day.
-            dated = ~np.isnan(values)
-            if dated.mean() > 0.9 and dated.sum() >= MIN_ROWS:
-                likeness[feature.column] = _autocorrelation(
-                    y[dated][np.argsort(values[dated], kind="stable")]
-                )
+        if isinstance(feature, Date) and _is_time_axis(values):
+            order = np.argsort(values, kind="stable")[: np.count_nonzero(~np.isnan(values))]
+            likeness[feature.column] = _autocorrelation(y[order])
     # Without a link to the date, the figure has a standard deviation of about 1 / sqrt(rows).
     if likeness and max(likeness.values()) > max(MIN_AUTOCORRELATION, 4 / len(y) ** 0.5):
         date = max(likeness, key=likeness.__getitem__)
@@ -68,6 +65,16 @@ def warn_of_series(sample: dict[Feature, np.ndarray], y: np.ndarray, target: str
             f"dataset.split={{time: {date}}}.",
             stacklevel=2,
         )
+
+
+def _is_time_axis(seconds: np.ndarray) -> bool:
+    """Whether the dates run on through a period, unlike times of day or a few visits to a site."""
+    if len(seconds) < MIN_ROWS or np.isnan(seconds).mean() > 0.1:
+        return False
+    dates = np.sort(seconds[~np.isnan(seconds)])
+    dates = dates[len(dates) // 20 : -(len(dates) // 20)]  # A placeholder such as 1900 is no gap.
+    span = dates[-1] - dates[0]
+    return bool(span > DAY and np.diff(dates).max() < span / 4)
 
 
 def _autocorrelation(y: np.ndarray) -> float:

@@ -79,7 +79,7 @@ class Preparation:
         parts = self._useful(parts, described)
         if table.embed:  # A model names these inputs by place, which another split must not shift.
             parts.sort(key=lambda part: PLACES.get(type(part.feature), len(PLACES)))
-        self._audit(parts, y[audited] if classes else y[audited, 0])
+        self._audit(parts, y[audited] if classes else y[audited, 0], scored=len(train) < len(y))
         encoder = self._encoder([part.feature for part in parts], described)
         if table._inherited and isinstance(saved := table._inherited[0], TableEncoder):
             encoder = inheritance.with_features(encoder, saved, self.source)
@@ -165,11 +165,11 @@ class Preparation:
                 self.columns[place].release()
         return described, parts
 
-    def _audit(self, parts: list[Part], y: np.ndarray) -> None:
+    def _audit(self, parts: list[Part], y: np.ndarray, scored: bool) -> None:
         sample, roles = {part.feature: part.sample for part in parts}, self.roles
         time = None if roles.time is None else self.source.names[roles.time]
         audits.warn_of_leaks(sample, y, self.targets[0], time)
-        if self.table.split in ("random", "stratified") and self.table.test_path is None:
+        if scored and self.table.split in ("random", "stratified") and self.table.test_path is None:
             audits.warn_of_series(sample, y, self.targets[0])
 
     def _verdict(self, place: int, learned: np.ndarray, why: str) -> Verdict:

@@ -66,3 +66,8 @@ def test_a_series_is_to_be_split_by_time_and_keeps_its_date(y, said):
 
 def test_a_date_that_the_target_ignores_is_no_series(said):
     assert not said({"day": DAYS, "x": NOISE[0], "y": NOISE[0] + NOISE[1]})
+
+
+def test_a_few_visits_to_the_field_are_no_series(said):
+    days = DAYS[N // 400 * 365 + N % 20]  # On each day, one kind of bird is counted.
+    assert not said({"day": days, "x": NOISE[0], "y": N % 20 // 7})
