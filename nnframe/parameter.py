@@ -72,6 +72,15 @@ class Store:
     def zeros(self) -> np.ndarray:
         return aligned_zeros(self.values.shape, self.values.dtype)
 
+    def __getstate__(self) -> dict[str, Any]:
+        # Gradients that were never written take no memory, but a copy of them would.
+        return vars(self) | {"grads": self.grads if self.grads.any() else None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if state["grads"] is None:
+            self.grads = self.zeros()
+
 
 class Parameter:
     """An array that is learned. Assigning `value` or `grad` checks the shape and copies in.

@@ -50,8 +50,9 @@ def check_run_fits(train: "Train", resumed: bool) -> int:
         peaks.append(members * (held + slots + weights + slots + best))
     elif train.gradient_check:  # It holds a copy in float64, with its gradient, and a plain one.
         peaks.append(members * held + 2 * 8 * (weights // itemsize) + held)
-    if train.refit:
-        peaks.append(training + members * (member - best))
+    if train.refit:  # The scored members wait beside the new ones, which are copies of a spare one.
+        peaks = [peak + held for peak in peaks]
+        peaks.append(training + members * (held + gradients - best))
     estimate = max(peaks) + _in_memory(data.x) + _in_memory(data.y)
     what = "This run" if members == 1 else f"This run, with its {members:,} members,"
     check_fits(estimate, what, "Use smaller layers, or lower ensemble or batch_size.")

@@ -136,6 +136,15 @@ class Run:
             scores |= data.target.score(outputs, data.y[rows], data.weights_of(rows), name)
         return scores
 
+    def _release(self) -> None:
+        """Frees the best epoch's copy and the rules' slots, once this run has been scored."""
+        self._best.clear()
+        for member in self._members:
+            vars(member).update(step=None, replay=None)  # They hold views of the slots.
+            for rule in rules(member.model):
+                rule._flat.clear()
+                rule.reset()
+
     def _get_state(self) -> tuple[Tensors, dict[str, Any]]:
         tensors = prefixed("best/", self._best) | prefixed("first/", self._first_weights)
         members = []

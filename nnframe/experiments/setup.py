@@ -67,7 +67,7 @@ def set_up(train: "Train", checkpoint: Checkpoint | None) -> tuple["Train", Run]
 def set_up_refit(train: "Train", model: MLP, scored: Run) -> Run:
     """A run of `model` on every row, for as many epochs as were best in the run that was scored."""
     assert train.ensemble and train.backend
-    scored._best.clear()  # They are back in the models, and the refit needs the room.
+    scored._release()
     # Weights that were trained before expect the target's scale to stay as it is.
     data = scored._data.for_refit(rescale=not scored._first_weights)
     build_for(model, data, dataclasses.replace(scored.model.backend, threads=train.backend.threads))

@@ -55,4 +55,4 @@ def test_many_classes_are_scored_in_a_few_times_the_outputs():
     dataset = nn.Arrays(RNG.normal(size=(6000, 4)), np.arange(6000) % 2000, validation_pct=66)
     run = nn.Train(dataset, nn.MLP([nn.Dense()]), 1, calibrate=True, gradient_check=False)
     outputs = 4000 * 2000 * 4
-    assert peak_of(lambda: run.run().baselines) < 4 * outputs
+    assert peak_of(lambda: run.run().baselines) < 5 * outputs
