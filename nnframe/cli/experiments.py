@@ -15,9 +15,9 @@ from nnframe.errors import NNFrameError
 from nnframe.experiments import Experiment
 from nnframe.experiments.ranks import current_ranks
 from nnframe.experiments.result import Result
-from nnframe.experiments.sweep.result import WINNER, SweepResult
+from nnframe.experiments.sweep.result import SweepResult
 from nnframe.gradcheck.report import Report
-from nnframe.storage.run_directory import CONFIG, RunDirectory
+from nnframe.storage.run_directory import CONFIG, WINNER, RunDirectory
 
 RUNS = Path("runs")
 RANKED = 20  # Of a sweep's points, the terminal shows so many.
@@ -135,7 +135,7 @@ def _(result: SweepResult) -> int:
 
     print(ranking(result._comparison, "point", ["validation"], RANKED), end="\n\n")
     print(f"Point {result.ranking[0]['point']} wins. Its config.yaml and model are in {WINNER}/.")
-    print(score_table(result.metrics))
+    print(score_table(result.metrics), *result.notes, sep="\n")
     return 0
 
 

@@ -1,6 +1,7 @@
 """Reads run directories back, for comparing. It never imports a user's class."""
 
 import dataclasses
+from collections.abc import Hashable
 from pathlib import Path
 from typing import Any
 
@@ -10,9 +11,10 @@ from nnframe.config.document import Document
 from nnframe.config.paths import flatten
 from nnframe.errors import NNFrameError
 from nnframe.reports.groups import Record
-from nnframe.storage.run_directory import CONFIG, HISTORY, RESULT, RunDirectory
+from nnframe.storage.run_directory import CONFIG, HELD_OUT, HISTORY, RESULT, TRIALS, RunDirectory
 
-TRIALS = "trials"  # The folder in which a sweep keeps its runs.
+# A resume tries all others again: a trial may have failed of a full disk, or died with its sweep.
+FINAL = ("completed", "diverged", "pruned")
 
 
 def read_records(path: Path) -> list[Record]:
@@ -28,17 +30,51 @@ def read_records(path: Path) -> list[Record]:
     return trained
 
 
+def has_lost_trials(path: Path) -> bool:
+    """Whether this is a sweep with trials that a resume would try again, whatever its status."""
+    try:
+        trials = [RunDirectory(trial) for trial in (path / TRIALS).glob("point*")]
+        return any(trial.read_result().get("status") not in FINAL for trial in trials)
+    except NNFrameError:
+        return True
+
+
 def read_record(path: Path, name: str) -> Record:
     directory = RunDirectory(path)
     record = Record(name, directory.read_result())
     if (path / HISTORY).exists():
         record.history = directory.read_history()
     if (path / CONFIG).exists():
-        config = Document.read(path / CONFIG).data
+        config = _with_newer_fields(Document.read(path / CONFIG).data)
         settings = flatten(config)
         record.settings = {key.removesuffix(".type"): value for key, value in settings.items()}
         record.defaults = {key.removesuffix(".type") for key in _default_paths(config, "")}
+    if (path / HELD_OUT).exists():
+        record.held_out = path / HELD_OUT
+    if "hashes" in record.result:
+        record.scored_rows = _scored_rows(record)
     return record
+
+
+def _with_newer_fields(config: dict[str, Any]) -> dict[str, Any]:
+    """A field that was added after a run was made must not set it apart from its repeats."""
+    if not isinstance(dataset := config.get("dataset"), dict):
+        return config
+    cls = builtin_types(Component).get(str(dataset.get("type")))
+    defaults = default_settings(cls) if cls else {}
+    added = {name: value for name, value in defaults.items() if name not in dataset}
+    return config | {"dataset": dataset | added, "refit": bool(config.get("refit"))}
+
+
+def _scored_rows(record: Record) -> Hashable:
+    """Without a fold, an ensemble validates on the rows of all its members."""
+    members = record.settings.get("ensemble") or 1
+    if "dataset.fold.0" not in record.settings:
+        return record.splits, members
+    rows, scored = record.result["rows"], record.result.get("scored", {})
+    if members > 1 and scored.get("validation") != rows["validation"]:
+        return record.split_seed, rows["test"], members  # The first release ignored its fold.
+    return record.splits, 1
 
 
 def _default_paths(config: Any, prefix: str) -> set[str]:

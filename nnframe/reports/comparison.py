@@ -3,21 +3,17 @@
 import csv
 import io
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
 from nnframe.metrics import HIGHER_IS_BETTER
 from nnframe.reports import noise
+from nnframe.reports.common_rows import NotComparable, on_common_rows
 from nnframe.reports.groups import Group
+from nnframe.reports.verdict import LARGE, TOO_FEW, UNKNOWN, Verdict, judge
 from nnframe.reports.wording import metric_name, some
 from nnframe.storage.cells import as_text
 
 MAX_SETTINGS = 3  # More columns than this would not fit beside the scores.
-
-
-class Verdict(NamedTuple):
-    text: str
-    p: float | None = None
-    method: str = ""
 
 
 class Comparison:
@@ -29,7 +25,16 @@ class Comparison:
             s for s in ("validation", "test") if any(g.scores(s, metric) for g in groups)
         ]
         self.split = self.splits[0] if self.splits else "validation"
-        self.groups = sorted(groups, key=self._rank)
+        distinct = [group.without_copies() for group in groups]
+        self._repeating = [a.name for a, b in zip(groups, distinct, strict=True) if a != b]
+        whole = [g for g in distinct if not g.trouble() and g.scores(self.split, metric)]
+        others = [g for g in distinct if g.trouble() or not g.scores(self.split, metric)]
+        self._note = self._obstacle = ""
+        try:
+            whole, self._note = on_common_rows(whole, self.split, metric)
+        except NotComparable as obstacle:
+            self._obstacle = str(obstacle)
+        self.groups = sorted(whole + others, key=self._rank)
         self.best = self.groups[0]
         self.verdicts = list(map(self._verdict, self.groups))
 
@@ -41,50 +46,51 @@ class Comparison:
         return math.isnan(mean), bool(group.trouble()), *figures
 
     def _verdict(self, group: Group) -> Verdict:
-        ours, theirs = (each.scores(self.split, self.metric) for each in (group, self.best))
-        if group.trouble() or not ours:
+        if group.trouble() or not group.scores(self.split, self.metric):
             return Verdict(group.trouble() or f"has no {metric_name(self.metric)}")
         if group is self.best:
-            return Verdict("best")
-        caveat = self._caveat(group) and f"; {self._caveat(group)}"
-        if min(len(ours), len(theirs)) < 2:
-            return Verdict(f"noise unknown{caveat}")
-        a, b = (each.by_split(self.split, self.metric) for each in (group, self.best))
-        if a.keys() == b.keys() and len(a) > 1:
-            rows = group.runs[0].result["rows"]
-            p = noise.paired([a[key] - b[key] for key in a], rows[self.split] / rows["train"])
-            method = noise.PAIRED
-        else:
-            p, method = noise.welch(ours, theirs), noise.WELCH
-        chance = "p < 0.001" if p < 0.001 else f"p = {p:.3f}" if p < 0.1 else f"p = {p:.2f}"
-        word = "worse" if p < noise.LEVEL else "within noise"
-        return Verdict(f"{word} ({chance}){caveat}", p, method)
+            return Verdict("first, but not comparable" if self._obstacle else "best")
+        caveat = self._caveat(group)
+        if caveat and self._obstacle:
+            return Verdict(f"not comparable; {caveat}")
+        verdict = judge(group, self.best, self.split, self.metric)
+        return verdict._replace(text=f"{verdict.text}; {caveat}") if caveat else verdict
 
     def _caveat(self, group: Group) -> str:
-        ours, theirs = group.completed(), self.best.completed()
-        if not ours or not theirs:
+        ours, theirs = (each.by_rows(self.split, self.metric) for each in (group, self.best))
+        if group.trouble() or not ours or not theirs:
             return ""
-        if any(run.has_other_data_than(theirs[0]) for run in ours):
+        if any(run.has_other_data_than(self.best.runs[0]) for run in group.runs):
             return "different data"
-        same = {run.splits for run in ours} == {run.splits for run in theirs}
-        return "" if same else "different splits"
+        return "" if ours.keys() == theirs.keys() else "different splits"
 
     def warnings(self) -> list[str]:
         """Why the scores may not be comparable."""
         effects = {
             "different data": "another file, other columns or other preprocessing",
-            "different splits": "other rows were scored. Give the runs the same dataset.seed",
+            "different splits": "other rows were scored. Give the runs the same dataset.seed, "
+            "folds and ensemble",
         }
-        return [
+        found = [
             f"{some(names)} had {caveat} from {self.best.name}: {effect}."
             for caveat, effect in effects.items()
             if (names := [group.name for group in self.groups if self._caveat(group) == caveat])
         ]
+        if self._obstacle:
+            found.append(f"The runs cannot be ranked on the same rows, because {self._obstacle}.")
+        if self._repeating:
+            found.append(
+                f"In {some(self._repeating)}, several runs scored the same rows with the same "
+                "seed. They count as one."
+            )
+        return found
 
     def method(self) -> str:
         """How the figures and the verdicts came about."""
         ties = "; ties go to the lower cost" * (self.metric != "cost")
         text = f"Ranked by {self.split} {metric_name(self.metric)}{ties}."
+        if self._note:
+            text += f" {self._note}"
         if any(group.runs[1:] for group in self.groups):
             text += " Scores are the mean ± the standard deviation over the runs."
         if methods := dict.fromkeys(verdict.method for verdict in self.verdicts if verdict.method):
@@ -92,8 +98,13 @@ class Comparison:
                 f" A difference from the best is within noise if p ≥ {noise.LEVEL}, by "
                 f"{'; or by '.join(methods)}. No allowance is made for the number of comparisons."
             )
-        if any(verdict.text.startswith("noise unknown") for verdict in self.verdicts):
-            text += " One run cannot show the noise: repeat each with other seeds."
+        if any(verdict.text.startswith(TOO_FEW) for verdict in self.verdicts):
+            text += (
+                f" A gap of over {LARGE:.0%} of the best's error that could still be chance needs "
+                "more seeds or folds."
+            )
+        if any(verdict.text.startswith(UNKNOWN) for verdict in self.verdicts):
+            text += " One seed cannot show the noise: repeat each with other seeds."
         return text
 
     def tables(self, heading: str, splits: list[str]) -> list[list[list[str]]]:

@@ -60,6 +60,7 @@ def sweep_page(
     varied: list[Varied],
     seconds: float,
     configs: dict[str, str],
+    warnings: list[str],
 ) -> str:
     """`configs` holds YAML text by its caption. Only the winner's test scores are shown."""
     best, metric = comparison.best, comparison.metric
@@ -75,7 +76,7 @@ def sweep_page(
         title,
         summary,
         alert("No point completed all of its trials.") if best.trouble() else None,
-        [alert(warning) for warning in comparison.warnings()],
+        list(map(alert, warnings)),
         tiles(facts),
         section("Ranking", _ranking(comparison, "point", ["validation"])),
         section("Each setting", _by_setting(comparison, varied)),

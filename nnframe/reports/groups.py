@@ -3,14 +3,18 @@
 import math
 import statistics
 from collections import Counter, defaultdict
-from dataclasses import dataclass, field
+from collections.abc import Hashable
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 from nnframe.reports.wording import number, spelled
 
 # Runs that differ only in these repeat one experiment.
 REPEAT = ("seed", "dataset.seed", "dataset.fold", "backend.threads", "tensorboard")
-SPLITTING = ("dataset.fold", "dataset.split", "dataset.validation_pct", "dataset.test_pct")
+SPLITTING = tuple(
+    f"dataset.{name}" for name in ("fold", "split", "gap", "validation_pct", "test_pct")
+)
 
 
 @dataclass
@@ -22,6 +26,8 @@ class Record:
     history: list[dict[str, float]] = field(default_factory=list)
     settings: dict[str, Any] = field(default_factory=dict)  # Scalars, by their paths.
     defaults: set[str] = field(default_factory=set)  # The paths of those that are defaults.
+    held_out: Path | None = None  # Its held_out.csv, if it has one.
+    scored_rows: Hashable = None  # Runs that agree in this were scored on the same rows.
 
     @property
     def status(self) -> str:
@@ -36,6 +42,16 @@ class Record:
     def splits(self) -> str:
         return self.result["hashes"]["splits"]
 
+    @property
+    def split_seed(self) -> int | None:
+        own = self.settings.get("dataset.seed")
+        return self.settings.get("seed") if own is None else own
+
+    @property
+    def division(self) -> tuple[int | None, ...]:
+        """Which of its group's splits it has: the seed of the split, and the fold."""
+        return self.split_seed, *(self.settings.get(f"dataset.fold.{i}") for i in (0, 1))
+
     def score(self, split: str, metric: str) -> float | None:
         scores = self.result.get("metrics", {}) if self.status == "completed" else {}
         return scores.get(split, {}).get(metric)
@@ -45,9 +61,11 @@ class Record:
         if self.result["hashes"]["data"] == other.result["hashes"]["data"]:
             return False
         rows = [sum(each.result["rows"].values()) for each in (self, other)]
+        # A split by time leaves some rows out, and more of them in an early fold.
+        by_time = any("dataset.split.time" in each.settings for each in (self, other))
         sources = [each._source() for each in (self, other)]
         split_alike = self.splits == other.splits or self._splitting() == other._splitting()
-        return split_alike or rows[0] != rows[1] or sources[0] != sources[1]
+        return split_alike or (rows[0] != rows[1] and not by_time) or sources[0] != sources[1]
 
     def _source(self) -> dict[str, Any]:
         return {
@@ -57,9 +75,8 @@ class Record:
         }
 
     def _splitting(self) -> tuple[Any, ...]:
-        own = self.settings.get("dataset.seed")
-        seed = self.settings.get("seed") if own is None else own
-        return seed, *(item for item in self.settings.items() if _within(item[0], SPLITTING))
+        settings = [item for item in self.settings.items() if _within(item[0], SPLITTING)]
+        return self.split_seed, *settings
 
 
 @dataclass
@@ -83,7 +100,8 @@ class Group:
         return [score for run in self.runs if (score := run.score(split, metric)) is not None]
 
     def mean(self, split: str, metric: str) -> float:
-        scores = self.scores(split, metric)
+        """Each split counts alike, however many runs it has."""
+        scores = self.by_rows(split, metric).values()
         return statistics.fmean(scores) if scores else math.nan
 
     def spread(self, split: str, metric: str) -> float:
@@ -96,17 +114,31 @@ class Group:
             return "" if math.isnan(mean) else number(mean)
         return f"{number(mean)} ± {number(spread, mean)}"
 
-    def by_split(self, split: str, metric: str) -> dict[str, float]:
-        """The mean score for each way in which the rows were split."""
+    def by_rows(self, split: str, metric: str) -> dict[Hashable, float]:
+        """The mean score on each set of rows that was scored."""
         found = defaultdict(list)
         for run in self.runs:
             if (score := run.score(split, metric)) is not None:
-                found[run.splits].append(score)
-        return {splits: statistics.fmean(scores) for splits, scores in found.items()}
+                found[run.scored_rows].append(score)
+        return {rows: statistics.fmean(scores) for rows, scores in found.items()}
+
+    def by_seed(self, split: str, metric: str) -> dict[int, list[float]]:
+        found = defaultdict(list)
+        for run in self.runs:
+            if (score := run.score(split, metric)) is not None:
+                found[run.result["seed"]].append(score)
+        return found
+
+    def without_copies(self) -> "Group":
+        """Runs with one seed on the same rows count once, or they would seem to have no noise."""
+        distinct: dict[Hashable, Record] = {}
+        for run in self.runs:
+            key = (run.result["seed"], run.scored_rows) if run.status == "completed" else run.name
+            distinct.setdefault(key, run)
+        return replace(self, runs=list(distinct.values()))
 
 
 def grouped(records: list[Record]) -> list[Group]:
-    """A copy of a run counts once, or its group would seem to have no noise."""
     alike: dict[str, list[list[Record]]] = defaultdict(list)
     for record in records:
         candidates = alike[repr(sorted(_experiment(record).items()))]
@@ -122,7 +154,7 @@ def grouped(records: list[Record]) -> list[Group]:
         Group(
             runs[0].name + f" +{len(runs) - 1}" * (len(runs) > 1),
             {path: spelled(runs[0].settings.get(path, "")) for path in paths},
-            list({(run.result["seed"], run.splits, run.status): run for run in runs}.values()),
+            runs,
         )
         for runs in found
     ]

@@ -9,14 +9,14 @@ from nnframe import MLP, SGD, Adam, Dense, Table, Train
 from nnframe.config import yaml_text
 
 
-def fake(name, accuracies, splits="s", data="d", rule=None, seed=0, **dataset):
+def fake(name, accuracies, splits="s", data="d", rule=None, seed=0, ensemble=1, **dataset):
     """A run directory for each score, with consecutive seeds."""
     model = MLP([Dense(8), Dense()], learning_rule=rule or Adam())
     table = Table(**{"path": "a.csv", "target": "y", "seed": 0} | dataset)
     for i, accuracy in enumerate(accuracies, seed):
         folder = Path(f"{name}{i}")
         folder.mkdir()
-        settings = Train(table, model, seed=i).get_config()
+        settings = Train(table, model, seed=i, ensemble=ensemble).get_config()
         (folder / "config.yaml").write_text(yaml_text.dump(settings))
         metrics = {"validation": {"cost": 1, "accuracy": accuracy}}
         metrics["test"] = {"cost": 1, "accuracy": 1 - accuracy}
@@ -76,6 +76,29 @@ def test_it_says_when_the_data_or_the_splits_differ(cli, other, caveat):
     fake("b", [0.7, 0.6], **other)
     _, _, err, lines = compare(cli)
     assert caveat in lines[2] and f"b0 +1 had {caveat} from a0 +1" in err
+    assert "first, but not comparable" in lines[1] and "p =" not in lines[2]
+
+
+def test_a_large_gap_that_could_be_chance_is_not_called_noise(cli):
+    fake("a", [0.9, 0.95])
+    fake("b", [0.4, 0.85], rule=SGD())
+    assert "too few trials to tell (p = 0.41)" in compare(cli)[3][2]  # As SciPy's Welch test.
+
+
+def test_folds_that_the_first_release_scored_on_the_same_rows_count_once(cli):
+    for fold in range(3):
+        for name, score, rule in ("a", 0.9, Adam()), ("b", 0.8, SGD()):
+            fake(f"{name}{fold}", [score], f"fold {fold}", rule=rule, ensemble=5, fold=(fold, 3))
+    _, out, err, lines = compare(cli)
+    assert "1 noise unknown" in lines[2] and "±" not in out and "count as one" in err
+
+
+@pytest.mark.parametrize("seed, verdict", [(0, "worse (p"), (1, "noise unknown")])
+def test_folds_cannot_tell_a_setting_from_its_only_seed(cli, seed, verdict):
+    for fold, score in enumerate([0.9, 0.8, 0.85]):
+        fake(f"a{fold}", [score], f"fold {fold}", fold=(fold, 3))
+        fake(f"b{fold}", [score - 0.3], f"fold {fold}", rule=SGD(), seed=seed, fold=(fold, 3))
+    assert verdict in compare(cli)[3][2]
 
 
 def test_a_group_that_lost_a_run_does_not_win(cli):

@@ -15,6 +15,8 @@ from nnframe.errors import Key, SettingError, brief, dotted
 from nnframe.experiments.records import default_settings
 from nnframe.reports.wording import spelled
 
+EDGE = 0.1  # The share of a range, at either end, that counts as its edge.
+
 
 @dataclass
 class Between(Component):
@@ -71,6 +73,24 @@ class Axis:
 
     def label(self, place: float) -> str:
         return _label(self.value(place))
+
+    def edge(self, place: float) -> str:
+        """`low` or `high`, if a number is at that end of those tried and others lie beyond it."""
+        values = [self.value(sample) for sample in self.samples()]
+        if self.path.endswith("seed") or not all(type(x) in (int, float) for x in values):
+            return ""
+        low, high, value = min(values), max(values), self.value(place)
+        if low == high:
+            return ""
+        if self.range and self.range.log:
+            share = math.log(value / low) / math.log(high / low)
+        else:
+            share = (value - low) / (high - low)
+        margin = EDGE if self.range else 0
+        if share >= 1 - margin:
+            return "high"
+        is_least = low == 0 or (low == 1 and all(type(x) is int for x in values))
+        return "low" if share <= margin and not is_least else ""
 
 
 def read_axes(vary: Mapping[Any, Any]) -> list[Axis]:

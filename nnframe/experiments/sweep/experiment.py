@@ -26,7 +26,9 @@ class Sweep(Experiment):
             `points`. `random` draws points. `tpe` lets Optuna choose them, and prunes poor ones.
         points: How many to draw; 20 by default.
         seeds: Trials of each point, with consecutive seeds and the same split.
-        folds: Cross-validates each point, with each seed, on this many folds.
+        folds: Cross-validates each point, `seeds` times, on this many folds.
+        refit: Whether to train the winner again on every labelled row. By default the experiment's
+            `refit` decides.
         metric: What ranks the points. By default the experiment's `monitor` if that is set, and
             otherwise accuracy or rmse.
         workers: Trials at a time, which share out the cores. By default, one for each core.
@@ -40,6 +42,7 @@ class Sweep(Experiment):
     points: Count | None = None
     seeds: Count = 1
     folds: Annotated[int, Range(2)] | None = None
+    refit: bool | None = None
     metric: str | None = None
     workers: Annotated[int, Range(1, 1024, "[]")] | None = None
     folder: Path = Path()
@@ -49,7 +52,7 @@ class Sweep(Experiment):
         return self._carry_out(out or self.out, resume=False)
 
     def resume(self, out: Folder | None = None) -> SweepResult:
-        """Finishes the trials that were begun, and runs those that were not."""
+        """Finishes the trials that were begun, and runs those that were not or were lost."""
         if not (out := out or self.out):
             raise NNFrameError("resume needs the sweep's directory: pass it, or set out=.")
         return self._carry_out(out, resume=True)

@@ -3,6 +3,7 @@
 import logging
 import time
 import warnings
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -10,10 +11,10 @@ from nnframe.component import field_types
 from nnframe.component.writer import to_config
 from nnframe.config import yaml_text
 from nnframe.config.paths import flatten
-from nnframe.errors import ExperimentFailed, Interrupted, NNFrameError, SettingError
+from nnframe.errors import Interrupted, NNFrameError, SettingError
 from nnframe.experiments.base import _placeholder
 from nnframe.experiments.ranks import alone
-from nnframe.experiments.records import TRIALS
+from nnframe.experiments.records import read_record
 from nnframe.experiments.setup import check_metric, set_up
 from nnframe.experiments.sweep.conclusion import conclude, describe
 from nnframe.experiments.sweep.plan import Plan, Point, Trial, written_out
@@ -22,20 +23,23 @@ from nnframe.experiments.sweep.result import SweepResult
 from nnframe.experiments.sweep.search import Search
 from nnframe.experiments.sweep.tuner import import_optuna
 from nnframe.reports.wording import count
-from nnframe.storage.run_directory import CONFIG, RunDirectory
+from nnframe.storage.run_directory import CONFIG, RESULT, TRIALS, RunDirectory
 
 if TYPE_CHECKING:
     from nnframe.experiments.sweep.experiment import Sweep
 
 log = logging.getLogger("nnframe")
 
-MAY_CHANGE = ("points", "seeds", "workers", "folder")
+MAY_CHANGE = ("points", "seeds", "refit", "workers", "folder")
+SET_ASIDE = "trials-old-folds"
 
 
 def lead(sweep: "Sweep", plan: Plan, path: Path, resume: bool, kept: bool) -> SweepResult:
     """`kept` is false for a temporary directory. Nothing is written before all is checked."""
     directory, started = RunDirectory(path), time.monotonic()
     directory.refuse_if_no_run() if resume else directory.refuse_if_used()
+    if (sweep.refit or sweep.experiment.refit) and not kept:
+        raise SettingError("needs a directory to keep the model in. Give `out`.", ("refit",))
     if plan.search == "tpe":
         import_optuna()
     points = [] if plan.search == "tpe" else plan.points()
@@ -43,7 +47,7 @@ def lead(sweep: "Sweep", plan: Plan, path: Path, resume: bool, kept: bool) -> Sw
         plan.train(Trial(0, point))
     settings = _settings(sweep, plan)
     record = _rehearse(sweep, plan, points[0] if points else plan.first())
-    record |= {"settings": settings, "points": points}
+    record |= {"settings": settings, "points": points, "seed_per_fold": plan.seed_per_fold}
 
     def save(status: str = "running", **more: Any) -> None:
         seconds = round(time.monotonic() - started, 3)
@@ -63,15 +67,17 @@ def lead(sweep: "Sweep", plan: Plan, path: Path, resume: bool, kept: bool) -> Sw
                 done = f" {count(len(search.records), 'trial')} finished before." * resume
                 log.info(f"{describe(plan)} {count(len(pool.workers), 'worker')}.{done}")
                 search.run(pool)
-            result = conclude(search, directory, time.monotonic() - started)
+                result = conclude(search, pool, directory, started, kept)
         except KeyboardInterrupt:
             save("interrupted")
             advice = f" Continue with: {directory.resume_command()}" * kept
             raise Interrupted(f"Interrupted.{advice}") from None
-        except ExperimentFailed as error:
-            save("failed", error=str(error))
+        except NNFrameError as error:
+            with suppress(NNFrameError):  # On a full disk, the first error is the one to report.
+                save("failed", error=str(error))
             raise
-        save("completed", metrics=result.metrics, ranking=result.ranking)
+        status = "incomplete" if search.lost() else "completed"
+        save(status, metrics=result.metrics, ranking=result.ranking)
     return result
 
 
@@ -84,13 +90,25 @@ def _settings(sweep: "Sweep", plan: Plan) -> dict[str, Any]:
 
 
 def _rehearse(sweep: "Sweep", plan: Plan, point: Point) -> dict[str, Any]:
-    """Sets one trial up, so that what would fail them all is reported once, with its line."""
-    train = plan.train(Trial(0, point))
+    """Sets one trial up, so that what would fail them all is reported once, with its line.
+
+    It also settles what the plan leaves to the data: the default for `refit`, and the most folds.
+    """
+    train = plan.train(plan.trials(0, point)[0])
+    train.refit = plan.refit
     try:
         with alone(), warnings.catch_warnings(action="ignore"):  # The trials will give them.
-            _, run = set_up(train, None)
+            train, run = set_up(train, None)
     except SettingError as error:
         raise plan.blame(error, point) from None
+    plan.refit = train.refit
+    if plan.folds and (possible := run._plan.max_folds) < plan.folds:
+        if possible < 2:
+            raise SettingError("needs more rows, groups or times than these.", ("folds",))
+        problem = f"folds is {plan.folds}, but these rows make only {possible}"
+        warnings.warn(f"{problem}, so that many are used.", stacklevel=1)
+        plan.folds = possible
+        return _rehearse(sweep, plan, point)
     if not run._validates():
         problem = "a sweep chooses on validation rows, and there are none. Set it, or set folds."
         raise SettingError(problem, ("experiment", "dataset", "validation_pct"))
@@ -111,14 +129,37 @@ def _take_up(directory: RunDirectory, record: dict[str, Any], plan: Plan) -> flo
         if before.get(key) != now.get(key) and key not in MAY_CHANGE
         if not key.startswith("experiment.dataset.")  # The hashes judge these: a file may move.
     ]
-    if saved["hashes"] != record["hashes"]:
+    start_over = _has_old_folds(directory, saved, plan)
+    if saved["hashes"] != record["hashes"] and not start_over:
         changes.insert(0, "the data is not what it was")
     if changes:
         raise NNFrameError(
             f"{directory.path} cannot be resumed, because something changed: "
-            f"{'; '.join(changes[:5])}. Put it back, or start a new sweep. Only points, seeds and "
-            "workers may change."
+            f"{'; '.join(changes[:5])}. Put it back, or start a new sweep. Only points, seeds, "
+            "refit and workers may change."
         )
+    if start_over:
+        (directory.path / TRIALS).rename(directory.path / SET_ASIDE)
+        warnings.warn(
+            "An earlier nnframe divided this sweep's folds wrongly, so every trial is run again. "
+            f"The old ones are kept in {directory.path / SET_ASIDE}.",
+            stacklevel=1,
+        )
+    else:  # The first release gave all folds one seed.
+        record["seed_per_fold"] = plan.seed_per_fold = saved.get("seed_per_fold", False)
     record["points"][: len(saved["points"])] = saved["points"]
     plan.size = max(plan.size, len(saved["points"]))
     return saved["seconds"]
+
+
+def _has_old_folds(directory: RunDirectory, saved: dict[str, Any], plan: Plan) -> bool:
+    """The first release, which had no `refit`, made some kinds of folds alike and some empty."""
+    if "refit" in saved["settings"] or not plan.folds:
+        return False
+    files = (directory.path / TRIALS).glob(f"*/{RESULT}")
+    return plan.folds != saved["settings"]["folds"] or any(
+        (run.settings.get("ensemble") or 1) > 1
+        or "dataset.split.time" in run.settings
+        or run.result.get("rows", {}).get("validation") == 0
+        for run in (read_record(file.parent, "") for file in files)
+    )

@@ -15,6 +15,7 @@ from nnframe.errors import SettingError, dotted, within
 from nnframe.experiments.base import _without_handed_down
 from nnframe.experiments.sweep.axes import Axis, as_written, read_axes
 from nnframe.experiments.train import Train
+from nnframe.reports.wording import spelled
 
 if TYPE_CHECKING:
     from nnframe.experiments.sweep.experiment import Sweep
@@ -29,13 +30,16 @@ class Trial(NamedTuple):
     number: int  # The point's, counting from 1.
     point: Point
     repeat: int = 0
-    fold: int | None = None
+    fold: tuple[int, int] | None = None  # As `dataset.fold`.
+    seed: int = 0  # It is added to the experiment's.
+    refit: bool = False  # Whether it is the winner's run on every labelled row.
 
     @property
     def name(self) -> str:
-        return f"point{self.number}-seed{self.repeat}" + f"-fold{self.fold}" * (
-            self.fold is not None
-        )
+        if self.refit:
+            return f"refit-point{self.number}"
+        name = f"point{self.number}-seed{self.repeat}"
+        return name if self.fold is None else f"{name}-fold{self.fold[0]}"
 
 
 class Plan:
@@ -48,12 +52,15 @@ class Plan:
         self.search = sweep.search or ("random" if ranged or sweep.points else "grid")
         self.size = self._size(sweep.points, ranged)
         self.seed = experiment.seed or experiment._from_backend("rng_seed") or 0
+        self.refit = _wanted_refit(sweep, self.axes)  # If None, the rehearsal settles it.
+        self.seed_per_fold = True  # Or one lucky seed would look like a win on every fold.
 
         paths = [axis.path for axis in self.axes]
         inside = any(path.startswith("model.") for path in paths)
         if inside and not experiment.model and not {"model", "model.layers"} & {*paths}:
             with within("experiment"):
                 experiment = experiment._ready()  # Spells the default model out.
+            self.refit = experiment.refit if self.refit is None else self.refit
         self.settings = written_out(experiment)
         # A class from a file is found by its file. Others may be known nowhere but here.
         kinds = map(type, components([sweep.experiment, sweep.vary]))
@@ -103,8 +110,12 @@ class Plan:
         return list(map(list, points))
 
     def trials(self, number: int, point: Point) -> list[Trial]:
-        folds = range(self.folds) if self.folds else [None]
-        return [Trial(number, point, seed, fold) for seed in range(self.seeds) for fold in folds]
+        folds = [(i, self.folds) for i in range(self.folds)] if self.folds else [None]
+        repeats = itertools.product(range(self.seeds), folds)
+        return [
+            Trial(number, point, repeat, fold, i if self.seed_per_fold else repeat)
+            for i, (repeat, fold) in enumerate(repeats)
+        ]
 
     def labels(self, point: Point) -> dict[str, str]:
         return {axis.path: axis.label(place) for axis, place in zip(self.axes, point, strict=True)}
@@ -126,9 +137,10 @@ class Plan:
             raise SettingError("Train needs the field 'dataset'.", ("experiment",))
         # All trials share one split, or a lucky one could win.
         train.dataset.seed = self.seed if train.dataset.seed is None else train.dataset.seed
-        train.seed = (train.seed or 0) + trial.repeat
+        train.seed = (train.seed or 0) + trial.seed
+        train.refit = trial.refit
         if self.folds:
-            train.dataset.fold = trial.fold or 0, self.folds
+            train.dataset.fold = trial.fold
         return train
 
     def blame(self, error: SettingError, point: Point) -> SettingError:
@@ -144,6 +156,19 @@ class Plan:
         axis, place = max(zip(self.axes, point, strict=True), key=lambda pair: shared(pair[0]))
         problem = error.problem if dotted(error.key) == axis.path or error.entry else str(error)
         return SettingError(problem, axis.key if axis.range else (*axis.key, int(place)))
+
+
+def _wanted_refit(sweep: "Sweep", axes: list[Axis]) -> bool | None:
+    """Trials never refit, so the experiment's own `refit` speaks for the winner."""
+    for axis in axes:
+        if axis.path == "refit":
+            problem = "cannot be varied, as scores are taken before a refit. Set it on the sweep."
+            raise SettingError(problem, axis.key)
+    ours, theirs = sweep.refit, sweep.experiment.refit
+    if None not in (ours, theirs) and ours != theirs:
+        problem = f"is {spelled(ours)}, but experiment.refit is {spelled(theirs)}. Give one."
+        raise SettingError(problem, ("refit",))
+    return theirs if ours is None else ours
 
 
 def written_out(experiment: Train) -> dict[str, Any]:

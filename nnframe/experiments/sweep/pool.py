@@ -14,6 +14,7 @@ from nnframe.experiments.sweep.worker import Message, Worker
 T = TypeVar("T")
 
 POLL = 0.005  # Seconds between looks at MPI, whose own waiting would keep a core busy.
+MAX_WAIT = 1.0  # Seconds, so that the sweep can keep its time up to date.
 
 
 class Remote:
@@ -60,7 +61,7 @@ class Pool:
 
     def wait(self) -> None:
         """Sleeps until a message may have come."""
-        wait([w.pipe for w in self.local if w.process], POLL if self.remote else None)
+        wait([w.pipe for w in self.local if w.process], POLL if self.remote else MAX_WAIT)
 
     def messages(self) -> Iterator[tuple[Worker | Remote, Message]]:
         self.wait()

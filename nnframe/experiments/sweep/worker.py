@@ -24,6 +24,10 @@ START_METHOD = "fork" if sys.platform == "linux" else "spawn"
 GRACE = 10.0  # Seconds in which an interrupted worker may save its trial.
 WARM_UP = 0.25  # The share of its epochs that a trial gets before it may be pruned.
 NO_PLOTS = "A sweep's trials are not plotted. To plot some: nnframe compare DIR ... --out page.html"
+NO_START = (
+    "The sweep's workers cannot start. On this system each imports your script anew, so run the "
+    'sweep under `if __name__ == "__main__":`, and define your own classes in a file, outside it.'
+)
 
 
 class Job(NamedTuple):
@@ -56,25 +60,39 @@ class Worker:
         self.plan, self.threads = plan, threads
         self.process: Any = None
         self.pipe: Any = None
+        self.started = False  # Whether any of its processes got as far as taking jobs.
 
     def send(self, message: Job | bool) -> None:
         if self.process is None and isinstance(message, Job):
             context: Any = multiprocessing.get_context(START_METHOD)
             self.pipe, theirs = context.Pipe()
-            arguments = theirs, self.pipe, self.plan, self.threads
+            # A large argument would block `start` for good, were a spawned process to die early.
+            inherited = self.plan if START_METHOD == "fork" else None
+            arguments = theirs, self.pipe, inherited, self.threads
             process = context.Process(target=_serve, args=arguments)
             process.start()
             self.process = process
             theirs.close()
+            if not inherited:
+                self._send(self.plan)
+        self._send(message)
+
+    def _send(self, message: object) -> None:
         with suppress(OSError):  # If it is dead, `receive` will say so.
             self.pipe.send(message)
 
     def receive(self) -> Message | None:
         """The next message, if one is waiting."""
         try:
-            return self.pipe.recv() if self.process and self.pipe.poll() else None
+            if not (self.process and self.pipe.poll()):
+                return None
+            message = self.pipe.recv()
+            self.started = True
+            return message
         except (EOFError, OSError):
             code = self.join()
+            if code >= 0 and not self.started:
+                raise NNFrameError(NO_START) from None
             cause = f"was ended by signal {-code}" if code < 0 else f"exited with status {code}"
             return Ended("died", f"Its process {cause}.")
 
@@ -97,7 +115,7 @@ class Worker:
         return process.exitcode
 
 
-def _serve(pipe: Any, other_end: Any, plan: Plan, threads: int) -> None:
+def _serve(pipe: Any, other_end: Any, inherited: Plan | None, threads: int) -> None:
     other_end.close()
     if hasattr(signal, "pthread_sigmask"):  # Ctrl-C reaches the sweep too, which passes it on.
         signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
@@ -107,6 +125,8 @@ def _serve(pipe: Any, other_end: Any, plan: Plan, threads: int) -> None:
     logging.getLogger("nnframe").setLevel(logging.ERROR)
     warnings.showwarning = lambda message, *place, **more: pipe.send(str(message))
     with suppress(KeyboardInterrupt, EOFError, ConnectionError), alone():
+        plan = inherited or pipe.recv()
+        pipe.send(None)  # It has started.
         while True:
             job = pipe.recv()
             pipe.send(_carry_out(job, plan, Pruner(pipe, job.watched)))

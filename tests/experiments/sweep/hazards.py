@@ -1,5 +1,6 @@
 """Users' code that misbehaves on cue."""
 
+import errno
 import os
 import time
 from dataclasses import dataclass
@@ -19,6 +20,8 @@ class Hazard(Callback):
             os._exit(3)
         if self.kind == "raise":
             raise RuntimeError("out of luck")
+        if self.kind == "full" and Path("full").exists():
+            raise OSError(errno.ENOSPC, "No space left on device")
         if self.kind.startswith("crawl") and run.epoch == 1 and Path("slow").exists():
             Path(f"{self.kind}.pid").write_text(str(os.getpid()))
             time.sleep(0.2)

@@ -81,6 +81,48 @@ def test_a_killed_sweep_leaves_no_worker_and_resumes_without_repeats(cli, sweep_
     resume_and_check(cli)
 
 
+def test_the_time_is_saved_while_trials_run(cli, sweep_file):
+    def seconds():
+        return RunDirectory(Path("out")).read_result()["seconds"]
+
+    process = crawling(sweep_file)
+    first = seconds()
+    until(lambda: seconds() > first)
+    process.kill()
+    process.communicate(timeout=60)
+    before = seconds()
+    assert RunDirectory(Path("out")).read_result()["status"] == "running"
+    resume_and_check(cli)
+    assert seconds() > before
+
+
+SCRIPT = """
+import numpy as np
+from nnframe import Arrays, Sweep, Train
+from nnframe.experiments.sweep import worker
+from nnframe.reports import plots
+
+worker.START_METHOD, plots.available = "spawn", lambda: False
+x = np.random.default_rng(0).normal(size=(2000, 20))  # More than a pipe holds.
+train = Train(Arrays(x, x[:, 0]), epochs=1, gradient_check=False)
+if {}:
+    print(Sweep(train, {{"batch_size": [500, 2000]}}, workers=1).run().best)
+"""
+
+
+@pytest.mark.parametrize(
+    "guard, status, words",
+    [("__name__ == '__main__'", 0, "{'batch_size': 500}"), ("True", 1, "under `if __name__ ==")],
+)
+def test_a_script_whose_workers_are_spawned_runs_or_is_told_of_the_guard(
+    tmp_path, guard, status, words
+):
+    (tmp_path / "script.py").write_text(SCRIPT.format(guard))
+    command = [sys.executable, tmp_path / "script.py"]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=60)
+    assert done.returncode == status and words in (done.stdout or done.stderr).splitlines()[-1]
+
+
 @pytest.mark.parametrize("ranks", [1, 2])
 def test_ctrl_c_saves_the_trials_and_says_how_to_resume(cli, sweep_file, ranks):
     process = crawling(sweep_file, mpiexec(ranks) if ranks > 1 else ())

@@ -10,10 +10,16 @@ import pytest
 import yaml
 
 from nnframe import MLP, SGD, Adam, Arrays, Dense, Layer, Sweep, Table, Train
+from nnframe.experiments.records import has_lost_trials
 from nnframe.experiments.sweep import worker
 from nnframe.experiments.sweep.plan import Plan, Trial
 
 RATES = "vary:\n  model.learning_rule.learning_rate: [1e-5, 1e-2, 1e-3]\n"
+LOSING = "vary: {callbacks.0.kind: [full, none]}"  # The points tie, so the first wins if it can.
+
+
+def status_of(out):
+    return json.loads(Path(out, "result.json").read_text())["status"]
 
 
 def results(out="out"):
@@ -66,6 +72,7 @@ def test_folds_validate_on_every_row_once(cli, sweep_file):
     _, out, _ = cli("run", sweep_file("vary: {epochs: [1, 2]}\nfolds: 3"), "--out", "out")
     rows = [results()[f"point1-seed0-fold{i}"]["rows"] for i in range(3)]
     assert sum(each["validation"] for each in rows) == 442 - rows[0]["test"]
+    assert [trial["seed"] for trial in results().values()] == [0, 1, 2] * 2
     assert "paired by split" in " ".join(out.split())
     assert yaml.safe_load(Path("out/winner/config.yaml").read_text())["dataset"]["fold"] is None
 
@@ -80,6 +87,18 @@ def test_trials_that_diverge_raise_or_die_are_recorded_and_the_rest_go_on(cli, s
     assert "status 3" in trials[0]["error"] and "out of luck" in trials[2]["error"]
     assert ranking()[0]["point"] == "6"
     assert "out of luck" in Path("out/report.html").read_text(encoding="utf-8")
+
+
+def test_lost_trials_leave_the_sweep_incomplete_until_a_resume_retries_them(cli, sweep_file):
+    Path("full").touch()
+    _, _, err = cli("run", sweep_file(LOSING), "--out", "out")
+    assert "lost 1 trial (point1-seed0)" in err and "nnframe resume out" in err
+    assert status_of("out") == "incomplete" and ranking()[0]["point"] == "2"
+    assert has_lost_trials(Path("out"))
+    Path("full").unlink()
+    assert cli("resume", "out").status == 0
+    assert status_of("out") == "completed" and ranking()[0]["point"] == "1"
+    assert not has_lost_trials(Path("out"))
 
 
 def test_a_sweep_without_a_completed_point_fails(cli, sweep_file):
@@ -106,6 +125,8 @@ def test_a_sweep_without_a_completed_point_fails(cli, sweep_file):
         ("vary:\n  epochs: {low: 1, high: 2}\nsearch: grid", 10, "search: random"),
         ("vary:\n  dataset.target: [nothing]", 10, "nothing"),
         ("vary:\n  epochs: [1, 2]\nseeds: 9999", 9, "the limit is 10,000"),
+        ("vary:\n  refit: [true, false]", 10, "Set it on the sweep"),
+        ("  refit: true\nrefit: false", 10, "Give one"),
         ("metric: accuracy", 9, "no metric 'accuracy'"),
         ("  patience: 0", 9, "experiment.patience"),
         (
@@ -148,6 +169,20 @@ def test_a_finished_sweep_takes_more_points_and_seeds_but_no_other_change(cli, s
     lines = Path("project/diabetes.csv").read_text().splitlines()
     Path("project/diabetes.csv").write_text("\n".join(lines[:-1]))
     assert "the data is not what it was" in cli("resume", "out", "seeds=3").err
+
+
+@pytest.mark.parametrize("ensemble, seeds", [(1, [0, 0]), (2, [0, 1])])
+def test_a_sweep_of_the_first_release_keeps_its_seeds_or_redoes_wrong_folds(
+    cli, sweep_file, ensemble, seeds
+):
+    cli("run", sweep_file(f"  ensemble: {ensemble}\nfolds: 2"), "--out", "out")
+    result = json.loads(Path("out/result.json").read_text())
+    del result["settings"]["refit"], result["seed_per_fold"]
+    Path("out/result.json").write_text(json.dumps(result))
+    shutil.rmtree("out/trials/point1-seed0-fold1")
+    assert cli("resume", "out", "workers=1").status == 0
+    assert [trial["seed"] for trial in results().values()] == seeds
+    assert Path("out/trials-old-folds").exists() == (ensemble > 1)
 
 
 def test_draws_fill_their_ranges_in_the_type_that_each_setting_takes():
