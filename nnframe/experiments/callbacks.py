@@ -76,6 +76,25 @@ class EarlyStopping(Callback, abstract=True):
             run.stop()
 
 
+class StopRefit(Callback, abstract=True):
+    """Ends a refit at the epoch that was best in the run that was scored.
+
+    Under a time split the newest rows may hold something that no earlier row did. The refit then
+    goes on until it fits its rows about as well as that epoch did (Goodfellow and others, 2016,
+    algorithm 7.3).
+    """
+
+    def __init__(self, scored: Run) -> None:
+        self.scored = scored
+
+    def on_epoch(self, run: Run) -> None:
+        best = self.scored.history[self.scored.best_epoch - 1]
+        key = "train_rmse" if "train_rmse" in best else "train_cost"  # The target was rescaled.
+        behind = run._data.splitter.times is not None and run.history[-1][key] > 1.05 * best[key]
+        if run.epoch == self.scored.epoch or (run.epoch >= best["epoch"] and not behind):
+            run.stop()
+
+
 class StopOnSignal(Callback, abstract=True):
     """While entered, Ctrl-C and SIGTERM wait for the end of the step. A second one does not."""
 

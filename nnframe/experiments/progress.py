@@ -33,7 +33,7 @@ class Progress(Callback, abstract=True):
 
             self.bar = tqdm(
                 initial=run.step,
-                total=(len(run._first_history) or run.epochs) * run.epoch_steps,
+                total=run.epochs * run.epoch_steps,
                 bar_format="{percentage:3.0f}% {bar} {elapsed}<{remaining} {desc}",
                 dynamic_ncols=True,
             )

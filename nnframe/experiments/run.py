@@ -68,8 +68,7 @@ class Run:
         self._stopped = True
 
     def _unfinished(self) -> bool:
-        last = len(self._first_history) or self.epochs
-        return self._longest.steps_taken > 0 or (self.epoch < last and not self._stopped)
+        return self._longest.steps_taken > 0 or (self.epoch < self.epochs and not self._stopped)
 
     def _begin_epoch(self) -> None:
         for member in self._members:

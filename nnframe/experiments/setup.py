@@ -65,14 +65,14 @@ def set_up(train: "Train", checkpoint: Checkpoint | None) -> tuple["Train", Run]
 
 
 def set_up_refit(train: "Train", model: MLP, scored: Run) -> Run:
-    """A run of `model` on every row, for as many epochs as were best in the run that was scored."""
+    """A run of `model` on every row, with the settings of the run that was scored."""
     assert train.ensemble and train.backend
     scored._release()
     # Weights that were trained before expect the target's scale to stay as it is.
     data = scored._data.for_refit(rescale=not scored._first_weights)
     build_for(model, data, dataclasses.replace(scored.model.backend, threads=train.backend.threads))
     run = _start(train, model, data, data.splitter.plan(train.ensemble, refit=True), fresh=True)
-    run._first_history = scored.history[: scored.best_epoch]
+    run._first_history = scored.history
     if scored._first_weights:
         for i, member in enumerate(run.models):
             set_weights(member, under(f"{i}/", scored._first_weights))

@@ -19,6 +19,7 @@ from nnframe.experiments.callbacks import (
     EarlyStopping,
     KeepBest,
     StopOnSignal,
+    StopRefit,
 )
 from nnframe.experiments.checkpoint import Checkpointer
 from nnframe.experiments.divergence import diagnose
@@ -141,14 +142,15 @@ def _refit(
 ) -> Predictor:
     run = set_up_refit(train, model, scored)
     rows = len(run._data.rows["train"])
-    log.info(f"Refitting on all {rows:,} rows, up to epoch {scored.best_epoch}.")
+    log.info(f"Refitting on all {rows:,} rows.")
     if checkpoint := current_ranks().broadcast(journal and journal.refit_checkpoint()):
         checkpoint.restore(run, train.callbacks)
     try:
         save = (lambda: journal.save_refit(run)) if journal else None
-        _fit(run, [KeepBest(), *train.callbacks], save, out)
+        _fit(run, [KeepBest(), *train.callbacks, StopRefit(scored)], save, out)
     except NotFinite as failure:
         raise ExperimentFailed(f"In the refit: {diagnose(run, failure)}") from None
+    log.info(f"The refit ended with epoch {run.epoch}.")
     return Predictor(run.models, run._data.encoder, run._data.target)
 
 
