@@ -49,7 +49,8 @@ def check_run_fits(train: "Train", resumed: bool) -> int:
     if resumed:  # The checkpoint is read whole, and then copied into the members.
         peaks.append(members * (held + slots + weights + slots + best))
     elif train.gradient_check:  # It holds a copy in float64, with its gradient, and a plain one.
-        peaks.append(members * held + 2 * 8 * (weights // itemsize) + held)
+        values = 2 * (weights // itemsize) + _largest_of_users(model)
+        peaks.append(members * held + 8 * values + held)
     if train.refit:  # The scored members wait beside the new ones, which are copies of a spare one.
         peaks = [peak + held for peak in peaks]
         peaks.append(training + members * (held + gradients - best))
@@ -66,6 +67,12 @@ def _gradients_and_slots(model: MLP) -> tuple[int, int]:
         gradients += size
         slots += size * len((layer._rule() or model.learning_rule).get_slot_names())
     return gradients, slots
+
+
+def _largest_of_users(model: MLP) -> int:
+    """A user's bprop makes each gradient as a new array, which is then copied in."""
+    layers = [layer for layer in model._root._walk() if not is_builtin(type(layer))]
+    return max((p.size for layer in layers for p in layer._params.values()), default=0)
 
 
 def _rule_temporaries(model: MLP, gradients: int) -> int:
