@@ -11,6 +11,7 @@ import pytest
 
 from nnframe.backends.numpy_ops import NumpyOps, recurrent
 from nnframe.backends.numpy_ops.activations import BY_CODE, CODES
+from nnframe.backends.numpy_ops.rows import LOSSES
 
 SIZES = [0, 1, 3, 7, 8, 9, 15, 16, 17, 31, 65, 40_009]
 EXTREMES = [0, 1e-20, 1e-4, 0.3, 5, 19, 21, 50, 87, 89, 200, 1e4, 1e20]
@@ -113,9 +114,54 @@ def softmax_cross_entropy_cases():
             yield logits, labels, weights, smoothing, out(rows), out(rows, classes)
 
 
-def squared_error_cases():
-    for shape in (0, 4), (5,), (7, 17), (3, 4, 5), (1031, 9):
-        yield normal(*shape), normal(*shape), out(shape[0]), out(*shape)
+def elementwise_loss_cases():
+    for kind, shape in itertools.product(LOSSES.values(), [(0, 4), (5,), (3, 4, 5), (1031, 9)]):
+        y, t = normal(*shape, scale=5), frozen(abs(normal(*shape)).clip(0, 1))
+        yield y, t, kind, 0.7, out(shape[0]), out(*shape)
+        yield t, t, kind, 0.7, out(shape[0]), out(*shape)
+
+
+def average_steps_cases():
+    for shape in (0, 2, 3), (40, 1, 1), (7, 3, 17), (1031, 9, 4):
+        yield integers(-1, 2, *shape[:2]), normal(*shape[:2]), out(shape[0]), normal(*shape).copy()
+
+
+def add_cases():
+    for size in SIZES:
+        yield normal(size), normal(size), out(size)
+
+
+def round_to_half_cases():
+    for size in SIZES:
+        yield normal(size), out(size)
+
+
+def copy_columns_cases():
+    for rows, start, count, at in (
+        ((0,), 0, 1, 0),
+        ((3, 4), 2, 0, 1),
+        ((5,), 1, 3, 0),
+        ((999,), 4, 17, 2),
+    ):
+        yield normal(*rows, start + count), start, count, at, normal(*rows, at + count).copy()
+
+
+def nonzero_steps_cases():
+    for shape in (0, 2, 3), (2, 3, 0), (9, 4, 1), (301, 7, 3):
+        x = np.float32([0, -0.0, 0, -0.0, 1e-42, -2, np.nan])[integers(0, 7, *shape)]
+        yield frozen(x), np.full(shape[:2], 9, np.uint8)
+
+
+def update_moments_cases():
+    for size, (count, decay) in itertools.product(SIZES, [(2, 0.0), (37, 0.9)]):
+        yield (
+            normal(size),
+            frozen(normal(size) ** 2),
+            count,
+            decay,
+            +normal(size),
+            normal(size) ** 2,
+        )
 
 
 def embed_columns_cases():
@@ -358,6 +404,8 @@ def test_op_refuses_any_array_of_the_wrong_shape_dtype_or_layout(native, op):
     for place, array in enumerate(arguments):
         if isinstance(array, np.ndarray):
             wrong = [array[..., 1:].copy(), array.astype(np.complex64), "text"]
+            if (op, place) in [("average_steps", 3), ("nonzero_steps", 0)]:  # Any width is right.
+                wrong[0] = array[:, 1:].copy()
             wrong += [array[::-1]] * (array.size > 1)
             for bad in wrong + ([frozen(array.copy())] if array.flags.writeable else []):
                 with pytest.raises(ValueError, match=op):
@@ -380,6 +428,10 @@ def test_indices_labels_and_settings_out_of_range_are_refused(ops):
         ("activate", x, "relu", out(3, 2)),
         ("dropout", x, 1.0, np.int64([0]), out(3, 2)),
         ("dropout", x, 0.5, np.int64([2**32]), out(3, 2)),
+        ("elementwise_loss", x, x, len(LOSSES), 1.0, out(3), out(3, 2)),
+        ("copy_columns", x, -1, 1, 0, out(3, 2)),
+        ("copy_columns", x, 0, 2, 2**63 - 1, out(3, 2)),
+        ("update_moments", x, x, 1, 0.9, out(3, 2), out(3, 2)),
         ("dense", x, out(2, 2), None, 0, 1.0, None, x),
     ]:
         with pytest.raises(ValueError, match=op):
@@ -421,6 +473,45 @@ def test_nan_anywhere_in_a_patch_passes_through_max_pooling(ops):
     x = np.where(np.eye(4), np.nan, 1).astype(np.float32).reshape(4, 2, 2, 1)
     ops.max_pool(x, np.int64([2, 2, 2, 2, 0, 0]), y := np.zeros((4, 1, 1, 1), np.float32))
     assert np.isnan(y).all()
+
+
+@pytest.mark.parametrize("op", ["add", "copy_columns", "update_moments"])
+def test_op_gives_the_bits_of_numpys_float32(ops, op):
+    for ours, theirs in zip(list(cases(op)), list(cases(op)), strict=True):
+        np.testing.assert_equal(run(ops, op, ours), run(NumpyOps(), op, theirs))
+
+
+def test_rounding_to_half_is_numpys_at_and_around_every_float16_and_every_tie(ops):
+    steps = np.arange(2**20, dtype=np.uint32) << 12  # A tie is the bit below float16's last.
+    x = np.concatenate([steps - 1, steps, steps + 1]).view(np.float32)
+    with np.errstate(all="ignore"):
+        expected = x.astype(np.float16).astype(np.float32)
+    ops.round_to_half(x, x)
+    np.testing.assert_array_equal(x, expected)
+    np.testing.assert_array_equal(np.signbit(x), np.signbit(expected))
+
+
+@pytest.mark.parametrize("kind", LOSSES.values())
+def test_nan_shows_in_its_rows_loss_and_slope_alone(ops, kind):
+    y, losses, slopes = np.float32([np.nan, 1e4]), out(2), out(2)
+    ops.elementwise_loss(y, np.zeros(2, np.float32), kind, 1.0, losses, slopes)
+    assert np.isnan([losses, slopes]).tolist() == [[True, False]] * 2
+
+
+@pytest.mark.parametrize("dtype", ["bool", "uint8", "int32", "uint64"])
+def test_embed_takes_any_integers_and_gives_zeros_for_padding(ops, dtype):
+    ids, w, y = np.array([[1, 0]], dtype), np.float32([[1, 2], [3, 4]]), out(1, 2, 2)
+    for padding_id, expected in (None, [[3, 4], [1, 2]]), (0, [[3, 4], [0, 0]]):
+        ops.embed(ids, w, padding_id, y)
+        assert y.tolist() == [expected]
+
+
+def test_piecewise_input_gradient_is_the_slope_of_the_piece(ops):
+    x, knots = np.float32([[7, 0.5], [7, 2], [7, 9]]), np.float32([[0, 1, 3]])
+    inputs, places = (x, np.int64([1]), knots, np.float32([[[5], [8]]])), out(3, 1)
+    ops.piecewise_linear(*inputs, places, out(3, 3))
+    ops.piecewise_linear_input_grad(*inputs, places, np.ones((3, 3), np.float32), dx := out(3, 2))
+    assert dx.tolist() == [[1, 1 + 5 / 1], [1, 1 + 8 / 2], [1, 1]]
 
 
 def test_rows_are_scaled_in_place(ops):

@@ -35,6 +35,16 @@ class NativeOps(Ops, NumpyOps):
         return best_ops, (self.threads, self.bfloat16)
 
 
+def through_call(op: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda ops, *args: ops.call(op, ops, *args)
+
+
+# An op that has no kernel reaches the tape as a Python call, so that a tape misses none.
+for name in set(dir(NumpyOps)) - set(dir(Ops)) - set(vars(NativeOps)):
+    if not name.startswith("_"):
+        setattr(NativeOps, name, through_call(getattr(NumpyOps, name)))
+
+
 def best_ops(threads: int, bfloat16: bool) -> NativeOps:
     """The ops for this processor, which need not be the one on which a model was pickled."""
     isa = instruction_set()

@@ -6,16 +6,17 @@
 #include "kernels/cross_entropy.c"
 #include "kernels/dense.c"
 #include "kernels/dropout.c"
+#include "kernels/elementwise.c"
 #include "kernels/embed_columns.c"
 #include "kernels/gather.c"
 #include "kernels/layer_norm.c"
+#include "kernels/losses.c"
 #include "kernels/piecewise.c"
 #include "kernels/pooling.c"
 #include "kernels/product.c"
 #include "kernels/recurrence.c"
 #include "kernels/rows.c"
 #include "kernels/rules.c"
-#include "kernels/squared_error.c"
 
 #include "ops.h"
 

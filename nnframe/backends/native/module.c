@@ -97,6 +97,7 @@ static PyObject *call_kernel(Ops *self, Kernel *kernel, const char *name, const 
     if (n != count)
         return PyErr_Format(PyExc_TypeError, "%s takes %zd arguments, got %zd.", name, n, count);
 
+    request.python = NULL;
     request.kernel = kernel;
     request.name = name;
     request.threads = self->threads;
@@ -113,7 +114,8 @@ EACH_OP(METHOD)
 
 #define METHOD_ENTRY(name, Arguments, letters) \
     {#name, (PyCFunction)(void (*)(void))op_##name, METH_FASTCALL, NULL},
-static PyMethodDef ops_methods[] = {EACH_OP(METHOD_ENTRY){0}};
+static PyMethodDef ops_methods[] = {{"call", call_python, METH_VARARGS, NULL},
+                                    EACH_OP(METHOD_ENTRY){0}};
 
 // NULL if this processor cannot run them.
 static const Kernels *kernels_for(const char *isa) {

@@ -14,17 +14,21 @@
     OP(activate, Activate, "f i F")                                \
     OP(activate_grad, ActivateGrad, "f f i F")                     \
     OP(adam, Adam, "F f F F d d d d d i")                          \
+    OP(add, Add, "f f F")                                          \
     OP(average_pool, Pool, "f l F")                                \
     OP(average_pool_grad, AveragePoolGrad, "f l F")                \
+    OP(average_steps, AverageSteps, "l f F F")                     \
     OP(batch_norm, BatchNorm, "f f f f f d F")                     \
     OP(batch_norm_grad, BatchNormGrad, "f f f f f d i F? F? F?")   \
     OP(convolve, Convolve, "f f f? l i F? F")                      \
     OP(convolve_grad, ConvolveGrad, "f f f f l i F? F? F?")        \
+    OP(copy_columns, CopyColumns, "f i i i F")                     \
     OP(dense, Dense, "f f f? i d F? F")                            \
     OP(dense_grad, DenseGrad, "f f f d F? F? F?")                  \
     OP(dot, Dot, "f f =")                                          \
     OP(dot_columns, DotColumns, "f f F")                           \
     OP(dropout, Dropout, "f d l F")                                \
+    OP(elementwise_loss, ElementwiseLoss, "f f i d F F")           \
     OP(embed_columns, EmbedColumns, "f l l l f L F")               \
     OP(embed_columns_grad, EmbedColumnsGrad, "f l F F?")           \
     OP(gather, Gather, "a l A")                                    \
@@ -34,15 +38,17 @@
     OP(max_pool, Pool, "f l F")                                    \
     OP(max_pool_grad, MaxPoolGrad, "f f l F")                      \
     OP(moments, Moments, "f F F")                                  \
+    OP(nonzero_steps, NonzeroSteps, "f B")                         \
     OP(recur, Recur, "f f f f f? b i F? F? F")                     \
     OP(recur_grad, RecurGrad, "f b f f f i F F?")                  \
     OP(piecewise_linear, PiecewiseLinear, "f l f f F F")           \
     OP(piecewise_linear_grad, PiecewiseLinearGrad, "f f i F")      \
+    OP(round_to_half, RoundToHalf, "f F")                          \
     OP(scale_columns, ScaleColumns, "f f F")                       \
     OP(scale_rows, ScaleRows, "f f F")                             \
     OP(sgd, Sgd, "F f F? d d i")                                   \
     OP(softmax_cross_entropy, SoftmaxCrossEntropy, "f l f? d F F") \
-    OP(squared_error, SquaredError, "f f F F")
+    OP(update_moments, UpdateMoments, "f f i d F F")
 
 // `arguments` holds the fields of the op's struct, end to end.
 typedef Error Kernel(Call *call, const void *arguments);

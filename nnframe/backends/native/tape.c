@@ -14,8 +14,8 @@ typedef struct {
 
 static _Thread_local Tape *recording;
 
-// Returns the result of the last one that has any, or None.
-static PyObject *run_all(const Request *requests, Py_ssize_t count) {
+// Returns the result of the last kernel that has one, or None.
+static PyObject *run_kernels(const Request *requests, Py_ssize_t count) {
     int64_t elements = 0;
     for (Py_ssize_t i = 0; i < count; i++) elements += requests[i].elements;
     PyThreadState *released = elements < TINY ? NULL : PyEval_SaveThread();
@@ -52,7 +52,24 @@ static bool append(Tape *tape, const Request *request, PyObject *const *args, Py
 }
 
 PyObject *run_request(const Request *request, PyObject *const *args, Py_ssize_t count) {
-    return recording && !append(recording, request, args, count) ? NULL : run_all(request, 1);
+    return recording && !append(recording, request, args, count) ? NULL : run_kernels(request, 1);
+}
+
+// The function's own ops are not recorded, because playing it calls them again.
+static PyObject *run_python(PyObject *call) {
+    Tape *outer = recording;
+    recording = NULL;
+    PyObject **items = PySequence_Fast_ITEMS(call);
+    PyObject *result = PyObject_Vectorcall(items[0], items + 1, PyTuple_GET_SIZE(call) - 1, NULL);
+    recording = outer;
+    return result;
+}
+
+PyObject *call_python(PyObject *ops, PyObject *call) {
+    (void)ops;
+    if (!PyTuple_GET_SIZE(call)) return PyErr_Format(PyExc_TypeError, "call needs a function.");
+    if (recording && !append(recording, &(Request){.python = call}, &call, 1)) return NULL;
+    return run_python(call);
 }
 
 // Tape(work) calls work(), and records the ops that it calls.
@@ -71,15 +88,34 @@ static PyObject *tape_new(PyTypeObject *type, PyObject *args, PyObject *keywords
     return (PyObject *)self;
 }
 
+// The garbage collector breaks a cycle by clearing the list, so the tape needs no tp_clear.
+static int tape_traverse(Tape *self, visitproc visit, void *arg) {
+    Py_VISIT(self->arguments);
+    return 0;
+}
+
 static void tape_dealloc(Tape *self) {
+    PyObject_GC_UnTrack(self);
     PyMem_Free(self->requests);
     Py_XDECREF(self->arguments);
     Py_TYPE(self)->tp_free(self);
 }
 
+// Each run of kernels between two Python calls releases the GIL once.
 static PyObject *tape_play(Tape *self, PyObject *unused) {
     (void)unused;
-    return run_all(self->requests, self->count);
+    PyObject *result = Py_NewRef(Py_None);
+    for (Py_ssize_t begin = 0, end = 1; result && begin < self->count; begin = end++) {
+        const Request *first = &self->requests[begin];
+        while (!first->python && end < self->count && !self->requests[end].python) end++;
+        PyObject *value =
+            first->python ? run_python(first->python) : run_kernels(first, end - begin);
+        if (value && (first->python || value == Py_None))
+            Py_DECREF(value);
+        else
+            Py_SETREF(result, value);
+    }
+    return result;
 }
 
 static PyMethodDef tape_methods[] = {{"play", (PyCFunction)tape_play, METH_NOARGS, NULL}, {0}};
@@ -87,7 +123,8 @@ static PyMethodDef tape_methods[] = {{"play", (PyCFunction)tape_play, METH_NOARG
 PyTypeObject tape_type = {
     .ob_base = PyVarObject_HEAD_INIT(NULL, 0).tp_name = "nnframe.backends.native._kernels.Tape",
     .tp_basicsize = sizeof(Tape),
-    .tp_flags = Py_TPFLAGS_DEFAULT,
+    .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_GC,
+    .tp_traverse = (traverseproc)tape_traverse,
     .tp_new = tape_new,
     .tp_dealloc = (destructor)tape_dealloc,
     .tp_methods = tape_methods,

@@ -8,8 +8,9 @@
 
 enum { MAX_ARGUMENTS = 16 };
 
-// A kernel with arguments whose dtypes and layouts have been checked.
+// A kernel with arguments whose dtypes and layouts have been checked, or a Python call.
 typedef struct {
+    PyObject *python; // A tuple of a function and its arguments, or NULL for a kernel.
     Kernel *kernel;
     const char *name;
     int threads;
@@ -20,5 +21,8 @@ typedef struct {
 
 // Runs it, and adds it to the tape that this thread is recording, which then keeps `args` alive.
 PyObject *run_request(const Request *request, PyObject *const *args, Py_ssize_t count);
+
+// Implements Ops.call(function, *args).
+PyObject *call_python(PyObject *ops, PyObject *call);
 
 extern PyTypeObject tape_type;

@@ -17,6 +17,10 @@ from nnframe.backends.numpy_ops.rules import RuleOps
 
 
 class NumpyOps(ColumnOps, ImageOps, DenseOps, NormOps, RecurrentOps, RowOps, RuleOps):
+    def call(self, function: Callable[..., Any], /, *args: Any) -> Any:
+        """Returns function(*args). A tape that is recording keeps the call, and repeats it."""
+        return function(*args)
+
     def record(self, work: Callable[[], None]) -> Any:
         """Calls `work`. The native ops also return a tape, whose `play()` repeats its ops."""
         work()

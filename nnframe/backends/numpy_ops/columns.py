@@ -18,6 +18,9 @@ class ColumnOps:
         """y[..., j] = factors[j] * x[..., j]."""
         np.multiply(x, factors, out=y)
 
+    def copy_columns(self, x: Array, start: int, count: int, out_start: int, out: Array, /) -> None:
+        out[..., out_start : out_start + count] = x[..., start : start + count]
+
     def dot_columns(self, a: Array, b: Array, out: Array, /) -> None:
         """out[j] = the sum of a[..., j] * b[..., j]."""
         np.einsum("ij,ij->j", as_matrix(a), as_matrix(b), out=out)
@@ -73,3 +76,21 @@ class ColumnOps:
         np.add.at(dw, at, dvectors)
         dw[:, ::-1] = dw[:, ::-1].cumsum(axis=1)
         np.add.at(dw, at, (shares[..., None] - 1) * dvectors)
+
+    def piecewise_linear_input_grad(
+        self,
+        x: Array,
+        columns: Array,
+        knots: Array,
+        w: Array,
+        places: Array,
+        dy: Array,
+        dx: Array,
+        /,
+    ) -> None:
+        nin, x = x.shape[1], x[:, columns]
+        each, pieces = np.arange(len(knots)), pieces_at(places, w.shape[1])[0]
+        at = each, pieces - (x < knots[each, pieces])  # A place may have been rounded up to a knot.
+        rises = (dy[:, nin:].reshape(*x.shape, w.shape[2]) * w[at]).sum(axis=2)
+        dx[...] = dy[:, :nin]
+        dx[:, columns] += rises / np.diff(knots)[at] * (knots[:, 0] < x) * (x < knots[:, -1])

@@ -58,6 +58,19 @@ class DenseOps:
         if dx is not None:
             np.matmul(dz, w.T, out=as_matrix(dx))
 
+    def add(self, a: Array, b: Array, out: Array, /) -> None:
+        """out = a + b, and `out` may be either."""
+        np.add(a, b, out=out)
+
+    def convert(self, x: Array, out: Array, /) -> None:
+        """out = x, in any dtypes and layouts."""
+        out[...] = x
+
+    def round_to_half(self, x: Array, out: Array, /) -> None:
+        """Rounds to the nearest float16, which may be infinite. `out` may be x."""
+        with np.errstate(over="ignore"):
+            out[...] = x.astype(np.float16)
+
     def activate(self, z: Array, activation: int, y: Array, /) -> None:
         y[...] = BY_CODE[activation].function(z)
 

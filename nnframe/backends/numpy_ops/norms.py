@@ -23,6 +23,20 @@ class NormOps:
         mean[...] = mean_of_rows(x)
         variance[...] = mean_of_rows(np.square(x - mean))
 
+    def update_moments(
+        self,
+        mean: Array,
+        variance: Array,
+        count: int,
+        decay: float,
+        running_mean: Array,
+        running_variance: Array,
+        /,
+    ) -> None:
+        """Moves the running averages towards the mean and the unbiased variance of `count` rows."""
+        running_mean += (1 - decay) * (mean - running_mean)
+        running_variance += (1 - decay) * (variance * (count / (count - 1)) - running_variance)
+
     def batch_norm(
         self,
         x: Array,

@@ -77,6 +77,10 @@ BY_CODE = list(CELLS.values())
 
 
 class RecurrentOps:
+    def nonzero_steps(self, x: Array, real: Array, /) -> None:
+        """`real`, as `recur` takes it, is 1 for each step that is not all zeros."""
+        real[...] = np.any(x, axis=2)
+
     def recur(
         self,
         x: Array,

@@ -4,7 +4,11 @@ import math
 
 import numpy as np
 
+from nnframe.backends.numpy_ops.activations import sigmoid, softplus
+
 Array = np.ndarray
+
+LOSSES = {"squared": 0, "absolute": 1, "huber": 2, "logistic": 3}  # The kernels number them alike.
 
 
 class RowOps:
@@ -15,6 +19,12 @@ class RowOps:
     def gather_scaled(self, source: Array, index: Array, scale: float, out: Array, /) -> None:
         """out = scale * source[index], from uint8."""
         np.multiply(source[index], scale, out=out, dtype=out.dtype)
+
+    def embed(self, ids: Array, w: Array, padding_id: int | None, y: Array, /) -> None:
+        """y = w[ids], or zeros for `padding_id`. The caller has checked that ids are in range."""
+        np.take(w, ids.astype(np.intp, copy=False), axis=0, out=y, mode="clip")
+        if padding_id is not None:
+            y[ids == padding_id] = 0
 
     def softmax_cross_entropy(
         self,
@@ -37,11 +47,33 @@ class RowOps:
         losses[...] = -(wanted * log_p).sum(axis=1)
         slopes[...] = np.exp(log_p) * wanted.sum(axis=1, keepdims=True) - wanted
 
+    def average_steps(
+        self, labels: Array, step_losses: Array, losses: Array, slopes: Array, /
+    ) -> None:
+        """Each row's mean loss over the steps not labelled -1. `slopes` is scaled to match."""
+        share = (1 / np.maximum((labels != -1).sum(axis=1), 1)).astype(losses.dtype)
+        losses[...] = step_losses.sum(axis=1) * share
+        slopes *= share[:, None, None]
+
+    def elementwise_loss(
+        self, y: Array, t: Array, kind: int, delta: float, losses: Array, slopes: Array, /
+    ) -> None:
+        """Each row's mean loss, and its derivative by that row's y. Only Huber's has a `delta`."""
+        error, width = y - t, math.prod(y.shape[1:])
+        if kind == LOSSES["squared"]:
+            loss, slope = np.square(error), 2 * error
+        elif kind == LOSSES["absolute"]:
+            loss, slope = np.abs(error), np.sign(error)
+        elif kind == LOSSES["huber"]:
+            slope = np.clip(error, -delta, delta)
+            loss = slope * (error - slope / 2)
+        else:
+            loss, slope = t * softplus(-y) + (1 - t) * softplus(y), sigmoid(y) - t
+        losses[...] = loss.reshape(len(y), width).sum(axis=1) / width
+        slopes[...] = slope / width
+
     def squared_error(self, y: Array, t: Array, losses: Array, slopes: Array, /) -> None:
-        """Each row's mean of (y - t)**2, and its derivative by that row's y."""
-        width = math.prod(y.shape[1:])
-        losses[...] = np.square(y - t).reshape(len(y), width).sum(axis=1) / width
-        slopes[...] = 2 * (y - t) / width
+        self.elementwise_loss(y, t, LOSSES["squared"], 0.0, losses, slopes)
 
     def scale_rows(self, x: Array, factors: Array, out: Array, /) -> None:
         """out[i] = factors[i] * x[i]."""

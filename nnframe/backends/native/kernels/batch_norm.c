@@ -54,6 +54,29 @@ static Error moments(Call *call, Moments op) {
 }
 
 typedef struct {
+    Array mean, variance;
+    int64_t count;
+    double decay;
+    Array running_mean, running_variance;
+} UpdateMoments;
+
+static Error update_moments(Call *call, UpdateMoments op) {
+    (void)call;
+    REQUIRE(op.count > 1 && same_shape(op.mean, op.variance));
+    REQUIRE(same_shape(op.mean, op.running_mean) && same_shape(op.mean, op.running_variance));
+    float rate = 1 - op.decay, correction = (double)op.count / (op.count - 1);
+    for (long j = 0; j < op.mean.size; j++) {
+        // Volatile products are not fused with the sums, so the bits are NumPy's.
+        volatile float unbiased = op.variance.data[j] * correction;
+        volatile float mean_step = rate * (op.mean.data[j] - op.running_mean.data[j]);
+        volatile float variance_step = rate * (unbiased - op.running_variance.data[j]);
+        op.running_mean.data[j] += mean_step;
+        op.running_variance.data[j] += variance_step;
+    }
+    return NULL;
+}
+
+typedef struct {
     Array x, mean, variance, gain, bias;
     double epsilon;
     Array y;

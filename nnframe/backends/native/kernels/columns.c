@@ -39,3 +39,24 @@ static Error dot_columns(Call *call, DotColumns op) {
     parallel(call, dot_columns_span, &op, op.a.cols, round_up(grain_for(op.a.rows), LANES));
     return NULL;
 }
+
+typedef struct {
+    Array x;
+    int64_t start, count, out_start;
+    Array out;
+} CopyColumns;
+
+static void copy_columns_span(const void *job, Span span) {
+    const CopyColumns op = *(const CopyColumns *)job;
+    for (long row = span.begin; row < span.end; row++)
+        memcpy(op.out.data + row * op.out.cols + op.out_start,
+               op.x.data + row * op.x.cols + op.start, op.count * sizeof(float));
+}
+
+static Error copy_columns(Call *call, CopyColumns op) {
+    REQUIRE(op.x.ndim == op.out.ndim && is_matrix(op.out, op.x.rows, op.out.cols));
+    REQUIRE(op.start >= 0 && op.count >= 0 && op.count <= op.x.cols - op.start);
+    REQUIRE(op.out_start >= 0 && op.count <= op.out.cols - op.out_start && apart(op.x, op.out));
+    parallel(call, copy_columns_span, &op, op.x.rows, grain_for(op.count));
+    return NULL;
+}

@@ -151,3 +151,21 @@ static Error recur_grad(Call *call, RecurGrad op) {
     parallel(call, recur_grad_span, &job, op.real.rows, sequences_in_a_block(call, op.real.rows));
     return NULL;
 }
+
+typedef struct {
+    Array x, real;
+} NonzeroSteps;
+
+// This tests the bits, because a comparison would take a denormal for zero.
+static Error nonzero_steps(Call *call, NonzeroSteps op) {
+    (void)call;
+    REQUIRE(op.x.ndim == 3 && op.real.ndim == 2);
+    REQUIRE(is_matrix(op.real, op.x.shape[0], op.x.shape[1]));
+    for (long step = 0; step < op.real.size; step++) {
+        uint32_t bits = 0;
+        for (long j = 0; j < op.x.cols && !(bits << 1); j++)
+            memcpy(&bits, op.x.data + step * op.x.cols + j, sizeof bits);
+        op.real.bytes[step] = bits << 1 != 0;
+    }
+    return NULL;
+}
