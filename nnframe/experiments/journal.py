@@ -70,6 +70,7 @@ class Journal:
         if self.checkpoint:
             self._check_same_run(self.checkpoint, record)
             record["gradient_check"] = self.checkpoint.content["gradient_check"]
+        self.config = yaml_text.dump(settings)
         self.held_out = HeldOutFile(run._data, run._plan)
         if not self.resume:
             self.lock.enter_context(self.directory)
@@ -79,7 +80,7 @@ class Journal:
             self._write_settings()
 
     def _write_settings(self) -> None:
-        self.directory.write(CONFIG, yaml_text.dump(self.settings))
+        self.directory.write(CONFIG, self.config)
         self.begun = True
         self._write_result("running")
 

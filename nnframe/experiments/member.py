@@ -115,6 +115,10 @@ class Member:
         rows, shares = (rows[mine], shares[mine]) if len(mine) else (rows[:1], shares[:1] * 0)
         outputs = self.step.root.fprop(self.x.take(rows), True)
         cost = self.step.backward(outputs, self.y.take(rows), shares)
+        # Ranks see different rows, and a checkpoint holds only rank 0's running statistics.
+        for layer in self.step.root._walk():
+            for state in layer._states.values():
+                state.value = self.ranks.broadcast(state.value)
         return self.ranks.sum_gradients(self.step.parameters, cost)
 
     def outputs(self, rows: np.ndarray) -> np.ndarray:

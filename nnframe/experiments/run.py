@@ -77,8 +77,6 @@ class Run:
 
     def _end_epoch(self) -> None:
         members, headline = self._members, self._data.target.headline
-        for member in members:
-            _share_running_state(member)
         rows = sum(len(member.train_rows) for member in members)
         sample = [spread(member.train_rows, TRAIN_SAMPLE // len(members) + 1) for member in members]
         row: dict[str, float] = {
@@ -172,10 +170,3 @@ def _finite_outputs(member: Member, rows: np.ndarray) -> np.ndarray:
         bad = ~np.isfinite(outputs).reshape(len(rows), -1).all(axis=1)
         raise NotFinite(member, rows[bad][: member.batch_size])
     return outputs
-
-
-def _share_running_state(member: Member) -> None:
-    """Ranks see different rows, so their running statistics drift apart. Rank 0's stand for all."""
-    for layer in member.model._root._walk():
-        for state in layer._states.values():
-            state.value = member.ranks.broadcast(state.value)

@@ -3,11 +3,13 @@
 import copy
 import dataclasses
 import logging
+import os
 import warnings
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from nnframe.backends.memory import readable
-from nnframe.component.writer import components, has_users_code
+from nnframe.component.writer import components, has_users_code, to_config
+from nnframe.config.paths import flatten
 from nnframe.datasets.data import Data
 from nnframe.datasets.encoders import Encoder
 from nnframe.datasets.splits import NO_VALIDATION, SplitPlan
@@ -42,6 +44,9 @@ def set_up(train: "Train", checkpoint: Checkpoint | None) -> tuple["Train", Run]
         vars(train.dataset or train).pop("_plan_version", None)
     assert train.dataset and train.model and train.ensemble and train.monitor
     data = train.dataset.data
+    if (ranks := current_ranks()).size > 1:
+        ranks.require_same(data.fingerprint(), "their data")
+        ranks.require_same(_portable_settings(train), "their settings")
     check_labels_fit(data)
     memory = check_run_fits(train, resumed=checkpoint is not None)
     with within("dataset"):
@@ -79,6 +84,16 @@ def set_up_refit(train: "Train", model: MLP, scored: Run) -> Run:
     return run
 
 
+def _portable_settings(train: "Train") -> dict[str, Any]:
+    """The settings but for paths and threads, which may differ from host to host."""
+    settings = flatten(to_config(train, lambda value, key: None))
+    return {
+        key: os.path.basename(value) if isinstance(value, str) else value
+        for key, value in settings.items()
+        if not key.startswith(("dataset.", "backend.threads", "out"))
+    }
+
+
 def _check_plan(plan: SplitPlan, data: Data, default_model: bool) -> None:
     splitter = data.splitter
     if splitter.batch_size and not len(plan.rows["train"]):
@@ -87,7 +102,8 @@ def _check_plan(plan: SplitPlan, data: Data, default_model: bool) -> None:
             f"batch of {splitter.batch_size:,} to train on. Lower batch_size, or raise ntrain."
         )
     notes = plan.notes
-    if default_model and not notes and not len(plan.members[0].held_out):
+    made_up = splitter.batch_size is not None
+    if default_model and not (notes or made_up or len(plan.members[0].held_out)):
         notes = [
             f"validation_pct is 0. {NO_VALIDATION} On noisy data that one is overfitted: to "
             "choose the epoch and still train on every row, set refit=true instead."

@@ -19,6 +19,7 @@ from nnframe.rules import AdamW, CosineCycles
 SIZES = {800: (64, 128, 600), 5000: (128, 256, 2000), math.inf: (256, 256, 2000)}
 CYCLE_EPOCHS = 15  # The four cycles take 1, 2, 4 and 8 parts, and each should end with an epoch.
 MAX_EPOCHS = 90
+MANY_NUMBERS = 1000  # With more, and fewer rows than numbers, no column gets a curve of its own.
 
 
 def settings(data: Data) -> dict[str, Any]:
@@ -30,7 +31,7 @@ def settings(data: Data) -> dict[str, Any]:
     batch_size, width, steps = next(size for most, size in SIZES.items() if rows <= most)
     parts = round(steps / math.ceil(rows / batch_size) / CYCLE_EPOCHS)
     return {
-        "model": MLP(_layers(data.encoder, width), cost=cost, learning_rule=rule),
+        "model": MLP(_layers(data.encoder, width, rows), cost=cost, learning_rule=rule),
         "batch_size": batch_size,
         "epochs": min(max(parts, 1) * CYCLE_EPOCHS, MAX_EPOCHS),
         "ensemble": 5,
@@ -40,9 +41,10 @@ def settings(data: Data) -> dict[str, Any]:
     }
 
 
-def _layers(encoder: TableEncoder, width: int) -> list[Layer]:
+def _layers(encoder: TableEncoder, width: int, rows: int) -> list[Layer]:
     layers: list[Layer] = []
-    if numbers := encoder.scaled_inputs():
+    numbers = encoder.scaled_inputs()
+    if 0 < len(numbers) <= max(rows, MANY_NUMBERS):
         layers += [PiecewiseLinear(numbers, learning_rate_factors={"weights": 0.2})]
     if codes := encoder.coded_inputs():
         layers += [ColumnEmbedding(list(codes), list(codes.values()))]

@@ -75,6 +75,15 @@ def test_error_on_one_rank_ends_them_all():
     )
 
 
+@pytest.mark.parametrize("other, what", [("dataset.x=other.npz", "data"), ("epochs=4", "settings")])
+def test_ranks_with_other_data_or_settings_train_nothing(other, what):
+    np.savez("other.npz", x=np.ones((70, 2), int), y=np.arange(70) % 3)
+    start = "-n", "1", sys.executable, "-m", "nnframe", "run", "exp.yaml"
+    command = [MPIEXEC, *start, ":", *start, other]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=120)
+    assert done.returncode == 2 and f"their {what}" in done.stderr
+
+
 def test_error_on_every_rank_is_reported_once():
     done = mpiexec(2, "run", "exp.yaml", "epohcs=1")
     assert (done.returncode, done.stderr.count("Did you mean 'epochs'")) == (2, 1)

@@ -153,3 +153,40 @@ def test_data_in_memory_and_sparse_slots_resume_from_python(cli, stop_at):
     assert "resume it from Python" in cli("resume", "run").err
     experiment().resume("run")
     assert files("run") == files("whole")
+
+
+@pytest.mark.parametrize("lost", ["checkpoint*", "checkpoint.safetensors"])
+def test_a_finished_model_is_not_replaced_when_checkpoints_are_gone(cli, lost):
+    cli("run", EXPERIMENT, "--out", "run")
+    for path in Path("run").glob(lost):
+        path.unlink()
+    before = {path: path.read_bytes() for path in Path("run").iterdir()}
+    assert cli("resume", "run", "epochs=1").status == 2
+    assert before == {path: path.read_bytes() for path in Path("run").iterdir()}
+
+
+@pytest.mark.parametrize("saves", [0, 1])
+def test_an_extension_that_fails_keeps_the_finished_scores(cli, monkeypatch, saves):
+    cli("run", EXPERIMENT, "--out", "run")
+    before, save, left = result("run"), RunDirectory.save_checkpoint, [None] * saves
+
+    def until_the_disk_is_full(*arguments):
+        if not left:
+            raise nn.NNFrameError("No space left on device.")
+        left.pop()
+        save(*arguments)
+
+    monkeypatch.setattr(RunDirectory, "save_checkpoint", until_the_disk_is_full)
+    assert cli("resume", "run", "epochs=8").status == 2
+    assert result("run")["metrics"] == before["metrics"]
+    assert result("run")["status"] == ("failed" if saves else "completed")
+
+
+def test_a_signal_after_the_last_step_stops_the_run(tmp_path):
+    class Late(nn.Callback):
+        def on_end(self, run):
+            signal.raise_signal(signal.SIGTERM)
+
+    with pytest.raises(KeyboardInterrupt, match="nnframe resume"):
+        nn.Train(nn.UniformRandom(128, 0, 2, 2), epochs=1, callbacks=[Late()]).run(tmp_path)
+    assert result(tmp_path)["status"] == "interrupted"

@@ -1,0 +1,72 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import nnframe as nn
+
+RNG = np.random.default_rng(0)
+X = RNG.normal(size=(120, 3))
+Y = X[:, 0] + RNG.normal(size=120)
+
+
+def line(rule=None):
+    return nn.MLP([nn.Dense()], learning_rule=rule or nn.SGD(0.05))
+
+
+def test_the_default_model_learns_a_level_that_only_the_newest_days_have():
+    days = (np.datetime64("2020-01-01") + np.arange(1001)).astype(str).tolist()
+    level = np.where(np.arange(1000) < 850, 100, 150) + np.random.default_rng(0).normal(size=1000)
+    columns = {"day": days[:-1], "y": level}
+    table = nn.Table(columns, "y", split={"time": "day"}, test_pct=0, validation_pct=0)
+    with pytest.warns(UserWarning, match="validation_pct is 0, but each member"):
+        result = nn.Train(table, epochs=45).run()
+    assert result.refit and result.metrics["validation"]["rmse"] > 30
+    assert result.predictor.predict({"day": days[-1:]}) == pytest.approx([150], abs=3)
+
+
+def test_a_refit_is_a_run_on_every_row_for_the_best_epochs():
+    model = line()
+    result = nn.Train(nn.Arrays(X, Y, test_pct=20), model, 30, batch_size=120, refit=True).run()
+    plain = nn.Train(nn.Arrays(X, Y, test_pct=20), line(), 30, batch_size=120).run()
+    whole = nn.Train(nn.Arrays(X, Y, validation_pct=0), line(), result.best_epoch, batch_size=120)
+    assert result.metrics == plain.metrics
+    expected = whole.run().predictor.predict(X)
+    assert result.predictor.predict(X) == pytest.approx(expected, abs=1e-5)
+    assert model.predict(X)[:, 0] == pytest.approx(expected, abs=1e-5)
+
+
+def test_a_refit_starts_from_the_inherited_weights(tmp_path):
+    first = nn.Train(nn.Arrays(X, Y), line(), 5).run(tmp_path).predictor
+    still = nn.Train(nn.Arrays(X, Y), line(nn.SGD(0)), 2, init_from=tmp_path, refit=True, seed=5)
+    assert np.array_equal(still.run().predictor.predict(X), first.predict(X))
+
+
+def test_the_output_says_that_the_scores_are_from_before_the_refit(cli, root):
+    table = root / "datasets/penguins.csv", "--target", "species", "epochs=2", "ensemble=1"
+    out = cli("fit", *table, "refit=true", "--out", "run").out
+    assert "from before the refit: the saved model has seen all 344 rows" in out
+    assert "from before the refit" in Path("run/report.html").read_text()
+    assert json.loads(Path("run/result.json").read_text())["refit"]
+    assert not Path("run/.refit").exists()
+
+
+def test_the_default_model_warns_if_nothing_chooses_its_epoch():
+    with pytest.warns(UserWarning, match="No rows validate, so the last epoch is kept"):
+        nn.Train(nn.Table({"x": X[:, 0], "y": Y}, "y", validation_pct=0), None, 1, ensemble=1).run()
+
+
+@pytest.mark.filterwarnings("ignore:.*groups, times or rare", "ignore:ensemble is 5")
+def test_an_ensemble_on_three_uneven_sites_ends():
+    for seed in range(4):
+        site = np.repeat(["a", "b", "c"], [600, 150, 50])
+        columns = {"x": RNG.normal(size=800), "site": site, "y": RNG.normal(size=800)}
+        table = nn.Table(columns, "y", split={"group": "site"}, test_pct=0)
+        result = nn.Train(table, line(), 2, ensemble=5, batch_size=2, seed=seed).run()
+        assert len(result.history) == 2
+
+
+def test_synthetic_rows_that_fill_no_batch_are_explained():
+    with pytest.raises(nn.NNFrameError, match="100 rows leave no batch of 128 to train on"):
+        nn.Train(nn.UniformRandom(100, 10, 4, 2)).run()
