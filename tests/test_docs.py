@@ -50,8 +50,8 @@ def test_code_blocks(page, tmp_path, monkeypatch):
         shutil.copytree(ROOT / folder, tmp_path / folder)
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
-    module = type(sys)("manual")
-    monkeypatch.setitem(sys.modules, "manual", module)
+    module = type(sys)("__main__")
+    monkeypatch.setitem(sys.modules, "__main__", module)
     for language, mark, code in BLOCK.findall(page.read_text(encoding="utf-8")):
         if mark.startswith("file="):
             name, *append = mark.removeprefix("file=").split()

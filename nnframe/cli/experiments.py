@@ -14,6 +14,7 @@ from nnframe.config.document import Document
 from nnframe.errors import NNFrameError
 from nnframe.experiments import Experiment
 from nnframe.experiments.ranks import current_ranks
+from nnframe.experiments.records import has_lost_trials
 from nnframe.experiments.result import Result
 from nnframe.experiments.sweep.result import SweepResult
 from nnframe.gradcheck.report import Report
@@ -60,7 +61,8 @@ def resume(arguments: Namespace) -> int:
         result = directory.read_result()
         same_length = result.get("epochs") == document.data.get("epochs")
         others = [setting for setting in arguments.overrides if not setting.startswith("epochs=")]
-        if result.get("status") == "completed" and same_length and not others:
+        finished = result.get("status") == "completed" and not has_lost_trials(directory.path)
+        if finished and same_length and not others:
             more = " To train for longer, add epochs=N." * ("epochs" in result)
             print(f"{directory.path} is finished already.{more}")
             return 0

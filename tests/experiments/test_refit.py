@@ -21,7 +21,7 @@ def test_the_default_model_learns_a_level_that_only_the_newest_days_have():
     columns = {"day": days[:-1], "y": level}
     table = nn.Table(columns, "y", split={"time": "day"}, test_pct=0, validation_pct=0)
     with pytest.warns(UserWarning, match="validation_pct is 0, but each member"):
-        result = nn.Train(table, epochs=45).run()
+        result = nn.Train(table).run()
     assert result.refit and result.metrics["validation"]["rmse"] > 30
     assert result.predictor.predict({"day": days[-1:]}) == pytest.approx([150], abs=3)
 
