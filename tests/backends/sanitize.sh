@@ -5,7 +5,7 @@ cd "$(dirname "$0")/../.."
 
 case "${1:-}" in
     address) sanitizers=address runtime=libasan.so tests="not test_cpu" ;;
-    # ThreadSanitizer cannot follow a child that starts threads.
+    # ThreadSanitizer cannot follow a child that starts threads. python_threads has an ensemble too.
     thread) sanitizers=thread runtime=libtsan.so tests="(same_bits and avx2) or python_threads or sleeping" ;;
     *) echo "usage: $0 address|thread" >&2; exit 2 ;;
 esac

@@ -1,4 +1,4 @@
-"""Each native op against its NumPy twin, which computes in float64.
+"""Each native op is tested against the NumPy op, which computes in float64.
 
 A case is a list of arguments. The arrays that an op fills start as NaN, inputs are read-only, and
 every array is compared afterwards.

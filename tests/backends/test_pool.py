@@ -9,6 +9,8 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
+import nnframe as nn
+
 
 def product(ops, value):
     """Large enough to be shared out, and every element is exactly 200 * value."""
@@ -24,6 +26,27 @@ def test_python_threads_share_the_pool(native):
 
     with ThreadPoolExecutor(3) as threads:
         assert all(threads.map(work, [1, 2, 6]))
+
+
+def test_ensemble_on_python_threads_gives_the_bits_of_one_thread(native):
+    """sanitize.sh runs this under ThreadSanitizer. Its steps are big enough to release the GIL."""
+    x, others = np.random.default_rng(0).normal(size=(800, 32)), set()
+
+    def weights(threads):
+        model = nn.MLP(
+            [nn.Dense(64, "relu"), nn.BatchNorm(), nn.Dropout(), nn.Dense(64), nn.Dense()]
+        )
+        options = {"epochs": 3, "batch_size": 64, "ensemble": 3, "gradient_check": False}
+        train = nn.Train(nn.Arrays(x, x[:, 0]), model, backend=nn.CPU(threads=threads), **options)
+        return [p.value.tobytes() for m in train.run().predictor.models for p in m.parameters()]
+
+    alone = weights(1)
+    threading.setprofile(lambda *_: others.add(threading.get_ident()))
+    try:
+        assert weights(3) == alone
+    finally:
+        threading.setprofile(None)
+    assert others
 
 
 def test_sleeping_workers_use_no_cpu_and_wake_again(native):
@@ -68,6 +91,6 @@ def test_child_forked_while_the_pool_is_busy_starts_its_own(native):
 
 def test_ops_survive_pickle_and_deepcopy(native):
     ops = native.best_ops(3, False)
-    for twin in pickle.loads(pickle.dumps(ops)), copy.deepcopy(ops):
-        assert twin.threads == 3
-        assert product(twin, 1) == [200]
+    for copied in pickle.loads(pickle.dumps(ops)), copy.deepcopy(ops):
+        assert copied.threads == 3
+        assert product(copied, 1) == [200]

@@ -12,7 +12,7 @@ INSTRUCTION_SETS = [isa for isa in ("avx512", "avx2", "portable") if can_run(isa
 
 
 def instruction_set() -> str:
-    """The widest that this processor runs, unless NNFRAME_ISA names another."""
+    """Returns the widest instruction set that this processor runs, unless NNFRAME_ISA is set."""
     isa = os.environ.get("NNFRAME_ISA", "").strip().lower() or INSTRUCTION_SETS[0]
     if isa not in INSTRUCTION_SETS:
         raise NNFrameError(

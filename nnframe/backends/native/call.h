@@ -1,4 +1,4 @@
-// What a kernel is given. Kernels know nothing of Python.
+// This file defines what a kernel is given. Kernels know nothing of Python.
 #pragma once
 
 #include <stdatomic.h>
@@ -6,7 +6,7 @@
 #include <stdint.h>
 #include <string.h>
 
-// A C-contiguous array whose dtype has been checked.
+// An Array is C-contiguous, and its dtype has been checked.
 typedef struct {
     union {
         float *data;
@@ -14,8 +14,8 @@ typedef struct {
         uint8_t *bytes;
     };
     int64_t size, itemsize, ndim;
-    int64_t shape[4];   // The first axes; 1 past the last.
-    int64_t rows, cols; // As a matrix: cols is the last axis, and rows the others together.
+    int64_t shape[4];   // The entries past the last axis are 1.
+    int64_t rows, cols; // cols is the last axis, and rows is the product of the others.
 } Array;
 
 typedef struct {
@@ -25,7 +25,7 @@ typedef struct {
     double result;
 } Call;
 
-// NULL, or the condition that the arguments do not meet.
+// An Error is NULL, or the condition that the arguments do not meet.
 typedef const char *Error;
 
 #define REQUIRE(condition)                   \
@@ -46,33 +46,33 @@ static inline bool is_matrix(Array a, long rows, long cols) {
     return a.ndim >= 1 && a.rows == rows && a.cols == cols;
 }
 
-static inline bool absent(Array a) {
+static inline bool is_none(Array a) {
     return !a.data;
 }
 
-static inline bool apart(Array a, Array b) {
+static inline bool disjoint(Array a, Array b) {
     uintptr_t p = (uintptr_t)a.data, q = (uintptr_t)b.data;
     return !a.size || !b.size || p + a.size * a.itemsize <= q || q + b.size * b.itemsize <= p;
 }
 
-static inline bool all_within(Array a, int64_t low, int64_t end) {
+static inline bool all_in_range(Array a, int64_t low, int64_t end) {
     int64_t outside = 0;
     for (long i = 0; i < a.size; i++) outside |= (a.integers[i] < low) | (a.integers[i] >= end);
     return !outside;
 }
 
-static inline long least(long a, long b) {
+static inline long min(long a, long b) {
     return a < b ? a : b;
 }
 
-static inline long most(long a, long b) {
+static inline long max(long a, long b) {
     return a > b ? a : b;
 }
 
-static inline long divide_up(long a, long b) {
+static inline long ceil_div(long a, long b) {
     return (a + b - 1) / b;
 }
 
 static inline long round_up(long a, long step) {
-    return divide_up(a, step) * step;
+    return ceil_div(a, step) * step;
 }

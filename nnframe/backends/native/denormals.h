@@ -5,7 +5,7 @@
 #include <stdint.h>
 
 #if defined(__x86_64__)
-enum { FLUSH_DENORMALS = 1 << 15 | 1 << 6 }; // MXCSR's flush-to-zero and denormals-are-zero.
+enum { FLUSH_DENORMALS = 1 << 15 | 1 << 6 }; // These are MXCSR's FTZ and DAZ bits.
 
 static inline uint64_t float_mode(void) {
     return __builtin_ia32_stmxcsr();

@@ -1,4 +1,4 @@
-// Every kernel. setup.py compiles this file once for each instruction set, and names the table.
+// setup.py compiles this file once for each instruction set, and defines TABLE.
 #include "kernels/activations.c"
 #include "kernels/batch_norm.c"
 #include "kernels/columns.c"

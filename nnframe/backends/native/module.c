@@ -1,5 +1,5 @@
-// The Python face of the kernels: a type whose methods are the ops of ops.h.
-#include "tape.h" // First, because it includes Python.h.
+// This file binds the kernels to Python, as a type whose methods are the ops of ops.h.
+#include "tape.h" // It comes first because it includes Python.h.
 
 #define NPY_NO_DEPRECATED_API NPY_2_0_API_VERSION
 #include <numpy/arrayobject.h>
@@ -18,15 +18,15 @@ typedef struct {
 } Ops;
 
 typedef struct {
-    char *end;            // Of the fields so far.
-    int64_t elements;     // In all of the arrays.
-    PyArray_Descr *dtype; // Of the last array that may have any.
-} Reader;
+    char *end;            // The next field goes here.
+    int64_t elements;     // This counts the elements of all arrays.
+    PyArray_Descr *dtype; // All arrays with the letter "a" must have this dtype.
+} Parser;
 
-static bool has_dtype(Reader *reader, PyArrayObject *array, char letter) {
-    PyArray_Descr *dtype = PyArray_DESCR(array), *last = reader->dtype;
+static bool has_dtype(Parser *parser, PyArrayObject *array, char letter) {
+    PyArray_Descr *dtype = PyArray_DESCR(array), *last = parser->dtype;
     if (letter == 'a') {
-        reader->dtype = dtype;
+        parser->dtype = dtype;
         return !PyDataType_REFCHK(dtype) && (!last || PyArray_EquivTypes(last, dtype));
     }
     char kind = letter == 'f' ? 'f' : letter == 'l' ? 'i' : 'u';
@@ -35,7 +35,7 @@ static bool has_dtype(Reader *reader, PyArrayObject *array, char letter) {
            PyArray_ISNOTSWAPPED(array) && PyArray_ISALIGNED(array);
 }
 
-static const char *dtype_wanted(char letter) {
+static const char *expected_dtype(char letter) {
     switch (letter) {
     case 'f': return "an aligned array of float32";
     case 'l': return "an aligned array of int64";
@@ -44,15 +44,15 @@ static const char *dtype_wanted(char letter) {
     }
 }
 
-// The readers return NULL, or what the argument should have been.
-static const char *read_array(Reader *reader, PyObject *object, const char *letters) {
-    Array *out = (Array *)reader->end;
-    reader->end += sizeof *out;
+// The parsers return NULL, or what the argument should have been.
+static const char *parse_array(Parser *parser, PyObject *object, const char *letters) {
+    Array *out = (Array *)parser->end;
+    parser->end += sizeof *out;
     *out = (Array){.shape = {1, 1, 1, 1}, .rows = 1, .cols = 1};
     if (object == Py_None && letters[1] == '?') return NULL;
     PyArrayObject *array = (PyArrayObject *)object;
     char letter = Py_TOLOWER(*letters);
-    if (!PyArray_Check(object) || !has_dtype(reader, array, letter)) return dtype_wanted(letter);
+    if (!PyArray_Check(object) || !has_dtype(parser, array, letter)) return expected_dtype(letter);
     if (!PyArray_IS_C_CONTIGUOUS(array)) return "C-contiguous";
     if (letter != *letters && !PyArray_ISWRITEABLE(array)) return "writable";
     out->data = PyArray_DATA(array);
@@ -64,13 +64,13 @@ static const char *read_array(Reader *reader, PyObject *object, const char *lett
         if (axis < (int)Py_ARRAY_LENGTH(out->shape)) out->shape[axis] = out->cols;
     }
     out->size = out->rows * out->cols;
-    reader->elements += out->size;
+    parser->elements += out->size;
     return NULL;
 }
 
-static const char *read_number(Reader *reader, PyObject *object, char letter) {
-    void *out = reader->end;
-    reader->end += sizeof(int64_t);
+static const char *parse_number(Parser *parser, PyObject *object, char letter) {
+    void *out = parser->end;
+    parser->end += sizeof(int64_t);
     if (letter == 'd')
         *(double *)out = PyFloat_AsDouble(object);
     else
@@ -82,17 +82,18 @@ static const char *read_number(Reader *reader, PyObject *object, char letter) {
 
 static PyObject *call_kernel(Ops *self, Kernel *kernel, const char *name, const char *letters,
                              PyObject *const *args, Py_ssize_t count) {
-    Request request; // Its fields are too many to clear.
-    Reader reader = {.end = (char *)request.fields};
+    Request request; // It is too large to zero on every call.
+    Parser parser = {.end = (char *)request.fields};
     Py_ssize_t n = 0;
     for (const char *letter = letters; *letter; letter++) {
         request.returns = *letter == '=';
         if (!Py_ISALPHA(*letter) || n++ >= count) continue;
-        const char *wanted = *letter == 'i' || *letter == 'd'
-                                 ? read_number(&reader, args[n - 1], *letter)
-                                 : read_array(&reader, args[n - 1], letter);
-        if (wanted)
-            return PyErr_Format(PyExc_ValueError, "%s: argument %zd must be %s.", name, n, wanted);
+        const char *expected = *letter == 'i' || *letter == 'd'
+                                   ? parse_number(&parser, args[n - 1], *letter)
+                                   : parse_array(&parser, args[n - 1], letter);
+        if (expected)
+            return PyErr_Format(PyExc_ValueError, "%s: argument %zd must be %s.", name, n,
+                                expected);
     }
     if (n != count)
         return PyErr_Format(PyExc_TypeError, "%s takes %zd arguments, got %zd.", name, n, count);
@@ -102,7 +103,7 @@ static PyObject *call_kernel(Ops *self, Kernel *kernel, const char *name, const 
     request.name = name;
     request.threads = self->threads;
     request.bfloat16 = self->bfloat16;
-    request.elements = reader.elements;
+    request.elements = parser.elements;
     return run_request(&request, args, count);
 }
 
@@ -117,7 +118,7 @@ EACH_OP(METHOD)
 static PyMethodDef ops_methods[] = {{"call", call_python, METH_VARARGS, NULL},
                                     EACH_OP(METHOD_ENTRY){0}};
 
-// NULL if this processor cannot run them.
+// The result is NULL if this processor cannot run the instruction set.
 static const Kernels *kernels_for(const char *isa) {
 #if defined(__x86_64__)
     if (!strcmp(isa, "avx512") && __builtin_cpu_supports("avx512f") &&
@@ -154,7 +155,7 @@ static PyObject *ops_new(PyTypeObject *type, PyObject *args, PyObject *keywords)
     Ops *self = (Ops *)type->tp_alloc(type, 0);
     if (!self) return NULL;
     self->kernels = kernels_for(isa);
-    self->threads = (int)most(1, least(threads, MAX_THREADS));
+    self->threads = (int)max(1, min(threads, MAX_THREADS));
     self->bfloat16 = bfloat16;
     return (PyObject *)self;
 }

@@ -1,5 +1,6 @@
-// The table of native ops. To add one, write it in kernels/, include that file in kernels.c, and
-// give it a line here and in _kernels.pyi.
+// This table lists the native ops. To add one, write it in kernels/, include that file in
+// kernels.c, and give it a line here. tests/backends/test_op_table.py checks each line against its
+// struct.
 //
 // A line has the op's name, the struct of its arguments, and a letter for each of its fields:
 //   f  a float32 Array    l  an int64 Array    b  a uint8 Array    a  an Array of any one dtype

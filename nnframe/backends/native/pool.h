@@ -1,4 +1,4 @@
-// The one pool of threads, which does all native work.
+// One thread pool does all native work.
 #pragma once
 
 #include "call.h"
@@ -7,23 +7,22 @@ enum { MAX_THREADS = 256 };
 
 typedef struct {
     long begin, end;
-    int thread; // Below call->threads, and no two threads of a job have the same.
+    int thread; // It is below call->threads, and unique within a job.
 } Span;
 
 typedef void Task(const void *job, Span span);
 
-// Cuts [0, count) into spans of `grain`, and runs the task on each. The spans do not depend on the
-// number of threads, so neither does the result. A caller that finds the pool busy works alone,
-// which lets a task call this in its turn.
+// This cuts [0, count) into spans of `grain`, and runs the task on each. The spans depend on these
+// two numbers alone. A caller that finds the pool busy runs them all itself, so calls can nest.
 void parallel(const Call *call, Task *task, const void *job, long count, long grain);
 
-// How many threads `parallel` could use now: within a task, one.
-int free_threads(const Call *call);
+// This is how many threads `parallel` could use now, which is one while the pool is busy.
+int available_threads(const Call *call);
 
-// The grain for items of `width` elements each, where an element takes a few instructions.
+// This grain suits items of `width` elements, where an element takes a few instructions.
 static inline long grain_for(long width) {
-    return divide_up(8192, most(width, 1));
+    return ceil_div(8192, max(width, 1));
 }
 
-// Call once, first. Returns 0 or an errno.
+// The module calls this once, before any op. It returns 0 or an errno.
 int pool_init(void);

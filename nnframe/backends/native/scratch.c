@@ -6,17 +6,17 @@
 typedef struct {
     void *memory;
     long floats;
-} Room;
+} Buffer;
 
 static pthread_key_t key;
 
-static void free_rooms(void *rooms) {
-    for (int slot = 0; slot < SCRATCH_SLOTS; slot++) free(((Room *)rooms)[slot].memory);
-    free(rooms);
+static void free_buffers(void *buffers) {
+    for (int slot = 0; slot < SCRATCH_SLOTS; slot++) free(((Buffer *)buffers)[slot].memory);
+    free(buffers);
 }
 
 int scratch_init(void) {
-    return pthread_key_create(&key, free_rooms);
+    return pthread_key_create(&key, free_buffers);
 }
 
 static float *fail(Call *call) {
@@ -25,20 +25,20 @@ static float *fail(Call *call) {
 }
 
 float *scratch(Call *call, Slot slot, long floats) {
-    Room *rooms = pthread_getspecific(key);
-    if (!rooms) {
-        rooms = calloc(SCRATCH_SLOTS, sizeof *rooms);
-        if (!rooms || pthread_setspecific(key, rooms)) {
-            free(rooms);
+    Buffer *buffers = pthread_getspecific(key);
+    if (!buffers) {
+        buffers = calloc(SCRATCH_SLOTS, sizeof *buffers);
+        if (!buffers || pthread_setspecific(key, buffers)) {
+            free(buffers);
             return fail(call);
         }
     }
-    Room *room = &rooms[slot];
-    if (floats >= room->floats) {
-        free(room->memory);
-        *room = (Room){0};
-        if (posix_memalign(&room->memory, 64, (floats + 1) * sizeof(float))) return fail(call);
-        room->floats = floats + 1;
+    Buffer *buffer = &buffers[slot];
+    if (floats >= buffer->floats) {
+        free(buffer->memory);
+        *buffer = (Buffer){0};
+        if (posix_memalign(&buffer->memory, 64, (floats + 1) * sizeof(float))) return fail(call);
+        buffer->floats = floats + 1;
     }
-    return room->memory;
+    return buffer->memory;
 }

@@ -3,22 +3,22 @@
 #include "denormals.h"
 
 // Work on fewer elements than this is over sooner than the GIL could change hands.
-enum { TINY = 16384 };
+enum { MIN_ELEMENTS_TO_RELEASE_GIL = 16384 };
 
 typedef struct {
     PyObject ob_base;
     Request *requests;
     Py_ssize_t count;
-    PyObject *arguments; // A list of all that the requests point into.
+    PyObject *arguments; // This list owns all that the requests point into.
 } Tape;
 
 static _Thread_local Tape *recording;
 
-// Returns the result of the last kernel that has one, or None.
+// The result is that of the last kernel that has one, or None.
 static PyObject *run_kernels(const Request *requests, Py_ssize_t count) {
     int64_t elements = 0;
     for (Py_ssize_t i = 0; i < count; i++) elements += requests[i].elements;
-    PyThreadState *released = elements < TINY ? NULL : PyEval_SaveThread();
+    PyThreadState *released = elements < MIN_ELEMENTS_TO_RELEASE_GIL ? NULL : PyEval_SaveThread();
     uint64_t mode = float_mode();
     set_float_mode(mode | FLUSH_DENORMALS);
 
@@ -44,9 +44,9 @@ static PyObject *run_kernels(const Request *requests, Py_ssize_t count) {
 static bool append(Tape *tape, const Request *request, PyObject *const *args, Py_ssize_t count) {
     for (Py_ssize_t i = 0; i < count; i++)
         if (PyList_Append(tape->arguments, args[i]) < 0) return false;
-    Request *longer = PyMem_Realloc(tape->requests, (tape->count + 1) * sizeof *longer);
-    if (!longer) return PyErr_NoMemory() != NULL;
-    tape->requests = longer;
+    Request *grown = PyMem_Realloc(tape->requests, (tape->count + 1) * sizeof *grown);
+    if (!grown) return PyErr_NoMemory() != NULL;
+    tape->requests = grown;
     tape->requests[tape->count++] = *request;
     return true;
 }

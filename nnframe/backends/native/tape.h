@@ -1,4 +1,4 @@
-// Running kernels for Python: one call at once, or a tape of recorded ones.
+// Kernels run either at once, or from a tape of recorded calls.
 #pragma once
 
 #define PY_SSIZE_T_CLEAN
@@ -8,21 +8,21 @@
 
 enum { MAX_ARGUMENTS = 16 };
 
-// A kernel with arguments whose dtypes and layouts have been checked, or a Python call.
+// A Request is a kernel with arguments whose dtypes and layouts are checked, or a Python call.
 typedef struct {
-    PyObject *python; // A tuple of a function and its arguments, or NULL for a kernel.
+    PyObject *python; // This is (function, *args), or NULL for a kernel.
     Kernel *kernel;
     const char *name;
     int threads;
     bool bfloat16, returns;
-    int64_t elements; // In all of the arrays.
+    int64_t elements; // This counts the elements of all arrays.
     Array fields[MAX_ARGUMENTS];
 } Request;
 
-// Runs it, and adds it to the tape that this thread is recording, which then keeps `args` alive.
+// If this thread is recording, the request also goes on the tape, which keeps `args` alive.
 PyObject *run_request(const Request *request, PyObject *const *args, Py_ssize_t count);
 
-// Implements Ops.call(function, *args).
+// This implements Ops.call(function, *args).
 PyObject *call_python(PyObject *ops, PyObject *call);
 
 extern PyTypeObject tape_type;

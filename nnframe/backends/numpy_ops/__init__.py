@@ -13,10 +13,9 @@ from nnframe.backends.numpy_ops.images import ImageOps
 from nnframe.backends.numpy_ops.norms import NormOps
 from nnframe.backends.numpy_ops.recurrent import RecurrentOps
 from nnframe.backends.numpy_ops.rows import RowOps
-from nnframe.backends.numpy_ops.rules import RuleOps
 
 
-class NumpyOps(ColumnOps, ImageOps, DenseOps, NormOps, RecurrentOps, RowOps, RuleOps):
+class NumpyOps(ColumnOps, ImageOps, DenseOps, NormOps, RecurrentOps, RowOps):
     def call(self, function: Callable[..., Any], /, *args: Any) -> Any:
         """Returns function(*args). A tape that is recording keeps the call, and repeats it."""
         return function(*args)

@@ -58,8 +58,8 @@ def normal_cdf(z: np.ndarray) -> np.ndarray:
 
 
 def gelu_slope(z: np.ndarray) -> np.ndarray:
-    near = np.clip(z, -40, 40)
-    return normal_cdf(z) + near * np.exp(-near * near / 2) / math.sqrt(2 * math.pi)
+    clipped = np.clip(z, -40, 40)
+    return normal_cdf(z) + clipped * np.exp(-clipped * clipped / 2) / math.sqrt(2 * math.pi)
 
 
 def silu_slope(z: np.ndarray) -> np.ndarray:

@@ -8,7 +8,7 @@ Array = np.ndarray
 
 
 def pieces_at(places: Array, count: int) -> tuple[Array, Array]:
-    """The piece that each place lies in, and the share of that piece that lies before it."""
+    """The piece that each place lies in, and the fraction of that piece that lies before it."""
     pieces = places.astype(np.int64).clip(0, count - 1)
     return pieces, places - pieces.astype(places.dtype)
 
@@ -61,21 +61,21 @@ class ColumnOps:
         for c, column in enumerate(columns):
             places[:, c] = np.interp(x[:, column], knots[c], np.arange(knots.shape[1]))
         places[np.isnan(places)] = 0
-        pieces, shares = pieces_at(places, w.shape[1])
+        pieces, fractions = pieces_at(places, w.shape[1])
         at = np.arange(len(columns)), pieces
-        vectors = w.cumsum(axis=1)[at] - (1 - shares[..., None]) * w[at]
+        vectors = w.cumsum(axis=1)[at] - (1 - fractions[..., None]) * w[at]
         np.concatenate([x, vectors.reshape(len(x), y.shape[1] - x.shape[1])], axis=1, out=y)
 
     def piecewise_linear_grad(self, places: Array, dy: Array, nin: int, dw: Array, /) -> None:
         """`nin` is the width of x."""
         columns, count, nout = dw.shape
-        pieces, shares = pieces_at(places, count)
+        pieces, fractions = pieces_at(places, count)
         at = np.arange(columns), pieces
         dvectors = dy[:, nin:].reshape(len(dy), columns, nout)
         dw[...] = 0
         np.add.at(dw, at, dvectors)
         dw[:, ::-1] = dw[:, ::-1].cumsum(axis=1)
-        np.add.at(dw, at, (shares[..., None] - 1) * dvectors)
+        np.add.at(dw, at, (fractions[..., None] - 1) * dvectors)
 
     def piecewise_linear_input_grad(
         self,

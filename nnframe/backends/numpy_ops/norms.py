@@ -10,16 +10,16 @@ def mean_of_rows(x: Array) -> Array:
     return x.mean(axis=tuple(range(x.ndim - 1)), dtype=np.float64).astype(x.dtype)
 
 
-def affine_grad(normal: Array, dy: Array, dgain: Array | None, dbias: Array | None) -> None:
-    """The gradients of y = normal * gain + bias."""
-    for out, terms in (dgain, dy * normal), (dbias, dy):
+def affine_grad(xhat: Array, dy: Array, dgain: Array | None, dbias: Array | None) -> None:
+    """The gradients of y = xhat * gain + bias."""
+    for out, terms in (dgain, dy * xhat), (dbias, dy):
         if out is not None:
             out[...] = terms.reshape(-1, len(out)).sum(axis=0, dtype=np.float64)
 
 
 class NormOps:
     def moments(self, x: Array, mean: Array, variance: Array, /) -> None:
-        """Of each feature, over the rows."""
+        """Computes each feature's mean and biased variance over the rows."""
         mean[...] = mean_of_rows(x)
         variance[...] = mean_of_rows(np.square(x - mean))
 
@@ -58,24 +58,24 @@ class NormOps:
         gain: Array,
         dy: Array,
         epsilon: float,
-        own_moments: bool,
+        batch_moments: bool,
         dgain: Array | None,
         dbias: Array | None,
         dx: Array | None,
         /,
     ) -> None:
-        """With `own_moments`, the mean and the variance are those of x, and so move with it."""
-        spread = np.sqrt(variance + epsilon)
-        normal = (x - mean) / spread
-        affine_grad(normal, dy, dgain, dbias)
+        """With `batch_moments`, the mean and the variance are those of x, and so depend on it."""
+        std = np.sqrt(variance + epsilon)
+        xhat = (x - mean) / std
+        affine_grad(xhat, dy, dgain, dbias)
         if dx is not None:
-            if own_moments:
-                dy = dy - mean_of_rows(dy) - normal * mean_of_rows(dy * normal)
-            dx[...] = dy * (gain / spread)
+            if batch_moments:
+                dy = dy - mean_of_rows(dy) - xhat * mean_of_rows(dy * xhat)
+            dx[...] = dy * (gain / std)
 
     def layer_norm(self, x: Array, gain: Array, bias: Array, epsilon: float, y: Array, /) -> None:
-        spread = np.sqrt(x.var(axis=-1, keepdims=True) + epsilon)
-        y[...] = (x - x.mean(axis=-1, keepdims=True)) / spread * gain + bias
+        std = np.sqrt(x.var(axis=-1, keepdims=True) + epsilon)
+        y[...] = (x - x.mean(axis=-1, keepdims=True)) / std * gain + bias
 
     def layer_norm_grad(
         self,
@@ -88,10 +88,10 @@ class NormOps:
         dx: Array | None,
         /,
     ) -> None:
-        spread = np.sqrt(x.var(axis=-1, keepdims=True) + epsilon)
-        normal = (x - x.mean(axis=-1, keepdims=True)) / spread
-        affine_grad(normal, dy, dgain, dbias)
+        std = np.sqrt(x.var(axis=-1, keepdims=True) + epsilon)
+        xhat = (x - x.mean(axis=-1, keepdims=True)) / std
+        affine_grad(xhat, dy, dgain, dbias)
         if dx is not None:
-            dnormal = dy * gain
-            along = (dnormal * normal).mean(axis=-1, keepdims=True)
-            dx[...] = (dnormal - dnormal.mean(axis=-1, keepdims=True) - normal * along) / spread
+            dxhat = dy * gain
+            projection = (dxhat * xhat).mean(axis=-1, keepdims=True)
+            dx[...] = (dxhat - dxhat.mean(axis=-1, keepdims=True) - xhat * projection) / std

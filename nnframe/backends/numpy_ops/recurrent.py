@@ -2,7 +2,7 @@
 
 A cell's `step` takes zx = x @ w + b and zh = h @ u + ub, and the state: h, and c, which the LSTM
 alone uses. It returns the next h and c, and what it keeps for `step_grad`. That takes the gradients
-of the next h and c, and returns those of zx, zh, h (apart from its way through zh) and c.
+of the next h and c, and returns those of zx, zh, h (without the part through zh) and c.
 """
 
 from collections.abc import Callable
@@ -19,7 +19,7 @@ Results = tuple[Any, ...]
 class Cell(NamedTuple):
     step: Callable[[Array, Array, Array, Array], Results]
     step_grad: Callable[[list[Array], Array, Array, Array], Results]
-    gates: int  # The widths of zx and of what is kept, in multiples of that of h.
+    gates: int  # zx is this many times as wide as h, and what is kept is `kept` times as wide.
     kept: int
 
 
@@ -44,9 +44,9 @@ def lstm(zx: Array, zh: Array, h: Array, c: Array) -> Results:
 
 def lstm_grad(kept: list[Array], h: Array, dh: Array, dc: Array) -> Results:
     i, f, g, o, c = kept
-    squashed = np.tanh(f * c + i * g)
-    dc = dc + dh * o * (1 - squashed * squashed)
-    di, df, do = dc * g * i * (1 - i), dc * c * f * (1 - f), dh * squashed * o * (1 - o)
+    tanh_c = np.tanh(f * c + i * g)
+    dc = dc + dh * o * (1 - tanh_c * tanh_c)
+    di, df, do = dc * g * i * (1 - i), dc * c * f * (1 - f), dh * tanh_c * o * (1 - o)
     dz = np.hstack([di, df, dc * i * (1 - g * g), do])
     return dz, dz, 0, dc * f
 
@@ -90,7 +90,7 @@ class RecurrentOps:
         ub: Array | None,
         real: Array,
         cell: int,
-        before: Array | None,
+        h_prev: Array | None,
         kept: Array | None,
         y: Array,
         /,
@@ -98,18 +98,18 @@ class RecurrentOps:
         """Runs a cell from a state of zeros. y is the last h or, if it has three axes, every h.
 
         Where `real`, uint8 of shape (rows, steps), is 0, the state stays as it is and y is zero.
-        For `recur_grad`, `before` gets the h that each step began with, and `kept` the rest.
+        For `recur_grad`, `h_prev` gets the h that each step began with, and `kept` the rest.
         """
         h = c = np.zeros((len(x), len(u)), x.dtype)
         for t in range(x.shape[1]):
             zx, zh = x[:, t] @ w + b, h @ u if ub is None else h @ u + ub
             next_h, next_c, parts = BY_CODE[cell].step(zx, zh, h, c)
-            here = real[:, t, None]
-            if before is not None and kept is not None:
-                before[:, t], kept[:, t] = h, np.where(here, np.hstack(parts), 0)
-            h, c = np.where(here, next_h, h), np.where(here, next_c, c)
+            mask = real[:, t, None]
+            if h_prev is not None and kept is not None:
+                h_prev[:, t], kept[:, t] = h, np.where(mask, np.hstack(parts), 0)
+            h, c = np.where(mask, next_h, h), np.where(mask, next_c, c)
             if y.ndim == 3:
-                y[:, t] = np.where(here, h, 0)
+                y[:, t] = np.where(mask, h, 0)
         if y.ndim == 2:
             y[...] = h
 
@@ -117,7 +117,7 @@ class RecurrentOps:
         self,
         u: Array,
         real: Array,
-        before: Array,
+        h_prev: Array,
         kept: Array,
         dy: Array,
         cell: int,
@@ -128,11 +128,13 @@ class RecurrentOps:
         """The gradients of each step's zx and zh. They are equal in all cells but the GRU."""
         dc = np.zeros((len(dy), len(u)), dy.dtype)
         dh = dy if dy.ndim == 2 else dc
-        for t in reversed(range(before.shape[1])):
-            parts, here = np.hsplit(kept[:, t], BY_CODE[cell].kept), real[:, t, None]
-            arriving = dh + dy[:, t] if dy.ndim == 3 else dh
-            of_x, of_h, direct, of_c = BY_CODE[cell].step_grad(parts, before[:, t], arriving, dc)
-            dh, dc = np.where(here, direct + of_h @ u.T, dh), np.where(here, of_c, dc)
-            dzx[:, t] = np.where(here, of_x, 0)
+        for t in reversed(range(h_prev.shape[1])):
+            parts, mask = np.hsplit(kept[:, t], BY_CODE[cell].kept), real[:, t, None]
+            dh_total = dh + dy[:, t] if dy.ndim == 3 else dh
+            dzx_t, dzh_t, dh_direct, dc_prev = BY_CODE[cell].step_grad(
+                parts, h_prev[:, t], dh_total, dc
+            )
+            dh, dc = np.where(mask, dh_direct + dzh_t @ u.T, dh), np.where(mask, dc_prev, dc)
+            dzx[:, t] = np.where(mask, dzx_t, 0)
             if dzh is not None:
-                dzh[:, t] = np.where(here, of_h, 0)
+                dzh[:, t] = np.where(mask, dzh_t, 0)

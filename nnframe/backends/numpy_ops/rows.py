@@ -38,14 +38,14 @@ class RowOps:
     ) -> None:
         """Each row's loss, and its derivative by that row's logits. A label of -1 gives zeros."""
         classes = logits.shape[1]
-        wanted = (labels[:, None] == np.arange(classes)) * (1 - smoothing) + smoothing / classes
-        wanted[labels < 0] = 0
+        targets = (labels[:, None] == np.arange(classes)) * (1 - smoothing) + smoothing / classes
+        targets[labels < 0] = 0
         if class_weights is not None:
-            wanted *= class_weights
+            targets *= class_weights
         shifted = logits - logits.max(axis=1, keepdims=True)
         log_p = shifted - np.log(np.exp(shifted).sum(axis=1, keepdims=True))
-        losses[...] = -(wanted * log_p).sum(axis=1)
-        slopes[...] = np.exp(log_p) * wanted.sum(axis=1, keepdims=True) - wanted
+        losses[...] = -(targets * log_p).sum(axis=1)
+        slopes[...] = np.exp(log_p) * targets.sum(axis=1, keepdims=True) - targets
 
     def average_steps(
         self, labels: Array, step_losses: Array, losses: Array, slopes: Array, /

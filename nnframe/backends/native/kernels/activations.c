@@ -1,29 +1,29 @@
-// The activations and their slopes.
+// These kernels compute the activations and their derivatives.
 #include "activations.h"
 #include "functions.h"
 
 static const float LEAK = 0.01f, SELU_ALPHA = 1.67326324f, SELU_SCALE = 1.05070099f;
 
 INLINE Floats elu(Floats z, float alpha) {
-    return at_least(z, splat(0)) + alpha * vector_expm1(at_most(z, splat(0)));
+    return clamp_min(z, splat(0)) + alpha * vector_expm1(clamp_max(z, splat(0)));
 }
 
 // With e = exp(z) and n = e (e + 2), tanh(softplus(z)) = n / (n + 2), which is 1 well before 20.
 INLINE Floats mish(Floats z) {
-    Floats e = vector_exp(at_most(z, splat(20))), n = e * (e + 2);
+    Floats e = vector_exp(clamp_max(z, splat(20))), n = e * (e + 2);
     return z * (n / (n + 2));
 }
 
 INLINE Floats mish_slope(Floats z) {
-    z = at_most(z, splat(20));
+    z = clamp_max(z, splat(20));
     Floats e = vector_exp(z), n = e * (e + 2), inverse = 1 / (n + 2);
     return (n + 4 * e * (e + 1) * z * inverse) * inverse;
 }
 
 INLINE Floats activation_of(Activation activation, Floats z) {
     switch (activation) {
-    case RELU: return at_least(z, splat(0));
-    case LEAKY_RELU: return at_least(z, LEAK * z);
+    case RELU: return clamp_min(z, splat(0));
+    case LEAKY_RELU: return clamp_min(z, LEAK * z);
     case TANH: return vector_tanh(z);
     case SIGMOID: return sigmoid(z);
     case ELU: return elu(z, 1);
@@ -31,7 +31,7 @@ INLINE Floats activation_of(Activation activation, Floats z) {
     case GELU: return z * normal_cdf(z);
     case SILU: return z * sigmoid(z);
     case MISH: return mish(z);
-    case SOFTPLUS: return at_least(z, splat(0)) + vector_log1p(vector_exp(-magnitude(z)));
+    case SOFTPLUS: return clamp_min(z, splat(0)) + vector_log1p(vector_exp(-vector_abs(z)));
     default: return z;
     }
 }
@@ -53,7 +53,7 @@ INLINE Floats slope_of(Activation activation, Floats s) {
     }
 }
 
-// Runs LOOP with the activation as a constant, so that each has a loop with no switch inside.
+// LOOP gets the activation as a constant, so that no loop has a switch inside.
 #define SPECIALIZE(activation, LOOP)          \
     switch (activation) {                     \
     case RELU: LOOP(RELU); break;             \
@@ -74,7 +74,7 @@ static void activate_block(Activation activation, const float *z, float *y, long
 #define FORWARD(constant)                                           \
     for (long row = 0; row < rows; row++, z += stride, y += stride) \
         for (long i = 0; i < cols; i += LANES)                      \
-    store_some(y + i, activation_of(constant, load_some(z + i, cols - i)), cols - i)
+    store_n(y + i, activation_of(constant, load_n(z + i, cols - i)), cols - i)
     SPECIALIZE(activation, FORWARD)
 }
 
@@ -109,7 +109,7 @@ static void activate_grad_span(const void *job, Span span) {
     float *dz = op->dz.data;
 #define BACKWARD(constant)                                           \
     for (long i = span.begin, n; (n = span.end - i) > 0; i += LANES) \
-    store_some(dz + i, load_some(dy + i, n) * slope_of(constant, load_some(saved + i, n)), n)
+    store_n(dz + i, load_n(dy + i, n) * slope_of(constant, load_n(saved + i, n)), n)
     SPECIALIZE(op->activation, BACKWARD)
 }
 

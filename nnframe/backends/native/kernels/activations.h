@@ -1,6 +1,6 @@
 #pragma once
 
-// In the order of FORMULAS in numpy_ops/activations.py.
+// The order is that of FORMULAS in numpy_ops/activations.py.
 typedef enum {
     LINEAR,
     RELU,
@@ -16,6 +16,6 @@ typedef enum {
     ACTIVATIONS
 } Activation;
 
-// y = activation(z) on a block whose rows are `stride` apart. The two may be the same.
+// This computes y = activation(z) on a block whose rows are `stride` apart. y may be z.
 static void activate_block(Activation activation, const float *z, float *y, long rows, long cols,
                            long stride);

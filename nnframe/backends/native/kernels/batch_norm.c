@@ -1,48 +1,49 @@
-// Normalisation of each column over the rows.
-#include "parts.h"
+// Batch normalisation works on each column, over the rows.
+#include "partial_sums.h"
 
 // A column is walked in bands of rows, so that its terms stay in registers and the band in L1.
 enum { BAND = 16 };
 
-#define EACH_BAND_AND_COLUMN(first, end, j, n, span, cols)                                         \
-    for (long first = span.begin, end; (end = least(first + BAND, span.end)) > first; first = end) \
+#define EACH_BAND_AND_COLUMN(first, end, j, n, span, cols)                                       \
+    for (long first = span.begin, end; (end = min(first + BAND, span.end)) > first; first = end) \
         for (long j = 0, n; (n = cols - j) > 0; j += LANES)
 
 typedef struct {
     Array x;
     const float *centre, *factors;
-    Parts parts;
+    PartialSums parts;
 } ColumnSums;
 
 static void column_sums_span(const void *job, Span span) {
     const ColumnSums sums = *(const ColumnSums *)job;
     long cols = sums.x.cols;
-    float *plain = begin_part(&sums.parts, span), *weighted = plain + cols;
+    float *plain = zeroed_partial_sums(&sums.parts, span), *weighted = plain + cols;
     EACH_BAND_AND_COLUMN(first, end, j, n, span, cols) {
-        Floats centre = load_some(sums.centre + j, n), total = {0}, product = {0};
+        Floats centre = load_n(sums.centre + j, n), total = {0}, product = {0};
         for (long i = first * cols + j; i < end * cols; i += cols) {
-            Floats offset = load_some(sums.x.data + i, n) - centre;
-            Floats factor = sums.factors ? load_some(sums.factors + i, n) : offset;
+            Floats offset = load_n(sums.x.data + i, n) - centre;
+            Floats factor = sums.factors ? load_n(sums.factors + i, n) : offset;
             total += factor;
             product += factor * offset;
         }
-        store_some(plain + j, load_some(plain + j, n) + total, n);
-        store_some(weighted + j, load_some(weighted + j, n) + product, n);
+        store_n(plain + j, load_n(plain + j, n) + total, n);
+        store_n(weighted + j, load_n(weighted + j, n) + product, n);
     }
 }
 
-// The columns' sums of the factors, and after them those of factors * (x - centre). Without
-// factors, x - centre stands for them. NULL if there was no memory.
+// The result holds the column sums of the factors, then those of factors * (x - centre). The
+// factors default to x - centre. It is NULL if there was no memory.
 static float *column_sums(Call *call, Array x, const float *centre, const float *factors) {
-    ColumnSums job = {x, centre, factors, plan_parts(call, x.rows, grain_for(x.cols), 2 * x.cols)};
-    return job.parts.sums ? sum_parts(call, &job.parts, column_sums_span, &job, x.rows) : NULL;
+    ColumnSums job = {x, centre, factors,
+                      plan_partial_sums(call, x.rows, grain_for(x.cols), 2 * x.cols)};
+    return job.parts.sums ? reduce(call, &job.parts, column_sums_span, &job, x.rows) : NULL;
 }
 
 typedef struct {
     Array x, mean, variance;
 } Moments;
 
-// Sums are of the distances from the first row, then from the mean: an offset costs no digits.
+// Two passes avoid cancellation: one centres on the first row, and the other on the mean.
 static Error moments(Call *call, Moments op) {
     long rows = op.x.rows, cols = op.x.cols;
     REQUIRE(rows > 0 && is_vector(op.mean, cols) && is_vector(op.variance, cols));
@@ -86,11 +87,11 @@ static void batch_norm_span(const void *job, Span span) {
     const BatchNorm op = *(const BatchNorm *)job;
     long cols = op.x.cols;
     EACH_BAND_AND_COLUMN(first, end, j, n, span, cols) {
-        Floats spread = square_root(load_some(op.variance.data + j, n) + (float)op.epsilon);
-        Floats mean = load_some(op.mean.data + j, n), bias = load_some(op.bias.data + j, n);
-        Floats scale = load_some(op.gain.data + j, n) / spread;
+        Floats std = vector_sqrt(load_n(op.variance.data + j, n) + (float)op.epsilon);
+        Floats mean = load_n(op.mean.data + j, n), bias = load_n(op.bias.data + j, n);
+        Floats scale = load_n(op.gain.data + j, n) / std;
         for (long i = first * cols + j; i < end * cols; i += cols)
-            store_some(op.y.data + i, (load_some(op.x.data + i, n) - mean) * scale + bias, n);
+            store_n(op.y.data + i, (load_n(op.x.data + i, n) - mean) * scale + bias, n);
     }
 }
 
@@ -105,7 +106,7 @@ static Error batch_norm(Call *call, BatchNorm op) {
 typedef struct {
     Array x, mean, variance, gain, dy;
     double epsilon;
-    int64_t own_moments;
+    int64_t batch_moments;
     Array dgain, dbias, dx;
 } BatchNormGrad;
 
@@ -118,33 +119,33 @@ static void batch_norm_grad_span(const void *job, Span span) {
     const BatchNormGradJob *sums = job;
     const BatchNormGrad op = sums->op;
     long cols = op.x.cols;
-    float share = op.own_moments ? 1.0f / op.x.rows : 0;
+    float share = op.batch_moments ? 1.0f / op.x.rows : 0;
     EACH_BAND_AND_COLUMN(first, end, j, n, span, cols) {
-        Floats inverse = 1 / square_root(load_some(op.variance.data + j, n) + (float)op.epsilon);
-        Floats mean = load_some(op.mean.data + j, n), shift = load_some(sums->dbias + j, n) * share;
-        Floats tilt = load_some(sums->dgain + j, n) * inverse * share;
-        Floats scale = load_some(op.gain.data + j, n) * inverse;
+        Floats inverse = 1 / vector_sqrt(load_n(op.variance.data + j, n) + (float)op.epsilon);
+        Floats mean = load_n(op.mean.data + j, n), shift = load_n(sums->dbias + j, n) * share;
+        Floats projection = load_n(sums->dgain + j, n) * inverse * share;
+        Floats scale = load_n(op.gain.data + j, n) * inverse;
         for (long i = first * cols + j; i < end * cols; i += cols) {
-            Floats offset = load_some(op.x.data + i, n) - mean, dy = load_some(op.dy.data + i, n);
-            store_some(op.dx.data + i, (dy - shift - offset * tilt) * scale, n);
+            Floats offset = load_n(op.x.data + i, n) - mean, dy = load_n(op.dy.data + i, n);
+            store_n(op.dx.data + i, (dy - shift - offset * projection) * scale, n);
         }
     }
 }
 
 static Error batch_norm_grad(Call *call, BatchNormGrad op) {
     long cols = op.x.cols;
-    REQUIRE(same_shape(op.x, op.dy) && (absent(op.dx) || same_shape(op.x, op.dx)));
+    REQUIRE(same_shape(op.x, op.dy) && (is_none(op.dx) || same_shape(op.x, op.dx)));
     REQUIRE(is_vector(op.mean, cols) && is_vector(op.variance, cols) && is_vector(op.gain, cols));
-    REQUIRE(absent(op.dgain) || is_vector(op.dgain, cols));
-    REQUIRE(absent(op.dbias) || is_vector(op.dbias, cols));
+    REQUIRE(is_none(op.dgain) || is_vector(op.dgain, cols));
+    REQUIRE(is_none(op.dbias) || is_vector(op.dbias, cols));
     float *dbias = column_sums(call, op.x, op.mean.data, op.dy.data);
     if (!dbias) return NULL;
     float *dgain = dbias + cols;
     for (long j = 0; j < cols; j++) dgain[j] /= sqrtf(op.variance.data[j] + (float)op.epsilon);
-    copy_if_wanted(op.dgain, dgain);
-    copy_if_wanted(op.dbias, dbias);
+    copy_unless_none(op.dgain, dgain);
+    copy_unless_none(op.dbias, dbias);
     BatchNormGradJob job = {op, dbias, dgain};
-    if (!absent(op.dx))
+    if (!is_none(op.dx))
         parallel(call, batch_norm_grad_span, &job, op.x.rows, round_up(grain_for(cols), BAND));
     return NULL;
 }

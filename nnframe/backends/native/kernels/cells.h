@@ -1,18 +1,18 @@
-// One step of each recurrent cell, for one row. numpy_ops/recurrent.py has the formulas.
+// These functions take one row through one step of a cell. numpy_ops/recurrent.py has the formulas.
 #pragma once
 
 #include "functions.h"
 
-// In the order of CELLS there.
+// The order is that of CELLS there.
 typedef enum { TANH_CELL, RELU_CELL, LSTM_CELL, GRU_CELL, CELLS } Cell;
 
 static const long GATES[CELLS] = {1, 1, 4, 3}, KEPT[CELLS] = {1, 1, 5, 4};
 
-// Part `part` of a row whose parts have `width` values each, at the lanes that the loop is at.
-#define GET(row, part) load_some((row) + (part) * width + j, width - j)
-#define PUT(row, part, value) store_some((row) + (part) * width + j, value, width - j)
+// These access lanes j and up of one part of a row, where each part has `width` values.
+#define GET(row, part) load_n((row) + (part) * width + j, width - j)
+#define PUT(row, part, value) store_n((row) + (part) * width + j, value, width - j)
 
-// Moves h and c on. Only the GRU has a zh: for the others, z is zx + zh already.
+// This updates h and c. Only the GRU has a zh: for the others, z is zx + zh already.
 static void cell_step(Cell cell, long width, const float *z, const float *zh, float *h, float *c,
                       float *kept) {
     for (long j = 0; j < width; j += LANES) {
@@ -28,23 +28,24 @@ static void cell_step(Cell cell, long width, const float *z, const float *zh, fl
             PUT(h, 0, n + u * (GET(h, 0) - n));
         } else {
             Floats next =
-                cell == TANH_CELL ? vector_tanh(GET(z, 0)) : at_least(GET(z, 0), splat(0));
+                cell == TANH_CELL ? vector_tanh(GET(z, 0)) : clamp_min(GET(z, 0), splat(0));
             PUT(kept, 0, next), PUT(h, 0, next);
         }
     }
 }
 
-// Moves dh and dc back, but for dh's way through zh. dy is optional, and only the GRU has a dzh.
+// This takes dh and dc one step back, except for the part of dh that flows through zh. dy is
+// optional, and only the GRU has a dzh.
 static void cell_step_grad(Cell cell, long width, const float *kept, const float *h,
                            const float *dy, float *dh, float *dc, float *dz, float *dzh) {
     for (long j = 0; j < width; j += LANES) {
         Floats d = dy ? GET(dh, 0) + GET(dy, 0) : GET(dh, 0), direct = {0};
         if (cell == LSTM_CELL) {
             Floats i = GET(kept, 0), f = GET(kept, 1), g = GET(kept, 2), o = GET(kept, 3),
-                   c = GET(kept, 4), squashed = vector_tanh(f * c + i * g);
-            Floats dnext = GET(dc, 0) + d * o * (1 - squashed * squashed);
+                   c = GET(kept, 4), tanh_c = vector_tanh(f * c + i * g);
+            Floats dnext = GET(dc, 0) + d * o * (1 - tanh_c * tanh_c);
             PUT(dz, 0, dnext * g * i * (1 - i)), PUT(dz, 1, dnext * c * f * (1 - f));
-            PUT(dz, 2, dnext * i * (1 - g * g)), PUT(dz, 3, d * squashed * o * (1 - o));
+            PUT(dz, 2, dnext * i * (1 - g * g)), PUT(dz, 3, d * tanh_c * o * (1 - o));
             PUT(dc, 0, dnext * f);
         } else if (cell == GRU_CELL) {
             Floats r = GET(kept, 0), u = GET(kept, 1), n = GET(kept, 2), hn = GET(kept, 3);

@@ -1,4 +1,4 @@
-// Ops that treat each column of a table on its own.
+// These kernels treat each column of a table on its own.
 #include "vector.h"
 
 typedef struct {
@@ -10,8 +10,8 @@ static void scale_columns_span(const void *job, Span span) {
     long cols = op.x.cols;
     for (long i = span.begin * cols; i < span.end * cols; i += cols)
         for (long j = 0, n; (n = cols - j) > 0; j += LANES)
-            store_some(op.y.data + i + j,
-                       load_some(op.x.data + i + j, n) * load_some(op.factors.data + j, n), n);
+            store_n(op.y.data + i + j,
+                    load_n(op.x.data + i + j, n) * load_n(op.factors.data + j, n), n);
 }
 
 static Error scale_columns(Call *call, ScaleColumns op) {
@@ -29,8 +29,8 @@ static void dot_columns_span(const void *job, Span span) {
     for (long j = span.begin, n; (n = span.end - j) > 0; j += LANES) {
         Floats sum = {0};
         for (long i = j; i < op.a.size; i += op.a.cols)
-            sum += load_some(op.a.data + i, n) * load_some(op.b.data + i, n);
-        store_some(op.out.data + j, sum, n);
+            sum += load_n(op.a.data + i, n) * load_n(op.b.data + i, n);
+        store_n(op.out.data + j, sum, n);
     }
 }
 
@@ -56,7 +56,7 @@ static void copy_columns_span(const void *job, Span span) {
 static Error copy_columns(Call *call, CopyColumns op) {
     REQUIRE(op.x.ndim == op.out.ndim && is_matrix(op.out, op.x.rows, op.out.cols));
     REQUIRE(op.start >= 0 && op.count >= 0 && op.count <= op.x.cols - op.start);
-    REQUIRE(op.out_start >= 0 && op.count <= op.out.cols - op.out_start && apart(op.x, op.out));
+    REQUIRE(op.out_start >= 0 && op.count <= op.out.cols - op.out_start && disjoint(op.x, op.out));
     parallel(call, copy_columns_span, &op, op.x.rows, grain_for(op.count));
     return NULL;
 }

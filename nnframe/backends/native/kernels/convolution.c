@@ -1,16 +1,16 @@
-// Convolution as a product. Patches are unfolded a block at a time, and stay in the cache.
-#include "parts.h"
+// Convolution is a matrix product (im2col). Patches are unfolded in blocks that stay in the cache.
+#include "partial_sums.h"
 #include "product.h"
 #include "window.h"
 
 enum { MIN_BLOCK_PIXELS = 192, BLOCK_FLOATS = 1 << 15 };
 
-// How many pixels a block has, for this many values in a patch and in a pixel of the output.
+// A patch has `depth` values, and a pixel of the output has `nout`.
 static long block_pixels(long depth, long nout) {
-    return most(MIN_BLOCK_PIXELS, BLOCK_FLOATS / (depth + nout) / 12 * 12);
+    return max(MIN_BLOCK_PIXELS, BLOCK_FLOATS / (depth + nout) / 12 * 12);
 }
 
-// Copies the patches of `count` pixels into as many rows.
+// This copies the patches of `count` pixels into as many rows.
 static void unfold(Window w, const float *x, long first, long count, float *patch) {
     long line = w.width * w.channels, pitch = w.in_width * w.channels;
     for (Pixel p = pixel_at(&w, first); count--; advance(&w, &p), patch += w.height * line) {
@@ -21,11 +21,11 @@ static void unfold(Window w, const float *x, long first, long count, float *patc
         float *out = patch + o.top * line + o.left * w.channels;
         for (long i = 0; i < o.height; i++, in += pitch, out += line)
             for (long j = 0, n; (n = o.width * w.channels - j) > 0; j += LANES)
-                store_some(out + j, load_some(in + j, n), n);
+                store_n(out + j, load_n(in + j, n), n);
     }
 }
 
-// The gradient of `unfold`: adds the rows to the pixels that they came from.
+// This is the gradient of `unfold`: it adds the rows to the pixels that they came from.
 static void fold(Window w, const float *patch, long first, long count, float *dx) {
     long line = w.width * w.channels, pitch = w.in_width * w.channels;
     for (Pixel p = pixel_at(&w, first); count--; advance(&w, &p), patch += w.height * line) {
@@ -34,7 +34,7 @@ static void fold(Window w, const float *patch, long first, long count, float *dx
         float *out = dx + o.offset;
         for (long i = 0; i < o.height; i++, in += line, out += pitch)
             for (long j = 0, n; (n = o.width * w.channels - j) > 0; j += LANES)
-                store_some(out + j, load_some(out + j, n) + load_some(in + j, n), n);
+                store_n(out + j, load_n(out + j, n) + load_n(in + j, n), n);
     }
 }
 
@@ -74,7 +74,7 @@ static void convolve_span(const void *job, Span span) {
         .scale = 1,
         .addend = row_major(op->b.data, 0),
         .activation = op->activation,
-        .z = absent(op->z) ? NULL : op->z.data + span.begin * nout,
+        .z = is_none(op->z) ? NULL : op->z.data + span.begin * nout,
         .y = op->y.data + span.begin * nout,
         .stride = nout,
     };
@@ -85,10 +85,10 @@ static Error convolve(Call *call, Convolve op) {
     ConvolveJob job = {.call = call, .op = op};
     Error error = check_convolution(op.x, op.w, op.y, op.window, &job.window);
     if (error) return error;
-    REQUIRE(absent(op.b) || is_vector(op.b, op.w.cols));
-    REQUIRE(absent(op.z) || same_shape(op.z, op.y));
+    REQUIRE(is_none(op.b) || is_vector(op.b, op.w.cols));
+    REQUIRE(is_none(op.z) || same_shape(op.z, op.y));
     REQUIRE(op.activation >= 0 && op.activation < ACTIVATIONS);
-    REQUIRE(apart(op.x, op.y) && apart(op.x, op.z));
+    REQUIRE(disjoint(op.x, op.y) && disjoint(op.x, op.z));
     parallel(call, convolve_span, &job, op.y.rows, block_pixels(op.w.rows, op.w.cols));
     return NULL;
 }
@@ -103,14 +103,14 @@ typedef struct {
     Call *call;
     ConvolveGrad op;
     Window window;
-    Parts parts; // Each holds dw, then db.
+    PartialSums parts; // Each holds dw, then db.
 } ConvolveGradJob;
 
 static void add_rows(const float *rows, long count, long width, float *sums) {
     for (long j = 0, n; (n = width - j) > 0; j += LANES) {
         Floats sum = {0};
-        for (long i = 0; i < count; i++) sum += load_some(rows + i * width + j, n);
-        store_some(sums + j, load_some(sums + j, n) + sum, n);
+        for (long i = 0; i < count; i++) sum += load_n(rows + i * width + j, n);
+        store_n(sums + j, load_n(sums + j, n) + sum, n);
     }
 }
 
@@ -122,23 +122,23 @@ static void convolve_grad_span(const void *job, Span span) {
     long per_image = op->dy.shape[1] * op->dy.shape[2], end = span.end * per_image;
     float *dz = scratch(conv->call, KERNEL_SCRATCH, round_up(block * nout, 16) + block * depth);
     if (!dz) return;
-    float *patches = dz + round_up(block * nout, 16), *dw = begin_part(&conv->parts, span);
-    if (!absent(op->dx)) clear_images(&conv->window, op->dx.data, span);
+    float *patches = dz + round_up(block * nout, 16), *dw = zeroed_partial_sums(&conv->parts, span);
+    if (!is_none(op->dx)) clear_images(&conv->window, op->dx.data, span);
 
-    for (long first = span.begin * per_image, n; (n = least(block, end - first)) > 0; first += n) {
+    for (long first = span.begin * per_image, n; (n = min(block, end - first)) > 0; first += n) {
         ActivateGrad slopes = {.saved.data = op->saved.data + first * nout,
                                .dy.data = op->dy.data + first * nout,
                                .activation = op->activation,
                                .dz.data = dz};
         activate_grad_span(&slopes, (Span){.end = n * nout});
-        if (!absent(op->db)) add_rows(dz, n, nout, dw + op->w.size);
-        if (!absent(op->dw)) {
+        if (!is_none(op->db)) add_rows(dz, n, nout, dw + op->w.size);
+        if (!is_none(op->dw)) {
             unfold(conv->window, op->x.data, first, n, patches);
             multiply(conv->call, &(Product){depth, nout, n, transposed(row_major(patches, depth)),
                                             row_major(dz, nout), 1, row_major(dw, nout), .y = dw,
                                             .stride = nout});
         }
-        if (!absent(op->dx)) {
+        if (!is_none(op->dx)) {
             multiply(conv->call, &(Product){n, depth, nout, row_major(dz, nout),
                                             transposed(row_major(op->w.data, nout)), 1,
                                             .y = patches, .stride = depth});
@@ -153,16 +153,16 @@ static Error convolve_grad(Call *call, ConvolveGrad op) {
     if (error) return error;
     REQUIRE(same_shape(op.saved, op.dy));
     REQUIRE(op.activation >= 0 && op.activation < ACTIVATIONS);
-    REQUIRE(absent(op.dw) || same_shape(op.dw, op.w));
-    REQUIRE(absent(op.db) || is_vector(op.db, op.w.cols));
-    REQUIRE(absent(op.dx) || same_shape(op.dx, op.x));
-    REQUIRE(apart(op.dx, op.x) && apart(op.dx, op.dy) && apart(op.dx, op.saved));
+    REQUIRE(is_none(op.dw) || same_shape(op.dw, op.w));
+    REQUIRE(is_none(op.db) || is_vector(op.db, op.w.cols));
+    REQUIRE(is_none(op.dx) || same_shape(op.dx, op.x));
+    REQUIRE(disjoint(op.dx, op.x) && disjoint(op.dx, op.dy) && disjoint(op.dx, op.saved));
     long images = op.x.shape[0], per_image = op.dy.shape[1] * op.dy.shape[2];
-    long in_a_block = divide_up(block_pixels(op.w.rows, op.w.cols), per_image);
-    job.parts = plan_parts(call, images, in_a_block, op.w.size + op.w.cols);
+    long in_a_block = ceil_div(block_pixels(op.w.rows, op.w.cols), per_image);
+    job.parts = plan_partial_sums(call, images, in_a_block, op.w.size + op.w.cols);
     if (!job.parts.sums) return NULL;
-    const float *sums = sum_parts(call, &job.parts, convolve_grad_span, &job, images);
-    copy_if_wanted(op.dw, sums);
-    copy_if_wanted(op.db, sums + op.w.size);
+    const float *sums = reduce(call, &job.parts, convolve_grad_span, &job, images);
+    copy_unless_none(op.dw, sums);
+    copy_unless_none(op.db, sums + op.w.size);
     return NULL;
 }

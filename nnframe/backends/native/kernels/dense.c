@@ -1,4 +1,4 @@
-// A dense layer and its gradients.
+// These kernels compute a dense layer and its gradients.
 #include "product.h"
 #include "vector.h"
 
@@ -12,10 +12,10 @@ typedef struct {
 static Error dense(Call *call, Dense op) {
     long rows = op.x.rows, nin = op.w.rows, nout = op.w.cols;
     REQUIRE(op.w.ndim == 2 && is_matrix(op.x, rows, nin) && is_matrix(op.y, rows, nout));
-    REQUIRE(absent(op.b) || is_vector(op.b, nout));
-    REQUIRE(absent(op.z) || same_shape(op.z, op.y));
+    REQUIRE(is_none(op.b) || is_vector(op.b, nout));
+    REQUIRE(is_none(op.z) || same_shape(op.z, op.y));
     REQUIRE(op.activation >= 0 && op.activation < ACTIVATIONS);
-    REQUIRE(apart(op.x, op.y) && apart(op.x, op.z));
+    REQUIRE(disjoint(op.x, op.y) && disjoint(op.x, op.z));
     Product product = {
         .m = rows,
         .n = nout,
@@ -43,25 +43,24 @@ static void sum_columns(const void *job, Span span) {
     const DenseGrad *op = job;
     for (long j = span.begin, n; (n = span.end - j) > 0; j += LANES) {
         Floats sum = {0};
-        for (long i = 0; i < op->dz.rows; i++)
-            sum += load_some(op->dz.data + i * op->dz.cols + j, n);
-        store_some(op->db.data + j, sum, n);
+        for (long i = 0; i < op->dz.rows; i++) sum += load_n(op->dz.data + i * op->dz.cols + j, n);
+        store_n(op->db.data + j, sum, n);
     }
 }
 
 static Error dense_grad(Call *call, DenseGrad op) {
     long rows = op.x.rows, nin = op.w.rows, nout = op.w.cols;
     REQUIRE(op.w.ndim == 2 && is_matrix(op.x, rows, nin) && is_matrix(op.dz, rows, nout));
-    REQUIRE(absent(op.dw) || same_shape(op.dw, op.w));
-    REQUIRE(absent(op.db) || is_vector(op.db, nout));
-    REQUIRE(absent(op.dx) || is_matrix(op.dx, rows, nin));
-    REQUIRE(apart(op.dz, op.dx));
+    REQUIRE(is_none(op.dw) || same_shape(op.dw, op.w));
+    REQUIRE(is_none(op.db) || is_vector(op.db, nout));
+    REQUIRE(is_none(op.dx) || is_matrix(op.dx, rows, nin));
+    REQUIRE(disjoint(op.dz, op.dx));
     Matrix x = row_major(op.x.data, nin), w = row_major(op.w.data, nout),
            dz = row_major(op.dz.data, nout);
     Product dw = {nin, nout, rows, transposed(x), dz, op.scale, .y = op.dw.data, .stride = nout};
     Product dx = {rows, nin, nout, dz, transposed(w), op.scale, .y = op.dx.data, .stride = nin};
-    if (!absent(op.dw)) multiply(call, &dw);
-    if (!absent(op.db)) parallel(call, sum_columns, &op, nout, round_up(grain_for(rows), LANES));
-    if (!absent(op.dx)) multiply(call, &dx);
+    if (!is_none(op.dw)) multiply(call, &dw);
+    if (!is_none(op.db)) parallel(call, sum_columns, &op, nout, round_up(grain_for(rows), LANES));
+    if (!is_none(op.dx)) multiply(call, &dx);
     return NULL;
 }

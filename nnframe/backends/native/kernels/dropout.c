@@ -1,4 +1,4 @@
-// Dropout, with the same mask as its NumPy twin.
+// Dropout makes the same mask as the NumPy op.
 #include "vector.h"
 
 typedef struct {
@@ -20,14 +20,14 @@ static void dropout_span(const void *job, Span span) {
     Floats gain = splat(1 / (1 - op.rate));
     for (long i = span.begin, n; (n = span.end - i) > 0; i += LANES) {
         Floats factor = where(hash_positions(i, seed) >= threshold, gain, splat(0));
-        store_some(op.y.data + i, load_some(op.x.data + i, n) * factor, n);
+        store_n(op.y.data + i, load_n(op.x.data + i, n) * factor, n);
     }
 }
 
 static Error dropout(Call *call, Dropout op) {
     REQUIRE(same_shape(op.x, op.y));
     REQUIRE(op.rate >= 0 && op.rate < 1);
-    REQUIRE(is_vector(op.seed, 1) && all_within(op.seed, 0, INT64_C(1) << 32));
+    REQUIRE(is_vector(op.seed, 1) && all_in_range(op.seed, 0, INT64_C(1) << 32));
     parallel(call, dropout_span, &op, op.x.size, grain_for(1));
     return NULL;
 }

@@ -1,4 +1,4 @@
-// Sums of two arrays, and rounding to float16.
+// These kernels add two arrays, and round to float16.
 #include "vector.h"
 
 typedef struct {
@@ -8,7 +8,7 @@ typedef struct {
 static void add_span(const void *job, Span span) {
     const Add op = *(const Add *)job;
     for (long i = span.begin, n; (n = span.end - i) > 0; i += LANES)
-        store_some(op.out.data + i, load_some(op.a.data + i, n) + load_some(op.b.data + i, n), n);
+        store_n(op.out.data + i, load_n(op.a.data + i, n) + load_n(op.b.data + i, n), n);
 }
 
 static Error add(Call *call, Add op) {
@@ -26,11 +26,11 @@ typedef struct {
 static void round_to_half_span(const void *job, Span span) {
     const RoundToHalf op = *(const RoundToHalf *)job;
     for (long i = span.begin, n; (n = span.end - i) > 0; i += LANES) {
-        Floats x = load_some(op.x.data + i, n), power = (Floats)((Ints)x & 0x7F800000);
-        Floats rounder = at_most(at_least(power, splat(0x1p-14f)), splat(0x1p16f)) * 0x1p13f;
-        Floats rounded = magnitude(x) + rounder - rounder;
+        Floats x = load_n(op.x.data + i, n), power = (Floats)((Ints)x & 0x7F800000);
+        Floats rounder = clamp_max(clamp_min(power, splat(0x1p-14f)), splat(0x1p16f)) * 0x1p13f;
+        Floats rounded = vector_abs(x) + rounder - rounder;
         rounded = where(rounded > 65504, splat(INFINITY), rounded);
-        store_some(op.out.data + i, (Floats)((Ints)rounded | ((Ints)x & INT32_MIN)), n);
+        store_n(op.out.data + i, (Floats)((Ints)rounded | ((Ints)x & INT32_MIN)), n);
     }
 }
 

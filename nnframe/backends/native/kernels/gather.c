@@ -1,4 +1,4 @@
-// Picking rows out of an array.
+// These kernels copy the rows that an index picks.
 #include "vector.h"
 
 static long row_size(Array a) {
@@ -8,8 +8,8 @@ static long row_size(Array a) {
 static Error check_gather(Array source, Array index, Array out) {
     REQUIRE(source.ndim >= 1 && out.size == index.size * row_size(source));
     REQUIRE(out.ndim == index.ndim + source.ndim - 1 && out.shape[0] == index.shape[0]);
-    REQUIRE(all_within(index, 0, source.shape[0]));
-    REQUIRE(apart(out, index) && apart(out, source));
+    REQUIRE(all_in_range(index, 0, source.shape[0]));
+    REQUIRE(disjoint(out, index) && disjoint(out, source));
     return NULL;
 }
 
@@ -17,7 +17,7 @@ static Error check_gather(Array source, Array index, Array out) {
 INLINE void prefetch_row(const uint8_t *source, Array index, long i, long bytes) {
     if (i >= index.size) return;
     const uint8_t *row = source + index.integers[i] * bytes;
-    for (long j = 0; j < least(bytes, 1024); j += 64) __builtin_prefetch(row + j);
+    for (long j = 0; j < min(bytes, 1024); j += 64) __builtin_prefetch(row + j);
 }
 
 typedef struct {
@@ -26,11 +26,11 @@ typedef struct {
 
 static void gather_span(const void *job, Span span) {
     const Gather op = *(const Gather *)job;
-    long bytes = row_size(op.source) * op.source.itemsize, ahead = bytes > 256 ? 4 : 32;
-    for (long i = span.begin; i < least(span.begin + ahead, span.end); i++)
+    long bytes = row_size(op.source) * op.source.itemsize, distance = bytes > 256 ? 4 : 32;
+    for (long i = span.begin; i < min(span.begin + distance, span.end); i++)
         prefetch_row(op.source.bytes, op.index, i, bytes);
     for (long i = span.begin; i < span.end; i++) {
-        prefetch_row(op.source.bytes, op.index, i + ahead, bytes);
+        prefetch_row(op.source.bytes, op.index, i + distance, bytes);
         memcpy(op.out.bytes + i * bytes, op.source.bytes + op.index.integers[i] * bytes, bytes);
     }
 }

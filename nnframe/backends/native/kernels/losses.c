@@ -1,4 +1,4 @@
-// Losses that are a mean over each row, with their derivatives.
+// These kernels compute losses that are a mean over each row, and their derivatives.
 #include "functions.h"
 
 enum { SQUARED, ABSOLUTE, HUBER, LOGISTIC }; // The order is that of LOSSES in numpy_ops.
@@ -16,14 +16,14 @@ INLINE Floats loss_and_slope(long kind, float delta, Floats y, Floats t, Floats 
     case SQUARED: *slope = 2 * error; return error * error;
     case ABSOLUTE:
         *slope = where(error > 0, splat(1), where(error < 0, splat(-1), error));
-        return magnitude(error);
+        return vector_abs(error);
     case HUBER:
-        *slope = at_most(at_least(error, splat(-delta)), splat(delta));
+        *slope = clamp_max(clamp_min(error, splat(-delta)), splat(delta));
         return *slope * (error - *slope / 2);
     default:
         *slope = sigmoid(y) - t;
-        Floats tail = vector_log1p(vector_exp(-magnitude(y)));
-        return t * at_least(-y, zero) + (1 - t) * at_least(y, zero) + tail;
+        Floats tail = vector_log1p(vector_exp(-vector_abs(y)));
+        return t * clamp_min(-y, zero) + (1 - t) * clamp_min(y, zero) + tail;
     }
 }
 
@@ -32,10 +32,10 @@ static void elementwise_loss_span(const void *job, Span span) {
     const ElementwiseLoss op = *(const ElementwiseLoss *)job;
     long width = op.y.size / op.losses.size, row = span.begin, column = 0;
     double sum = 0;
-    for (long i = row * width, n; (n = least(LANES, span.end * width - i)) > 0; i += LANES) {
-        Floats y = load_some(op.y.data + i, n), t = load_some(op.t.data + i, n), slope;
+    for (long i = row * width, n; (n = min(LANES, span.end * width - i)) > 0; i += LANES) {
+        Floats y = load_n(op.y.data + i, n), t = load_n(op.t.data + i, n), slope;
         Floats loss = loss_and_slope(op.kind, op.delta, y, t, &slope);
-        store_some(op.slopes.data + i, slope / (float)width, n);
+        store_n(op.slopes.data + i, slope / (float)width, n);
         for (long lane = 0; lane < n; lane++) {
             sum += loss[lane];
             if (++column < width) continue;
@@ -68,7 +68,7 @@ static void average_steps_span(const void *job, Span span) {
             real += op.labels.integers[i] != -1;
             sum += op.step_losses.data[i];
         }
-        float share = 1.0 / most(real, 1);
+        float share = 1.0 / max(real, 1);
         op.losses.data[row] = (float)sum * share;
         for (long i = row * width; i < (row + 1) * width; i++) op.slopes.data[i] *= share;
     }

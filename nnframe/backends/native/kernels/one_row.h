@@ -1,16 +1,16 @@
-// The product of a single row and a row-major matrix. The time goes into reading the matrix, which
-// is fastest along its rows, so there are no tiles. The sums are the same as a tile's, to the bit.
+// This kernel multiplies a single row by a row-major matrix (GEMV). The time goes into reading the
+// matrix, which is fastest along its rows, so there are no tiles. The bits are those of a tile.
 #pragma once
 
 #include "pack.h"
 
-enum { ROWS_AT_ONCE = 8, MAX_ROW_SPAN = 2048, ROW_WORTH_SHARING = 1 << 17 };
+enum { ROWS_AT_ONCE = 8, MAX_ROW_SPAN = 2048, MIN_PARALLEL_ROW = 1 << 17 };
 
 INLINE void add_rows_of_b(Floats *sums, const float *a, Matrix b, int rows, long cols) {
     for (long j = 0, n; (n = cols - j) > 0; j += LANES, sums++) {
         Floats sum = *sums;
         UNROLLED for (int i = 0; i < rows; i++) {
-            sum = multiply_add(broadcast(a + i), load_some(from(b, i, j).data, n), sum);
+            sum = multiply_add(broadcast(a + i), load_n(submatrix(b, i, j).data, n), sum);
         }
         *sums = sum;
     }
@@ -23,19 +23,19 @@ static void multiply_row_span(const void *job, Span span) {
     Floats sums[MAX_ROW_SPAN / LANES];
     memset(sums, 0, round_up(cols, LANES) * sizeof(float));
     for (; i + ROWS_AT_ONCE <= p.k; i += ROWS_AT_ONCE)
-        add_rows_of_b(sums, p.a.data + i, from(b, i, 0), ROWS_AT_ONCE, cols);
-    for (; i < p.k; i++) add_rows_of_b(sums, p.a.data + i, from(b, i, 0), 1, cols);
+        add_rows_of_b(sums, p.a.data + i, submatrix(b, i, 0), ROWS_AT_ONCE, cols);
+    for (; i < p.k; i++) add_rows_of_b(sums, p.a.data + i, submatrix(b, i, 0), 1, cols);
 
     float *y = p.y + span.begin, *z = p.z ? p.z + span.begin : y;
     for (long j = 0, n; (n = cols - j) > 0; j += LANES) {
-        Floats addend = p.addend.data ? load_some(p.addend.data + span.begin + j, n) : splat(0);
-        store_some(z + j, multiply_add(sums[j / LANES], splat(p.scale), addend), n);
+        Floats addend = p.addend.data ? load_n(p.addend.data + span.begin + j, n) : splat(0);
+        store_n(z + j, multiply_add(sums[j / LANES], splat(p.scale), addend), n);
     }
     activate_block(p.activation, z, y, 1, cols, 0);
 }
 
 static void multiply_row(Call *call, const Product *p) {
-    long threads = p->n * p->k < ROW_WORTH_SHARING ? 1 : call->threads;
-    long grain = least(MAX_ROW_SPAN, round_up(divide_up(p->n, threads), RUN));
+    long threads = p->n * p->k < MIN_PARALLEL_ROW ? 1 : call->threads;
+    long grain = min(MAX_ROW_SPAN, round_up(ceil_div(p->n, threads), RUN));
     parallel(call, multiply_row_span, p, p->n, grain);
 }

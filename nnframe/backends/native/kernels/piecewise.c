@@ -1,20 +1,20 @@
-// Piecewise-linear functions of a table's columns, and their gradient.
+// These kernels compute piecewise-linear functions of a table's columns, and their gradient.
 #include "../scratch.h"
 #include "vector.h"
 
 // One column's vectors are short, and plain loads and stores of them beat masked ones.
-typedef float Four __attribute__((vector_size(16)));
+typedef float Float4 __attribute__((vector_size(16)));
 
-INLINE Four load_four(const float *p, long n) {
-    Four v = {0};
+INLINE Float4 load4(const float *p, long n) {
+    Float4 v = {0};
     if (n >= 4)
         memcpy(&v, p, sizeof v);
     else
-        v = (Four){p[0], n > 1 ? p[1] : 0, n > 2 ? p[2] : 0, 0};
+        v = (Float4){p[0], n > 1 ? p[1] : 0, n > 2 ? p[2] : 0, 0};
     return v;
 }
 
-INLINE void store_four(float *p, Four v, long n) {
+INLINE void store4(float *p, Float4 v, long n) {
     if (n >= 4)
         memcpy(p, &v, sizeof v);
     else
@@ -23,7 +23,7 @@ INLINE void store_four(float *p, Four v, long n) {
 
 // Whatever the place, even NaN, the piece is one that exists.
 INLINE long piece_at(float place, long pieces) {
-    return least(place > 0 ? place < 0x1p30f ? (long)place : pieces : 0, pieces - 1);
+    return min(place > 0 ? place < 0x1p30f ? (long)place : pieces : 0, pieces - 1);
 }
 
 typedef struct {
@@ -32,23 +32,23 @@ typedef struct {
 
 typedef struct {
     PiecewiseLinear op;
-    const float *starts; // Like w: each function's value where each piece starts.
+    const float *starts; // It holds the value at the start of each piece, laid out like w.
 } PiecewiseJob;
 
-enum { SEARCHES = 8 }; // Binary searches that run side by side, to hide the wait for each load.
+enum { SEARCHES = 8 }; // This many binary searches are interleaved, to hide load latency.
 
 INLINE void find_places(const PiecewiseLinear *op, long first, long rows, long c) {
     const float *knots = op->knots.data + c * op->knots.cols, *left[SEARCHES];
     float x[SEARCHES];
     UNROLLED for (long i = 0; i < SEARCHES; i++) {
-        x[i] = op->x.data[(first + least(i, rows - 1)) * op->x.cols + op->columns.integers[c]];
+        x[i] = op->x.data[(first + min(i, rows - 1)) * op->x.cols + op->columns.integers[c]];
         left[i] = knots;
     }
     for (long count = op->knots.cols - 1; count > 1; count -= count / 2) {
         UNROLLED for (long i = 0; i < SEARCHES; i++) left[i] +=
             count / 2 & -(long)(left[i][count / 2] <= x[i]);
     }
-    for (long i = 0; i < least(rows, SEARCHES); i++) {
+    for (long i = 0; i < min(rows, SEARCHES); i++) {
         float share = (x[i] - left[i][0]) / (left[i][1] - left[i][0]);
         share = share > 0 ? share : 0;
         op->places.data[(first + i) * op->places.cols + c] =
@@ -56,8 +56,8 @@ INLINE void find_places(const PiecewiseLinear *op, long first, long rows, long c
     }
 }
 
-static void piecewise_linear_span(const void *whole, Span span) {
-    const PiecewiseJob job = *(const PiecewiseJob *)whole;
+static void piecewise_linear_span(const void *shared, Span span) {
+    const PiecewiseJob job = *(const PiecewiseJob *)shared;
     const PiecewiseLinear op = job.op;
     long columns = op.columns.size, pieces = op.w.shape[1], nout = op.w.cols;
     for (long row = span.begin; row < span.end; row += SEARCHES)
@@ -70,8 +70,8 @@ static void piecewise_linear_span(const void *whole, Span span) {
             float place = op.places.data[row * columns + c];
             long piece = piece_at(place, pieces), at = (c * pieces + piece) * nout;
             for (long j = 0, n; (n = nout - j) > 0; j += 4) {
-                Four rise = (place - piece) * load_four(op.w.data + at + j, n);
-                store_four(y + j, load_four(job.starts + at + j, n) + rise, n);
+                Float4 rise = (place - piece) * load4(op.w.data + at + j, n);
+                store4(y + j, load4(job.starts + at + j, n) + rise, n);
             }
         }
     }
@@ -79,19 +79,19 @@ static void piecewise_linear_span(const void *whole, Span span) {
 
 static Error piecewise_linear(Call *call, PiecewiseLinear op) {
     long rows = op.x.rows, columns = op.columns.size, pieces = op.w.shape[1], nout = op.w.cols;
-    REQUIRE(op.columns.ndim == 1 && all_within(op.columns, 0, op.x.cols));
+    REQUIRE(op.columns.ndim == 1 && all_in_range(op.columns, 0, op.x.cols));
     REQUIRE(op.w.ndim == 3 && op.w.shape[0] == columns && op.w.size);
     REQUIRE(is_matrix(op.knots, columns, pieces + 1) && is_matrix(op.places, rows, columns));
     REQUIRE(is_matrix(op.y, rows, op.x.cols + columns * nout));
-    REQUIRE(apart(op.columns, op.y) && apart(op.columns, op.places));
+    REQUIRE(disjoint(op.columns, op.y) && disjoint(op.columns, op.places));
     float *starts = scratch(call, KERNEL_SCRATCH, op.w.size);
     if (!starts) return NULL;
     for (long c = 0; c < columns; c++)
         for (long j = 0, n; (n = nout - j) > 0; j += 4) {
-            Four sum = {0};
+            Float4 sum = {0};
             for (long at = c * pieces * nout + j; at < (c + 1) * pieces * nout; at += nout) {
-                store_four(starts + at, sum, n);
-                sum += load_four(op.w.data + at, n);
+                store4(starts + at, sum, n);
+                sum += load4(op.w.data + at, n);
             }
         }
     PiecewiseJob job = {op, starts};
@@ -118,17 +118,17 @@ static void piecewise_linear_grad_span(const void *job, Span span) {
             const float *dy = op.dy.data + row * op.dy.cols + op.nin + c * nout;
             float *own = op.dw.data + c * size + piece * nout;
             for (long j = 0, n; (n = nout - j) > 0; j += 4) {
-                Four g = load_four(dy + j, n), part = (place - piece) * g;
-                store_four(own + j, load_four(own + j, n) + part, n);
-                if (piece) store_four(own - nout + j, load_four(own - nout + j, n) + (g - part), n);
+                Float4 g = load4(dy + j, n), part = (place - piece) * g;
+                store4(own + j, load4(own + j, n) + part, n);
+                if (piece) store4(own - nout + j, load4(own - nout + j, n) + (g - part), n);
             }
         }
     for (long c = span.begin; c < span.end; c++)
         for (long j = 0, n; (n = nout - j) > 0; j += 4) {
-            Four sum = {0};
+            Float4 sum = {0};
             for (long at = (c + 1) * size - nout + j; at >= c * size; at -= nout) {
-                sum += load_four(op.dw.data + at, n);
-                store_four(op.dw.data + at, sum, n);
+                sum += load4(op.dw.data + at, n);
+                store4(op.dw.data + at, sum, n);
             }
         }
 }

@@ -1,4 +1,4 @@
-// The greatest value or the mean of each patch, and their gradients.
+// These kernels compute max and average pooling, and their gradients.
 #include "window.h"
 
 typedef struct {
@@ -7,13 +7,13 @@ typedef struct {
     float *out;
 } Pooling;
 
-// Loops over the places `at` that the overlap's pixels have in the input, for the first channel.
-#define EACH_PLACE(at, w, o)                               \
+// `at` runs over the input offsets of the overlap's pixels, for the first channel.
+#define EACH_OFFSET(at, w, o)                              \
     for (long line = 0, start = o.offset; line < o.height; \
          line++, start += w.in_width * w.channels)         \
         for (long at = start; at < start + o.width * w.channels; at += w.channels)
 
-// Loops over the pixels of a span of images: `i` is a pixel's place in the output.
+// `p` runs over the output pixels of a span of images, and `i` is its offset in the output.
 #define EACH_PIXEL(p, i, w, span) \
     for (Pixel p = {span.begin, 0, 0}; p.image < span.end; advance(&w, &p), i += w.channels)
 
@@ -21,14 +21,14 @@ INLINE long first_output(Window w, Span span) {
     return span.begin * w.out_height * w.out_width * w.channels;
 }
 
-// NaN wins, so that a run that has diverged shows it.
-INLINE Floats greatest_in(Window w, Overlap o, const float *x, long n) {
-    Floats top = splat(-INFINITY);
-    EACH_PLACE(at, w, o) {
-        Floats value = load_some(x + at, n);
-        top = where(value == value, at_least(top, value), value);
+// NaN propagates, so that a run that has diverged shows it.
+INLINE Floats patch_max(Window w, Overlap o, const float *x, long n) {
+    Floats peak = splat(-INFINITY);
+    EACH_OFFSET(at, w, o) {
+        Floats value = load_n(x + at, n);
+        peak = where(value == value, clamp_min(peak, value), value);
     }
-    return top;
+    return peak;
 }
 
 static void max_pool_span(const void *job, Span span) {
@@ -38,7 +38,7 @@ static void max_pool_span(const void *job, Span span) {
     EACH_PIXEL(p, i, w, span) {
         Overlap o = overlap_of(&w, p);
         for (long c = 0, n; (n = w.channels - c) > 0; c += LANES)
-            store_some(pool.out + i + c, greatest_in(w, o, pool.x + c, n), n);
+            store_n(pool.out + i + c, patch_max(w, o, pool.x + c, n), n);
     }
 }
 
@@ -50,12 +50,12 @@ static void max_pool_grad_span(const void *job, Span span) {
     EACH_PIXEL(p, i, w, span) {
         Overlap o = overlap_of(&w, p);
         for (long c = 0, n; (n = w.channels - c) > 0; c += LANES) {
-            Floats top = greatest_in(w, o, pool.x + c, n), left = load_some(pool.dy + i + c, n);
-            EACH_PLACE(at, w, o) {
-                Ints wins = load_some(pool.x + at + c, n) == top;
+            Floats peak = patch_max(w, o, pool.x + c, n), remaining = load_n(pool.dy + i + c, n);
+            EACH_OFFSET(at, w, o) {
+                Ints wins = load_n(pool.x + at + c, n) == peak;
                 float *dx = pool.out + at + c;
-                store_some(dx, load_some(dx, n) + where(wins, left, splat(0)), n);
-                left = where(wins, splat(0), left);
+                store_n(dx, load_n(dx, n) + where(wins, remaining, splat(0)), n);
+                remaining = where(wins, splat(0), remaining);
             }
         }
     }
@@ -70,8 +70,8 @@ static void average_pool_span(const void *job, Span span) {
         float share = 1.0f / (o.height * o.width);
         for (long c = 0, n; (n = w.channels - c) > 0; c += LANES) {
             Floats sum = {0};
-            EACH_PLACE(at, w, o) sum += load_some(pool.x + at + c, n);
-            store_some(pool.out + i + c, sum * share, n);
+            EACH_OFFSET(at, w, o) sum += load_n(pool.x + at + c, n);
+            store_n(pool.out + i + c, sum * share, n);
         }
     }
 }
@@ -85,9 +85,9 @@ static void average_pool_grad_span(const void *job, Span span) {
         Overlap o = overlap_of(&w, p);
         float share = 1.0f / (o.height * o.width);
         for (long c = 0, n; (n = w.channels - c) > 0; c += LANES) {
-            Floats each = load_some(pool.dy + i + c, n) * share;
-            EACH_PLACE(at, w, o)
-            store_some(pool.out + at + c, load_some(pool.out + at + c, n) + each, n);
+            Floats each = load_n(pool.dy + i + c, n) * share;
+            EACH_OFFSET(at, w, o)
+            store_n(pool.out + at + c, load_n(pool.out + at + c, n) + each, n);
         }
     }
 }
@@ -95,7 +95,7 @@ static void average_pool_grad_span(const void *job, Span span) {
 static Error run_pooling(Call *call, Task *task, Pooling job, Array window, Array in, Array out) {
     Error error = read_window(window, in, out, &job.window);
     if (error) return error;
-    REQUIRE(in.cols == out.cols && apart(in, out));
+    REQUIRE(in.cols == out.cols && disjoint(in, out));
     if (in.size) parallel(call, task, &job, in.shape[0], grain_for(in.size / in.shape[0]));
     return NULL;
 }
@@ -119,7 +119,7 @@ typedef struct {
 } MaxPoolGrad;
 
 static Error max_pool_grad(Call *call, MaxPoolGrad op) {
-    REQUIRE(same_shape(op.x, op.dx) && apart(op.x, op.dx));
+    REQUIRE(same_shape(op.x, op.dx) && disjoint(op.x, op.dx));
     Pooling job = {.x = op.x.data, .dy = op.dy.data, .out = op.dx.data};
     return run_pooling(call, max_pool_grad_span, job, op.window, op.dx, op.dy);
 }

@@ -1,4 +1,4 @@
-// The matrix product that every layer's kernels share.
+// All layers' kernels share this matrix product.
 #pragma once
 
 #include "../call.h"
@@ -23,10 +23,10 @@ typedef struct {
     long m, n, k;
     Matrix a, b;
     float scale;
-    Matrix addend; // Optional, and row-major: a bias has a stride of 0, and y itself accumulates.
+    Matrix addend; // It is optional and row-major. A bias has a stride of 0, and y accumulates.
     Activation activation;
     float *z, *y; // z is optional.
-    long stride;  // Between the rows of z and of y.
+    long stride;  // The rows of z and of y are this far apart.
 } Product;
 
 // An element's sum runs in one order, whatever the threads and the other rows. Within a task of

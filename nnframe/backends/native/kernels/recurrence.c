@@ -1,28 +1,28 @@
-// Recurrence. Rows do not depend on each other, so a thread takes a block of them through all
+// The rows of a recurrent layer are independent, so a thread takes a block of them through all
 // steps, and threads never wait for each other between steps.
 #include "../scratch.h"
 #include "cells.h"
-#include "reused.h"
+#include "prepacked.h"
 
 enum { MAX_BLOCK_OF_SEQUENCES = 64 };
 
 // No sum crosses rows, so blocks may follow the number of threads, and the result stays the same.
 static long sequences_in_a_block(const Call *call, long rows) {
-    long blocks = round_up(divide_up(rows, MAX_BLOCK_OF_SEQUENCES), call->threads);
-    return rows ? divide_up(rows, blocks) : 1;
+    long blocks = round_up(ceil_div(rows, MAX_BLOCK_OF_SEQUENCES), call->threads);
+    return rows ? ceil_div(rows, blocks) : 1;
 }
 
 static bool is_sequence(Array a, Array real, long width) {
     return a.ndim == 3 && a.shape[0] == real.rows && a.shape[1] == real.cols && a.cols == width;
 }
 
-static Error check_recurrence(Array u, Array real, Array before, Array kept, Array y, long cell) {
+static Error check_recurrence(Array u, Array real, Array h_prev, Array kept, Array y, long cell) {
     long width = u.rows;
     REQUIRE(cell >= 0 && cell < CELLS && real.ndim == 2);
     REQUIRE(u.ndim == 2 && width > 0 && u.cols == GATES[cell] * width);
-    REQUIRE(absent(before) == absent(kept));
-    REQUIRE(absent(before) || is_sequence(before, real, width));
-    REQUIRE(absent(kept) || is_sequence(kept, real, KEPT[cell] * width));
+    REQUIRE(is_none(h_prev) == is_none(kept));
+    REQUIRE(is_none(h_prev) || is_sequence(h_prev, real, width));
+    REQUIRE(is_none(kept) || is_sequence(kept, real, KEPT[cell] * width));
     REQUIRE(y.ndim == 2 ? is_matrix(y, real.rows, width) : is_sequence(y, real, width));
     return NULL;
 }
@@ -38,13 +38,13 @@ static void clear_floats(float *out, long count) {
 typedef struct {
     Array x, w, b, u, ub, real;
     int64_t cell;
-    Array before, kept, y;
+    Array h_prev, kept, y;
 } Recur;
 
 typedef struct {
     Call *call;
     Recur op;
-    Reused w, u;
+    Prepacked w, u;
 } RecurJob;
 
 static void recur_span(const void *job, Span span) {
@@ -55,19 +55,19 @@ static void recur_span(const void *job, Span span) {
     long width = op.u.rows, gates = op.u.cols, kept_width = KEPT[op.cell] * width;
     float *h = scratch(call, KERNEL_SCRATCH, rows * 2 * (width + gates) + kept_width);
     if (!h) return;
-    float *c = h + rows * width, *unwanted = c + rows * width, *zx = unwanted + kept_width;
+    float *c = h + rows * width, *discarded = c + rows * width, *zx = discarded + kept_width;
     float *zh = op.cell == GRU_CELL ? zx + rows * gates : zx;
     clear_floats(h, 2 * rows * width);
 
     for (long t = 0; t < steps; t++) {
         Matrix x = row_major(op.x.data + (span.begin * steps + t) * nin, steps * nin);
         Matrix addend = zh == zx ? row_major(zx, gates) : row_major(op.ub.data, 0);
-        multiply_reused(call, x, rows, shared->w, row_major(op.b.data, 0), zx);
-        multiply_reused(call, row_major(h, width), rows, shared->u, addend, zh);
+        multiply_prepacked(call, x, rows, shared->w, row_major(op.b.data, 0), zx);
+        multiply_prepacked(call, row_major(h, width), rows, shared->u, addend, zh);
         for (long i = 0; i < rows; i++) {
             long at = (span.begin + i) * steps + t;
-            float *kept = absent(op.kept) ? unwanted : op.kept.data + at * kept_width;
-            if (!absent(op.before)) copy_floats(op.before.data + at * width, h + i * width, width);
+            float *kept = is_none(op.kept) ? discarded : op.kept.data + at * kept_width;
+            if (!is_none(op.h_prev)) copy_floats(op.h_prev.data + at * width, h + i * width, width);
             if (op.real.bytes[at]) {
                 cell_step(op.cell, width, zx + i * gates, zh + i * gates, h + i * width,
                           c + i * width, kept);
@@ -82,23 +82,24 @@ static void recur_span(const void *job, Span span) {
 }
 
 static Error recur(Call *call, Recur op) {
-    Error error = check_recurrence(op.u, op.real, op.before, op.kept, op.y, op.cell);
+    Error error = check_recurrence(op.u, op.real, op.h_prev, op.kept, op.y, op.cell);
     if (error) return error;
     REQUIRE(op.w.ndim == 2 && op.w.cols == op.u.cols && is_sequence(op.x, op.real, op.w.rows));
     REQUIRE(is_vector(op.b, op.u.cols));
-    REQUIRE(op.cell == GRU_CELL ? is_vector(op.ub, op.u.cols) : absent(op.ub));
+    REQUIRE(op.cell == GRU_CELL ? is_vector(op.ub, op.u.cols) : is_none(op.ub));
     long nin = op.w.rows, width = op.u.rows, gates = op.u.cols;
-    float *room = scratch(call, REUSED, room_to_reuse(nin + width, gates));
-    if (!room) return NULL;
-    Reused w = reuse(row_major(op.w.data, gates), nin, gates, room);
-    Reused u = reuse(row_major(op.u.data, gates), width, gates, room + room_to_reuse(nin, gates));
+    float *packed = scratch(call, PREPACKED, prepacked_size(nin + width, gates));
+    if (!packed) return NULL;
+    Prepacked w = prepack(row_major(op.w.data, gates), nin, gates, packed);
+    Prepacked u =
+        prepack(row_major(op.u.data, gates), width, gates, packed + prepacked_size(nin, gates));
     RecurJob job = {call, op, w, u};
     parallel(call, recur_span, &job, op.real.rows, sequences_in_a_block(call, op.real.rows));
     return NULL;
 }
 
 typedef struct {
-    Array u, real, before, kept, dy;
+    Array u, real, h_prev, kept, dy;
     int64_t cell;
     Array dzx, dzh;
 } RecurGrad;
@@ -106,7 +107,7 @@ typedef struct {
 typedef struct {
     Call *call;
     RecurGrad op;
-    Reused u; // Transposed.
+    Prepacked u; // It is transposed.
 } RecurGradJob;
 
 static void recur_grad_span(const void *job, Span span) {
@@ -116,7 +117,7 @@ static void recur_grad_span(const void *job, Span span) {
     long rows = span.end - span.begin, steps = op.real.cols, width = op.u.rows, gates = op.u.cols;
     float *dh = scratch(call, KERNEL_SCRATCH, 2 * rows * width);
     if (!dh) return;
-    float *dc = dh + rows * width, *dzh = absent(op.dzh) ? op.dzx.data : op.dzh.data;
+    float *dc = dh + rows * width, *dzh = is_none(op.dzh) ? op.dzx.data : op.dzh.data;
     clear_floats(dh, 2 * rows * width);
     if (op.dy.ndim == 2) copy_floats(dh, op.dy.data + span.begin * width, rows * width);
 
@@ -125,7 +126,7 @@ static void recur_grad_span(const void *job, Span span) {
             long at = (span.begin + i) * steps + t;
             if (op.real.bytes[at]) {
                 cell_step_grad(op.cell, width, op.kept.data + at * op.kept.cols,
-                               op.before.data + at * width,
+                               op.h_prev.data + at * width,
                                op.dy.ndim == 3 ? op.dy.data + at * width : NULL, dh + i * width,
                                dc + i * width, op.dzx.data + at * gates, dzh + at * gates);
             } else {
@@ -134,19 +135,19 @@ static void recur_grad_span(const void *job, Span span) {
             }
         }
         Matrix dz = row_major(dzh + (span.begin * steps + t) * gates, steps * gates);
-        if (t) multiply_reused(call, dz, rows, shared->u, row_major(dh, width), dh);
+        if (t) multiply_prepacked(call, dz, rows, shared->u, row_major(dh, width), dh);
     }
 }
 
 static Error recur_grad(Call *call, RecurGrad op) {
-    Error error = check_recurrence(op.u, op.real, op.before, op.kept, op.dy, op.cell);
+    Error error = check_recurrence(op.u, op.real, op.h_prev, op.kept, op.dy, op.cell);
     if (error) return error;
     REQUIRE(is_sequence(op.dzx, op.real, op.u.cols));
-    REQUIRE(op.cell == GRU_CELL ? same_shape(op.dzh, op.dzx) : absent(op.dzh));
+    REQUIRE(op.cell == GRU_CELL ? same_shape(op.dzh, op.dzx) : is_none(op.dzh));
     long width = op.u.rows, gates = op.u.cols;
-    float *room = scratch(call, REUSED, room_to_reuse(gates, width));
-    if (!room) return NULL;
-    Reused u = reuse(transposed(row_major(op.u.data, gates)), gates, width, room);
+    float *packed = scratch(call, PREPACKED, prepacked_size(gates, width));
+    if (!packed) return NULL;
+    Prepacked u = prepack(transposed(row_major(op.u.data, gates)), gates, width, packed);
     RecurGradJob job = {call, op, u};
     parallel(call, recur_grad_span, &job, op.real.rows, sequences_in_a_block(call, op.real.rows));
     return NULL;

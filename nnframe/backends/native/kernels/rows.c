@@ -1,4 +1,4 @@
-// Weighting the rows of a batch.
+// These kernels weight the rows of a batch.
 #include "vector.h"
 
 typedef struct {
@@ -11,7 +11,7 @@ static void scale_rows_span(const void *job, Span span) {
     for (long row = span.begin; row < span.end; row++) {
         float factor = op.factors.data[row];
         for (long i = row * width, n; (n = (row + 1) * width - i) > 0; i += LANES)
-            store_some(op.out.data + i, load_some(op.x.data + i, n) * factor, n);
+            store_n(op.out.data + i, load_n(op.x.data + i, n) * factor, n);
     }
 }
 
@@ -39,8 +39,8 @@ static void dot_span(const void *job, Span span) {
     const DotJob *dot = job;
     Doubles sums = {0};
     for (long i = span.begin, n; (n = span.end - i) > 0; i += LANES)
-        sums += __builtin_convertvector(load_some(dot->a + i, n), Doubles) *
-                __builtin_convertvector(load_some(dot->b + i, n), Doubles);
+        sums += __builtin_convertvector(load_n(dot->a + i, n), Doubles) *
+                __builtin_convertvector(load_n(dot->b + i, n), Doubles);
     double sum = 0;
     for (int i = 0; i < LANES; i++) sum += sums[i];
     dot->parts[span.begin / dot->grain] = sum;
@@ -49,7 +49,7 @@ static void dot_span(const void *job, Span span) {
 static Error dot(Call *call, Dot op) {
     REQUIRE(same_shape(op.a, op.b));
     double parts[DOT_PARTS];
-    DotJob job = {op.a.data, op.b.data, most(grain_for(1), divide_up(op.a.size, DOT_PARTS)), parts};
+    DotJob job = {op.a.data, op.b.data, max(grain_for(1), ceil_div(op.a.size, DOT_PARTS)), parts};
     parallel(call, dot_span, &job, op.a.size, job.grain);
     for (long i = 0; i * job.grain < op.a.size; i++) call->result += parts[i];
     return NULL;

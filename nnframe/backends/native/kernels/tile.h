@@ -1,4 +1,4 @@
-// The innermost part of the product: a few rows by a few vectors, summed in registers.
+// The product's microkernel sums a tile of a few rows by a few vectors in registers.
 #pragma once
 
 #include "product.h"
@@ -7,13 +7,13 @@
 // The sums must fit in the registers, beside one row of b and an element of a.
 enum { TILE_ROWS = 6, TILE_VECTORS = LANES == 16 ? 4 : 2, TILE_COLS = TILE_VECTORS * LANES };
 
-// Memory that will be needed soon, in runs of a few cache lines. Tiles fetch it while they
-// multiply, a line every few steps: any faster, and their own loads would queue behind it.
+// The queue holds memory that is needed soon, in runs of a few cache lines. Tiles prefetch a line
+// every few steps: any faster, and their own loads would wait behind it.
 enum { LINE = 16, RUN_LINES = 4, RUN = RUN_LINES * LINE, STEPS_PER_LINE = 4, MAX_RUNS = 64 };
 typedef struct {
     long count, lines_fetched;
     const float *runs[MAX_RUNS];
-} Ahead;
+} PrefetchQueue;
 
 typedef struct {
     long cols, depth;
@@ -21,7 +21,7 @@ typedef struct {
     float scale;
     float *out;
     long stride;
-    Ahead *ahead;
+    PrefetchQueue *prefetch;
 } Tile;
 
 INLINE void add_step(Floats sums[TILE_ROWS][TILE_VECTORS], Matrix *a, Matrix *b, int rows,
@@ -42,31 +42,32 @@ INLINE void add_step(Floats sums[TILE_ROWS][TILE_VECTORS], Matrix *a, Matrix *b,
 INLINE void sum_tile(const Tile *tile, int rows, int vectors, bool pairs) {
     Floats sums[TILE_ROWS][TILE_VECTORS] = {0};
     Matrix a = tile->a, b = tile->b;
-    Ahead *ahead = tile->ahead;
-    unsigned long left = tile->depth, line = ahead->lines_fetched, lines = ahead->count * RUN_LINES;
+    PrefetchQueue *prefetch = tile->prefetch;
+    unsigned long left = tile->depth, line = prefetch->lines_fetched,
+                  lines = prefetch->count * RUN_LINES;
     for (; left >= STEPS_PER_LINE; left -= STEPS_PER_LINE) {
         if (line < lines) {
-            __builtin_prefetch(ahead->runs[line / RUN_LINES] + line % RUN_LINES * LINE, 0, 2);
+            __builtin_prefetch(prefetch->runs[line / RUN_LINES] + line % RUN_LINES * LINE, 0, 2);
             line++;
         }
         UNROLLED for (int i = 0; i < STEPS_PER_LINE; i++)
             add_step(sums, &a, &b, rows, vectors, pairs);
     }
     ROLLED for (; left; left--) add_step(sums, &a, &b, rows, vectors, pairs);
-    ahead->lines_fetched = line;
+    prefetch->lines_fetched = line;
 
     Tile t = *tile;
     UNROLLED for (int i = 0; i < rows;
                   i++, t.out += t.stride, t.addend.data += t.addend.row_stride) {
         UNROLLED for (int j = 0; j < vectors; j++) {
             long n = j + 1 < vectors ? LANES : t.cols - j * LANES;
-            Floats addend = load_some(t.addend.data + j * LANES, n);
-            store_some(t.out + j * LANES, multiply_add(sums[i][j], splat(t.scale), addend), n);
+            Floats addend = load_n(t.addend.data + j * LANES, n);
+            store_n(t.out + j * LANES, multiply_add(sums[i][j], splat(t.scale), addend), n);
         }
     }
 }
 
-// A function for each size of tile, so that an edge costs only the arithmetic that it needs.
+// Each size of tile has its own function, so that an edge costs only the arithmetic that it needs.
 #define EACH_HEIGHT(f, vectors) \
     f(1, vectors) f(2, vectors) f(3, vectors) f(4, vectors) f(5, vectors) f(6, vectors)
 #if LANES == 16

@@ -1,4 +1,4 @@
-// Vectors as wide as the instruction set has. What differs between the sets is all in this file.
+// Vectors are as wide as the instruction set allows. All that differs between the sets is here.
 #pragma once
 
 #include <math.h>
@@ -27,7 +27,7 @@
 #endif
 
 typedef float Floats __attribute__((vector_size(4 * LANES)));
-typedef int32_t Ints __attribute__((vector_size(4 * LANES))); // Also a comparison's -1 or 0.
+typedef int32_t Ints __attribute__((vector_size(4 * LANES))); // Comparisons give -1 or 0.
 typedef uint32_t Bits __attribute__((vector_size(4 * LANES)));
 
 // Lane i of the result is lane pick(i) of a followed by b.
@@ -47,7 +47,7 @@ INLINE Floats splat(float x) {
     return x - (Floats){0};
 }
 
-// Unlike splat, keeps every bit, even of what would be a denormal.
+// Unlike splat, this keeps every bit, even of what would be a denormal.
 INLINE Floats broadcast(const float *p) {
     uint32_t bits;
     memcpy(&bits, p, sizeof bits);
@@ -64,8 +64,8 @@ INLINE void store(float *p, Floats v) {
     memcpy(p, &v, sizeof v);
 }
 
-// The first n lanes, or all if there are no more; the others are zero. Nothing past n is touched.
-INLINE Floats load_some(const float *p, long n) {
+// This loads at most n lanes, and zeroes the others. It touches no memory past n.
+INLINE Floats load_n(const float *p, long n) {
     if (__builtin_expect(n >= LANES, 1)) return load(p);
 #if LANES == 16
     return _mm512_maskz_loadu_ps((1 << n) - 1, p);
@@ -76,7 +76,7 @@ INLINE Floats load_some(const float *p, long n) {
 #endif
 }
 
-INLINE void store_some(float *p, Floats v, long n) {
+INLINE void store_n(float *p, Floats v, long n) {
     if (__builtin_expect(n >= LANES, 1)) {
         store(p, v);
         return;
@@ -93,15 +93,15 @@ INLINE void store_some(float *p, Floats v, long n) {
 }
 
 INLINE Ints first_lanes(long n) {
-    return LANE_NUMBERS < (int)least(n, LANES);
+    return LANE_NUMBERS < (int)min(n, LANES);
 }
 
 INLINE Floats where(Ints condition, Floats a, Floats b) {
     return (Floats)((condition & (Ints)a) | (~condition & (Ints)b));
 }
 
-// If x is NaN, so is the result: the same holds for at_most.
-INLINE Floats at_least(Floats x, Floats low) {
+// If x is NaN, so is the result. The same holds for clamp_max.
+INLINE Floats clamp_min(Floats x, Floats low) {
 #ifdef X86
     return X86(max_ps)(low, x);
 #else
@@ -109,7 +109,7 @@ INLINE Floats at_least(Floats x, Floats low) {
 #endif
 }
 
-INLINE Floats at_most(Floats x, Floats high) {
+INLINE Floats clamp_max(Floats x, Floats high) {
 #ifdef X86
     return X86(min_ps)(high, x);
 #else
@@ -117,7 +117,7 @@ INLINE Floats at_most(Floats x, Floats high) {
 #endif
 }
 
-INLINE Floats magnitude(Floats x) {
+INLINE Floats vector_abs(Floats x) {
     return (Floats)((Ints)x & INT32_MAX);
 }
 
@@ -129,12 +129,12 @@ INLINE Floats multiply_add(Floats a, Floats b, Floats c) {
 #endif
 }
 
-INLINE Floats square_root(Floats x) {
+INLINE Floats vector_sqrt(Floats x) {
 #if LANES == 16
     // An estimate and a step of Newton's method leave the slow divider free. The root of infinity
     // comes out as the root of the largest float.
-    x = at_most(x, splat(0x1p127f));
-    Floats inverse = _mm512_rsqrt14_ps(at_least(x, splat(0x1p-126f))), root = x * inverse;
+    x = clamp_max(x, splat(0x1p127f));
+    Floats inverse = _mm512_rsqrt14_ps(clamp_min(x, splat(0x1p-126f))), root = x * inverse;
     return multiply_add(multiply_add(-root, root, x), 0.5f * inverse, root);
 #elif LANES == 8
     return X86(sqrt_ps)(x);
@@ -143,10 +143,10 @@ INLINE Floats square_root(Floats x) {
 #endif
 }
 
-// Each lane of a and b holds two bfloat16. Adds the product of the high ones, then of the low.
+// Each lane of a and b holds two bfloat16. The product of the high ones is added first.
 INLINE Floats multiply_add_pairs(Floats a, Floats b, Floats c) {
 #if LANES == 16
-    // As assembly, because the intrinsic would let the compiler assume AVX512-BF16 everywhere.
+    // The intrinsic would let the compiler assume AVX512-BF16 everywhere, so this is assembly.
     __asm__("vdpbf16ps %2, %1, %0" : "+v"(c) : "v"(a), "v"(b));
     return c;
 #else
@@ -173,13 +173,13 @@ INLINE void transpose(Floats rows[LANES]) {
     }
 }
 
-// Fills each vector with a column of a square of a matrix. What lies beyond its edges is zero.
+// Each vector gets one column of a square block of a matrix, with zeros beyond the matrix's edges.
 INLINE void load_columns(Floats columns[LANES], const float *p, long stride, long rows, long cols) {
     if (rows >= LANES && cols >= LANES) {
         UNROLLED for (int i = 0; i < LANES; i++) columns[i] = load(p + i * stride);
     } else {
         UNROLLED for (int i = 0; i < LANES; i++) {
-            columns[i] = i < rows ? load_some(p + i * stride, cols) : splat(0);
+            columns[i] = i < rows ? load_n(p + i * stride, cols) : splat(0);
         }
     }
     transpose(columns);

@@ -1,12 +1,12 @@
-// What convolution and pooling share: the patches of a batch of images.
+// Convolution and pooling share this view of a batch of images as patches.
 #pragma once
 
 #include "vector.h"
 
-enum { MAX_EXTENT = 1 << 30 }; // Keeps the product of any two within a long.
+enum { MAX_EXTENT = 1 << 30 }; // The product of any two fits in a long.
 
 typedef struct {
-    int64_t height, width, down, across, top, left; // As in numpy_ops/images.py.
+    int64_t height, width, down, across, top, left; // numpy_ops/images.py defines these.
     long in_height, in_width, channels, out_height, out_width;
 } Window;
 
@@ -27,7 +27,7 @@ static Error read_window(Array numbers, Array in, Array out, Window *w) {
     return NULL;
 }
 
-// A pixel of the output.
+// A Pixel is a position in the output.
 typedef struct {
     long image, row, col;
 } Pixel;
@@ -45,20 +45,20 @@ INLINE void advance(const Window *w, Pixel *p) {
     p->image++;
 }
 
-// The part of a pixel's patch that is not padding.
+// An Overlap is the part of a pixel's patch that is not padding.
 typedef struct {
-    long top, left, height, width; // Within the patch.
-    long offset;                   // Of its first value in the input.
+    long top, left, height, width; // These are relative to the patch.
+    long offset;                   // Its first value is here in the input.
 } Overlap;
 
 INLINE Overlap overlap_of(const Window *w, Pixel p) {
     long row = p.row * w->down - w->top, col = p.col * w->across - w->left;
-    long top = most(-row, 0), left = most(-col, 0);
+    long top = max(-row, 0), left = max(-col, 0);
     return (Overlap){
         top,
         left,
-        least(w->height, w->in_height - row) - top,
-        least(w->width, w->in_width - col) - left,
+        min(w->height, w->in_height - row) - top,
+        min(w->width, w->in_width - col) - left,
         ((p.image * w->in_height + row + top) * w->in_width + col + left) * w->channels,
     };
 }
