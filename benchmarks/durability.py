@@ -27,7 +27,7 @@ NNFRAME = [sys.executable, "-m", "nnframe"]
 ALWAYS_SAVING = [
     sys.executable,
     "-c",
-    "from nnframe.experiments import checkpoint as c; c.INTERVAL, c.COST = 0, 0.5\n"
+    "from nnframe.experiments.training import checkpoint as c; c.INTERVAL, c.COST = 0, 0.5\n"
     "from nnframe.cli import main; main()",
 ]
 RANDOM = random.Random(0)

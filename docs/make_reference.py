@@ -11,9 +11,9 @@ from typing import Annotated, Any, Literal, get_args, get_origin, get_type_hints
 
 from nnframe.component import Component, docstrings
 from nnframe.component.reader import options
-from nnframe.experiments.result import Result
-from nnframe.experiments.run import Run
 from nnframe.experiments.sweep.result import SweepResult
+from nnframe.experiments.training.result import Result
+from nnframe.experiments.training.run import Run
 from nnframe.gradcheck.report import Finding, Report
 
 PAGE = Path(__file__).with_name("reference.md")
@@ -159,6 +159,7 @@ def _methods(cls: type, base: type | None) -> Iterator[str]:
             listed = inspect.isfunction(function) or inspect.isdatadescriptor(member)
             listed &= owner not in (Component, *getattr(base, "__mro__", ()))
             listed &= inspect.getattr_static(cls, name) is member and not name.startswith("_")
+            listed &= not hasattr(getattr(member, "fget", member), "is_internal")
             if listed and (text := docstrings.prose(function)) and not issubclass(cls, tuple):
                 title = _call(function) if callable(function) else name
                 yield f"- `{title}`: {_text(' '.join(text.split()))}"

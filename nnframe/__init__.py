@@ -5,9 +5,13 @@ pays only for what it needs.
 """
 
 import importlib
+import sys
 from typing import TYPE_CHECKING, Any
 
+from nnframe.moved import MovedModules
 from nnframe.version import __version__
+
+sys.meta_path.append(MovedModules())
 
 if TYPE_CHECKING:
     from nnframe.backends import *

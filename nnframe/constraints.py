@@ -22,7 +22,7 @@ class Constraint(Component, abstract=True):
 
 
 @dataclass
-class Clip(Constraint):
+class Clip(Constraint, builtin=True):
     """Keeps every entry within a range.
 
     Attributes:
@@ -44,7 +44,7 @@ class Clip(Constraint):
         return True
 
 
-class NonNegative(Constraint):
+class NonNegative(Constraint, builtin=True):
     """Sets negative entries to zero."""
 
     def __call__(self, value: np.ndarray) -> np.ndarray:
@@ -55,7 +55,7 @@ class NonNegative(Constraint):
 
 
 @dataclass
-class MaxNorm(Constraint):
+class MaxNorm(Constraint, builtin=True):
     """Shrinks vectors that are longer than a limit (Srivastava and others, 2014).
 
     Attributes:

@@ -98,7 +98,7 @@ class Sloped(Cost, abstract=True):
 
 
 @dataclass
-class CrossEntropy(Sloped):
+class CrossEntropy(Sloped, builtin=True):
     """Softmax and the negative log-likelihood of the true class, from logits.
 
     Over sequences, a row's loss is the mean over its steps; those labelled -1 are padding.
@@ -162,7 +162,7 @@ class Elementwise(Sloped, abstract=True):
         return losses.reshape(-1, width).sum(axis=1) / width
 
 
-class BinaryCrossEntropy(Elementwise):
+class BinaryCrossEntropy(Elementwise, builtin=True):
     """The sigmoid and the negative log-likelihood of targets in [0, 1], from logits."""
 
     task = "binary"
@@ -171,7 +171,7 @@ class BinaryCrossEntropy(Elementwise):
         return t * softplus(-y) + (1 - t) * softplus(y), sigmoid(y) - t
 
 
-class MeanSquaredError(Elementwise):
+class MeanSquaredError(Elementwise, builtin=True):
     """(output - target)²."""
 
     _only_ops = True
@@ -182,7 +182,7 @@ class MeanSquaredError(Elementwise):
         return losses
 
 
-class MeanAbsoluteError(Elementwise):
+class MeanAbsoluteError(Elementwise, builtin=True):
     """|output - target|."""
 
     def _formula(self, y: np.ndarray, t: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -190,7 +190,7 @@ class MeanAbsoluteError(Elementwise):
 
 
 @dataclass
-class Huber(Elementwise):
+class Huber(Elementwise, builtin=True):
     """Half the squared error up to `delta`, and linear beyond (Huber, 1964).
 
     Attributes:

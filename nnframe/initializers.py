@@ -40,21 +40,21 @@ class FanScaled(Initializer, abstract=True):
         return rng.uniform(-math.sqrt(3) * std, math.sqrt(3) * std, shape)
 
 
-class Glorot(FanScaled):
+class Glorot(FanScaled, builtin=True):
     """Variance 2 / (fan_in + fan_out) (Glorot and Bengio, 2010)."""
 
     def _variance(self, fan_in: int, fan_out: int) -> float:
         return 2 / (fan_in + fan_out)
 
 
-class He(FanScaled):
+class He(FanScaled, builtin=True):
     """Variance 2 / fan_in, for ReLU and its relatives (He and others, 2015)."""
 
     def _variance(self, fan_in: int, fan_out: int) -> float:
         return 2 / fan_in
 
 
-class LeCun(FanScaled):
+class LeCun(FanScaled, builtin=True):
     """Variance 1 / fan_in, which SELU needs (LeCun and others, 1998)."""
 
     def _variance(self, fan_in: int, fan_out: int) -> float:
@@ -62,7 +62,7 @@ class LeCun(FanScaled):
 
 
 @dataclass
-class Uniform(Initializer):
+class Uniform(Initializer, builtin=True):
     """Draws evenly from a range.
 
     Attributes:
@@ -82,7 +82,7 @@ class Uniform(Initializer):
 
 
 @dataclass
-class Normal(Initializer):
+class Normal(Initializer, builtin=True):
     """Draws from a normal distribution.
 
     Attributes:
@@ -98,7 +98,7 @@ class Normal(Initializer):
 
 
 @dataclass
-class Constant(Initializer):
+class Constant(Initializer, builtin=True):
     """The same value everywhere.
 
     Attributes:
@@ -112,7 +112,7 @@ class Constant(Initializer):
 
 
 @dataclass
-class Orthogonal(Initializer):
+class Orthogonal(Initializer, builtin=True):
     """A random matrix with orthonormal rows or columns (Saxe and others, 2014).
 
     Attributes:

@@ -10,7 +10,7 @@ import numpy as np
 
 from nnframe.backends import CPU
 from nnframe.backends.locks import fork_safe_lock
-from nnframe.component import Component, Count, Natural
+from nnframe.component import Component, Count, Natural, internal
 from nnframe.component.reader import Reader
 from nnframe.datasets.encoders import Encoder
 from nnframe.datasets.targets import Classes, Flags, Target
@@ -30,26 +30,26 @@ class Predictor:
     """
 
     def __init__(self, models: list[MLP], encoder: Encoder, target: Target) -> None:
-        self.models, self._encoder, self._target = models, encoder, target
+        self.models, self.encoder, self.target = models, encoder, target
         self._lock = fork_safe_lock()  # A model computes in buffers of its own.
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Predictor, (self.models, self._encoder, self._target)
+        return Predictor, (self.models, self.encoder, self.target)
 
     @property
     def labels(self) -> list[Any] | None:
         """The classes, in the order of `predict_proba`'s columns; None for values."""
-        return list(self._target.labels) if isinstance(self._target, Classes) else None
+        return list(self.target.labels) if isinstance(self.target, Classes) else None
 
     def predict(self, rows: Any) -> np.ndarray:
         """Labels or values, as the training data spelled them."""
-        return self._target.decode(self._all_outputs(rows))
+        return self.target.decode(self._all_outputs(rows))
 
     def predict_proba(self, rows: Any) -> np.ndarray:
         """The probability of each class."""
-        if not isinstance(self._target, Classes | Flags):
+        if not isinstance(self.target, Classes | Flags):
             raise NNFrameError("This model predicts values, not classes. Use predict().")
-        return self._target.probabilities(self._all_outputs(rows))
+        return self.target.probabilities(self._all_outputs(rows))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the one file that `nnframe.load` needs."""
@@ -65,8 +65,8 @@ class Predictor:
             first.backend.dtype,
             first.input_shape,
             first._root._site.nout,
-            self._encoder,
-            self._target,
+            self.encoder,
+            self.target,
         ).get_config()
         for config in _own_types(content["model"]):
             config["type"] = PureWindowsPath(config["type"]).name  # Takes both kinds of slash.
@@ -75,7 +75,8 @@ class Predictor:
     def _prefix(self, member: int) -> str:
         return f"members.{member}." if member else ""
 
-    def _outputs(self, x: np.ndarray) -> np.ndarray:
+    @internal
+    def raw_outputs(self, x: np.ndarray) -> np.ndarray:
         with self._lock:
             if len(self.models) == 1:
                 return self.models[0].predict(x)
@@ -83,12 +84,12 @@ class Predictor:
             return np.mean([model.predict(x) for model in self.models], axis=0, dtype=dtype)
 
     def _all_outputs(self, rows: Any) -> np.ndarray:
-        chunks = self._encoder.chunks(rows, self._target)
-        return np.concatenate([self._outputs(chunk.x) for chunk in chunks])
+        chunks = self.encoder.chunks(rows, self.target)
+        return np.concatenate([self.raw_outputs(chunk.x) for chunk in chunks])
 
 
 @dataclass
-class Content(Component):
+class Content(Component, builtin=True):
     """What a model file says besides its tensors."""
 
     model: MLP

@@ -190,8 +190,8 @@ class NNClassifier(ClassifierMixin, _Estimator):
             sample_weight = by_row * compute_sample_weight(self.class_weight, y)
         # By index, since a Table would take "Yes" and "yes" for one class, and "NA" for none.
         self._train(X, indices[:, None], sample_weight, task="classification")
-        assert isinstance(self.predictor_._target, Classes)
-        self.classes_, self.predictor_._target.labels = classes, labels
+        assert isinstance(self.predictor_.target, Classes)
+        self.classes_, self.predictor_.target.labels = classes, labels
         return self
 
     def predict(self, X: Any) -> np.ndarray:

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from nnframe.experiments.result import Result
-from nnframe.experiments.run import Run
 from nnframe.experiments.sweep.result import SweepResult
+from nnframe.experiments.training.result import Result
+from nnframe.experiments.training.run import Run
 from nnframe.gradcheck.report import Finding, Report
 
 MODULES = ["nnframe", "nnframe.export", "nnframe.metrics", "nnframe.sklearn", "nnframe.testing"]
@@ -32,6 +32,8 @@ def members(name, cls, public=()):
         if hidden or any(hasattr(base, attribute) for base in bases):
             continue
         value = inspect.getattr_static(cls, attribute)
+        if hasattr(getattr(value, "fget", value), "is_internal"):
+            continue
         if inspect.isfunction(value) or isinstance(value, classmethod):
             yield f"{name}.{attribute}{call(getattr(cls, attribute))}"
         elif isinstance(value, property | cached_property):
@@ -59,6 +61,13 @@ def test_public_names_and_signatures_are_as_pinned():
     pytest.importorskip("sklearn")
     pinned = Path(__file__).with_name("public_api.txt").read_text().splitlines()
     assert list(public_api()) == pinned, "Names and optional arguments may be added. None may go."
+
+
+def test_public_names_import_from_the_modules_that_they_were_released_in():
+    pytest.importorskip("sklearn")
+    for line in Path(__file__).with_name("released_modules.txt").read_text().splitlines():
+        module, *names = line.split()
+        assert set(names) <= vars(importlib.import_module(module)).keys(), module
 
 
 if __name__ == "__main__":

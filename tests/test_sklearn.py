@@ -66,7 +66,9 @@ def test_warnings_of_training_are_not_silenced(penguins, monkeypatch):
     run = nnframe.Train.run
 
     def warn_and_run(train):
-        warnings.warn_explicit("Not honoured.", UserWarning, "", 1, "nnframe.experiments.setup")
+        warnings.warn_explicit(
+            "Not honoured.", UserWarning, "", 1, "nnframe.experiments.training.setup"
+        )
         return run(train)
 
     monkeypatch.setattr(nnframe.Train, "run", warn_and_run)

@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from nnframe.backends.numpy_ops import NumpyOps
 from nnframe.backends.threads import available_cores, limit_blas
@@ -22,7 +23,7 @@ except ImportError:
 
 
 @dataclass
-class CPU(Component):
+class CPU(Component, builtin=True):
     """Where and in what precision the arithmetic is done.
 
     Attributes:
@@ -107,3 +108,13 @@ class CPU(Component):
 
     def __getstate__(self) -> dict[str, Any]:
         return {key: value for key, value in vars(self).items() if key != "_ops"}
+
+
+def work_dtype(dtype: DTypeLike) -> np.dtype:
+    """The dtype that the ops compute in, for a model of this precision."""
+    return np.promote_types(dtype, "float32")
+
+
+def random_stream(seed: int, purpose: str) -> "np.random.Generator":
+    """A generator that depends on the seed and the purpose alone, so no use shifts another."""
+    return np.random.default_rng([seed, *purpose.encode()])

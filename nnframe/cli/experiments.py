@@ -15,8 +15,8 @@ from nnframe.errors import NNFrameError
 from nnframe.experiments import Experiment
 from nnframe.experiments.ranks import current_ranks
 from nnframe.experiments.records import has_lost_trials
-from nnframe.experiments.result import Result
 from nnframe.experiments.sweep.result import SweepResult
+from nnframe.experiments.training.result import Result
 from nnframe.gradcheck.report import Report
 from nnframe.storage.run_directory import CONFIG, WINNER, RunDirectory
 

@@ -28,12 +28,12 @@ def predict(arguments: Namespace) -> None:
 
 def _predict(arguments: Namespace) -> None:
     predictor = open_model(arguments)
-    target, count = predictor._target, 0
+    target, count = predictor.target, 0
     known: list[tuple[np.ndarray, np.ndarray]] = []
     with atomic.writing(arguments.out, text=True) if arguments.out else data_output() as file:
         writer = csv.writer(file, lineterminator="\n")
-        for number, chunk in enumerate(predictor._encoder.chunks(arguments.file, target)):
-            outputs = predictor._outputs(chunk.x)
+        for number, chunk in enumerate(predictor.encoder.chunks(arguments.file, target)):
+            outputs = predictor.raw_outputs(chunk.x)
             columns = [(name, list(map(as_text, ids))) for name, ids in chunk.ids.items()]
             columns += prediction_columns(target, outputs)
             if number == 0:

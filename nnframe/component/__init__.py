@@ -1,6 +1,13 @@
 """Components: dataclasses whose fields are their constructor, YAML keys and saved config."""
 
-from nnframe.component.base import Component, builtin_types, field_types, is_builtin
+from nnframe.component.base import (
+    Component,
+    builtin_types,
+    declares,
+    field_types,
+    internal,
+    is_builtin,
+)
 from nnframe.component.ranges import (
     Count,
     Fraction,
@@ -21,6 +28,8 @@ __all__ = [
     "PositiveFloat",
     "Range",
     "builtin_types",
+    "declares",
     "field_types",
+    "internal",
     "is_builtin",
 ]

@@ -10,6 +10,10 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar
 from nnframe.errors import NNFrameError, SettingError
 
 C = TypeVar("C", bound="Component")
+T = TypeVar("T")
+
+# The methods that @dataclass and Component put into a subclass.
+GENERATED = {"__init__", "__repr__", "__eq__", "__hash__", "__replace__", "__annotate_func__"}
 
 _builtins: list[type["Component"]] = []
 
@@ -24,13 +28,25 @@ class Component:
 
     if TYPE_CHECKING:
         _field_types: ClassVar[dict[str, Any]]
-        _given: set[str] = dataclasses.field(init=False)  # The fields not left to their defaults.
+        given_fields: set[str] = dataclasses.field(
+            init=False
+        )  # The fields not left to their defaults.
 
     # Fields that a class gained after users had written subclasses of it. Such a subclass may use
     # the name for something else, and then keeps it.
     _later_fields: ClassVar[tuple[str, ...]] = ()
 
-    def __init_subclass__(cls, abstract: bool = False) -> None:
+    # Whether its code keeps to its own arguments: no global generator, no state shared with other
+    # objects. Only then may an ensemble's members train on several threads.
+    self_contained: ClassVar[bool] = False
+    is_abstract: ClassVar[bool] = True
+
+    def __init_subclass__(cls, abstract: bool = False, builtin: bool = False) -> None:
+        """`builtin` lets YAML and model files name the class without a path."""
+        cls.is_abstract = abstract
+        if builtin:
+            cls.self_contained = True
+            _builtins.append(cls)
         # @dataclass leaves these alone only if it finds them in the class itself.
         cls.__eq__, cls.__hash__ = object.__eq__, object.__hash__  # type: ignore[method-assign]
         for name in _declared(cls):
@@ -39,7 +55,7 @@ class Component:
                     f"{cls.__name__} has a field named {name!r}, which would hide "
                     f"{cls.__mro__[1].__name__}.{name}. Give the field another name."
                 )
-        if not is_builtin(cls) and set(_declared(cls)) & set(cls._later_fields):
+        if not builtin and set(_declared(cls)) & set(cls._later_fields):
             _keep_field_order(cls)
         if own := vars(cls).get("__post_init__"):
 
@@ -49,12 +65,10 @@ class Component:
                 own(self, *args)
 
             cls.__post_init__ = check_then_own  # type: ignore[method-assign]
-        if is_builtin(cls) and not abstract:
-            _builtins.append(cls)
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         self = super().__new__(cls)
-        self._given = {*list(field_types(cls))[: len(args)], *kwargs}
+        self.given_fields = {*list(field_types(cls))[: len(args)], *kwargs}
         return self
 
     def __post_init__(self) -> None:
@@ -81,6 +95,22 @@ class Component:
         from nnframe.component.reader import Reader
 
         return Reader([cls, *classes]).component(config, cls, ())
+
+
+def declares(component: object, capability: str) -> bool:
+    """Whether its class has this capability. A subclass that adds code must declare it anew."""
+    for cls in type(component).__mro__:
+        if capability in vars(cls):
+            return bool(vars(cls)[capability])
+        if any(_is_method(cls, name) for name in vars(cls) if name not in GENERATED):
+            break
+    return False
+
+
+def internal(member: T) -> T:
+    """Marks a method of a public class as one for nnframe's own use, which may change."""
+    getattr(member, "fget", member).is_internal = True  # type: ignore[union-attr]
+    return member
 
 
 def is_builtin(cls: type) -> bool:

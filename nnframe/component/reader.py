@@ -11,7 +11,7 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 import numpy as np
 
-from nnframe.component.base import C, Component, builtin_types, field_types, is_builtin
+from nnframe.component.base import C, Component, builtin_types, field_types
 from nnframe.component.ranges import Range
 from nnframe.component.user_classes import import_class, type_name
 from nnframe.errors import Key, NNFrameError, SettingError, brief, suggest, within
@@ -160,7 +160,7 @@ class Reader:
 
     def _class(self, name: Any, family: type[C], key: Key) -> type[C]:
         builtins = builtin_types(family)
-        if name is None and (family.__name__ in builtins or not is_builtin(family)):
+        if name is None and not family.is_abstract:
             return family
         if not isinstance(name, str):
             raise SettingError(f"needs a type. {suggest('', builtins)}", key)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from nnframe.component.base import Component, field_types, is_builtin
+from nnframe.component.base import Component, declares, field_types
 from nnframe.component.user_classes import type_name
 from nnframe.errors import Key, SettingError
 
@@ -48,6 +48,6 @@ def components(value: Any) -> Iterator[Component]:
             yield from components(item)
 
 
-def has_users_code(value: Any) -> bool:
-    """Whether any component within is not built in, and so may do anything at all."""
-    return not all(is_builtin(type(part)) for part in components(value))
+def self_contained(value: Any) -> bool:
+    """Whether every component within declares that it is."""
+    return all(declares(part, "self_contained") for part in components(value))

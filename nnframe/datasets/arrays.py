@@ -13,7 +13,7 @@ from nnframe.errors import SettingError
 
 
 @dataclass
-class Arrays(Dataset):
+class Arrays(Dataset, builtin=True):
     """Inputs and targets as they are: nothing is scaled.
 
     Integer targets are class indices from 0, text targets are labels, and floats are values. An

@@ -104,10 +104,10 @@ class Dataset(Component, abstract=True):
         time: np.ndarray | None = None,
     ) -> Splitter:
         """The settings for dividing `count` rows, after which `test_rows` may follow."""
-        if "split" in self._given and self.split == {}:
+        if "split" in self.given_fields and self.split == {}:
             raise SettingError("must have the key group, or time, or both.", ("split",))
         is_our_gap = self.__dataclass_fields__["gap"] is Dataset.__dataclass_fields__["gap"]
-        if time is None and is_our_gap and "gap" in self._given and self.gap:
+        if time is None and is_our_gap and "gap" in self.given_fields and self.gap:
             raise SettingError("is for a split by time. Set split: {time: ...}.", ("gap",))
         stratified = group is None and time is None and self.split != "random"
         return Splitter(

@@ -29,7 +29,7 @@ class Encoder(Component, abstract=True):
 
 
 @dataclass
-class ArrayEncoder(Encoder):
+class ArrayEncoder(Encoder, builtin=True):
     """Arrays go in as they are, except that bytes are multiplied by `scale` if it is set."""
 
     scale: float | None = None

@@ -13,7 +13,7 @@ from nnframe.errors import NNFrameError, SettingError
 
 
 @dataclass
-class IDX(Dataset):
+class IDX(Dataset, builtin=True):
     """Images and labels in IDX files, gzipped or not. Bytes are scaled to [0, 1].
 
     Attributes:

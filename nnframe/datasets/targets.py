@@ -67,7 +67,7 @@ class Target(Component, abstract=True):
 
 
 @dataclass
-class Classes(Target):
+class Classes(Target, builtin=True):
     """One of `labels` for each row or time step. Datasets hold its index, and -1 for padding."""
 
     labels: list[bool | int | float | str]
@@ -133,7 +133,7 @@ class Classes(Target):
 
 
 @dataclass
-class Flags(Target):
+class Flags(Target, builtin=True):
     """Several yes-or-no answers for each row, with an output's log-odds for each."""
 
     count: Count
@@ -157,7 +157,7 @@ class Flags(Target):
 
 
 @dataclass
-class Values(Target):
+class Values(Target, builtin=True):
     """Numbers. Datasets hold (value - mean) / scale, with the last axis running over `names`."""
 
     names: list[str]

@@ -15,7 +15,7 @@ from nnframe.datasets.targets import Classes, Flags, Target, Values
 
 
 @dataclass
-class UniformRandom(Dataset):
+class UniformRandom(Dataset, builtin=True):
     """Inputs drawn from [0, 1), with random targets of the kind that the cost takes.
 
     The training and validation splits are rounded down to whole batches.

@@ -26,7 +26,7 @@ NIN, NOUT = 10, 5  # For a model that neither a dataset nor `initialize` has giv
 
 
 @dataclass
-class GradientChecker(ModelExperiment, Method):
+class GradientChecker(ModelExperiment, Method, builtin=True):
     """Checks a model's gradients on a few rows, and leaves the model as it was.
 
     Without a dataset, the rows come from a `UniformRandom` one of the model's shapes. A model that

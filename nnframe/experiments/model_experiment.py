@@ -58,7 +58,7 @@ class ModelExperiment(Experiment, abstract=True):
     def _from_backend(self, name: str) -> Any:
         """A field of `backend`, unless it was left to its default."""
         value = getattr(self.backend, name, None)
-        chosen = self.backend and (name in self.backend._given or value != getattr(CPU, name))
+        chosen = self.backend and (name in self.backend.given_fields or value != getattr(CPU, name))
         return value if chosen else None
 
     def _ready(self) -> Self:

@@ -14,8 +14,8 @@ __all__ = ["save_onnx"]
 def save_onnx(predictor: Predictor, path: str | os.PathLike[str]) -> None:
     """Writes a file that answers as `predictor` does, for any number of rows, in float32."""
     graph, first = Graph(), predictor.models[0]
-    x = graph.add(predictor._encoder, first)
+    x = graph.add(predictor.encoder, first)
     members = [graph.add(model._root, x) for model in predictor.models]
     mean = graph.Mean(*members) if len(members) > 1 else members[0]
-    graph.add(predictor._target, mean, first.output_shape)
+    graph.add(predictor.target, mean, first.output_shape)
     atomic.write(Path(path), graph.serialize())

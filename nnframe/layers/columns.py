@@ -12,7 +12,7 @@ from nnframe.layers.base import Layer
 from nnframe.parameter import SparseRows
 
 
-class Scale(Layer):
+class Scale(Layer, builtin=True):
     """x * weights, with a weight for each entry of the last axis. The weights start at 1.
 
     With a high learning rate it soon turns down the columns that do not help.
@@ -43,7 +43,7 @@ class Scale(Layer):
 
 
 @dataclass
-class ColumnEmbedding(Layer):
+class ColumnEmbedding(Layer, builtin=True):
     """Replaces columns that hold a category's code with learned vectors. The gradient is sparse.
 
     The output has the other columns, then the vectors. A code is rounded, and clipped to its range.

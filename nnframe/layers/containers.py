@@ -29,7 +29,7 @@ class Container(Layer, abstract=True):
 
 
 @dataclass
-class Sequential(Container):
+class Sequential(Container, builtin=True):
     """Layers in turn, as one: to name them, freeze them or give them a rule together.
 
     Attributes:
@@ -52,7 +52,7 @@ class Sequential(Container):
 
 
 @dataclass
-class Residual(Container):
+class Residual(Container, builtin=True):
     """inner(x) + shortcut(x) (He and others, 2016).
 
     Attributes:
@@ -85,7 +85,7 @@ class Residual(Container):
 
 
 @dataclass
-class Parallel(Container):
+class Parallel(Container, builtin=True):
     """Gives x to each branch, and joins their outputs along the last axis.
 
     Attributes:

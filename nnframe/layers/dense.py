@@ -13,7 +13,7 @@ from nnframe.layers.base import Layer
 
 
 @dataclass
-class Dense(Layer):
+class Dense(Layer, builtin=True):
     """activation(x @ weights + bias), over the last axis: a sequence gets it at every step.
 
     Attributes:

@@ -13,7 +13,7 @@ from nnframe.parameter import SparseRows
 
 
 @dataclass
-class Embedding(Layer):
+class Embedding(Layer, builtin=True):
     """Looks up a row of `weights` for each id. Ids may have any shape. The gradient is sparse.
 
     Attributes:

@@ -47,7 +47,7 @@ def slide(shape: Shape, size: Extent, stride: Extent, padding: Padding) -> tuple
 
 
 @dataclass
-class Conv2D(Layer):
+class Conv2D(Layer, builtin=True):
     """activation(patch @ weights + bias) for each patch of an image (LeCun and others, 1989).
 
     `weights` has the shape (height, width, channels, nout), and is not flipped.
@@ -124,7 +124,7 @@ class Pool2D(Layer, abstract=True):
         return (*pixels, shape[2])
 
 
-class MaxPool2D(Pool2D):
+class MaxPool2D(Pool2D, builtin=True):
     """The greatest value in each patch of an image, channel by channel."""
 
     def fprop(self, x: np.ndarray, train: bool) -> np.ndarray:
@@ -138,7 +138,7 @@ class MaxPool2D(Pool2D):
         return dx
 
 
-class AveragePool2D(Pool2D):
+class AveragePool2D(Pool2D, builtin=True):
     """The mean of each patch of an image, channel by channel."""
 
     def fprop(self, x: np.ndarray, train: bool) -> np.ndarray:
@@ -152,7 +152,7 @@ class AveragePool2D(Pool2D):
         return dx
 
 
-class GlobalAveragePool(Layer):
+class GlobalAveragePool(Layer, builtin=True):
     """The mean of each channel over a whole image, or of each feature over a whole sequence."""
 
     def build(self, shape: Shape) -> Shape:

@@ -35,7 +35,7 @@ class Norm(Layer, abstract=True):
 
 
 @dataclass
-class BatchNorm(Norm):
+class BatchNorm(Norm, builtin=True):
     """Normalises each feature or channel over the batch (Ioffe and Szegedy, 2015).
 
         y = (x - mean) / sqrt(variance + epsilon) * gain + bias
@@ -82,7 +82,7 @@ def _frozen(layer: Layer | None) -> bool:
     return layer is not None and (not layer.trainable or _frozen(layer._parent))
 
 
-class LayerNorm(Norm):
+class LayerNorm(Norm, builtin=True):
     """Normalises over the last axis: each sample, step or pixel alone (Ba and others, 2016).
 
     y = (x - mean) / sqrt(variance + epsilon) * gain + bias

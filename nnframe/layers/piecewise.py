@@ -20,7 +20,7 @@ REACH = 3.0  # Until `adapt`, the knots run from minus this to this, as a Table'
 
 
 @dataclass
-class PiecewiseLinear(Layer):
+class PiecewiseLinear(Layer, builtin=True):
     """Appends a learned vector for each of some columns of numbers (Gorishniy and others, 2022).
 
         ramp[j] = clip((x - knots[j]) / (knots[j + 1] - knots[j]), 0, 1)

@@ -81,7 +81,7 @@ class Recurrent(Layer, abstract=True):
 
 
 @dataclass
-class RNN(Recurrent):
+class RNN(Recurrent, builtin=True):
     """The plain recurrent layer (Elman, 1990).
 
         h = activation(x @ weights + h @ recurrent_weights + bias)
@@ -96,7 +96,7 @@ class RNN(Recurrent):
         return self._build_cell(self.activation, shape)
 
 
-class LSTM(Recurrent):
+class LSTM(Recurrent, builtin=True):
     """Long short-term memory (Hochreiter and Schmidhuber, 1997). The bias of f starts at 1.
 
     i, f, g, o = split(x @ weights + h @ recurrent_weights + bias)
@@ -110,7 +110,7 @@ class LSTM(Recurrent):
         return output_shape
 
 
-class GRU(Recurrent):
+class GRU(Recurrent, builtin=True):
     """The gated recurrent unit (Cho and others, 2014), with the reset gate after the product.
 
     xr, xz, xn = split(x @ weights + bias)

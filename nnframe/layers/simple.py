@@ -16,7 +16,7 @@ MAX_AXES = 16
 
 
 @dataclass
-class Activation(Layer):
+class Activation(Layer, builtin=True):
     """An element-wise function alone. `leaky_relu` has slope 0.01, and `gelu` is the exact one.
 
     Attributes:
@@ -45,7 +45,7 @@ class Activation(Layer):
 
 
 @dataclass
-class Dropout(Layer):
+class Dropout(Layer, builtin=True):
     """In training, zeroes inputs at random and scales up the rest (Srivastava and others, 2014).
 
     Attributes:
@@ -84,7 +84,7 @@ class Dropout(Layer):
             self._seed[0] = (draw + 0x632BE5AB * self._site.rank) % 2**32
 
 
-class Flatten(Layer):
+class Flatten(Layer, builtin=True):
     """Makes each sample one vector."""
 
     _only_ops = True
@@ -100,7 +100,7 @@ class Flatten(Layer):
 
 
 @dataclass
-class Reshape(Flatten):
+class Reshape(Flatten, builtin=True):
     """Gives each sample another shape, with its values in the same order.
 
     Attributes:
@@ -128,7 +128,7 @@ class Reshape(Flatten):
         return result
 
 
-class StopGradient(Layer):
+class StopGradient(Layer, builtin=True):
     """Passes its input on, and no gradient back: the layers before it do not learn."""
 
     exact_gradient = False

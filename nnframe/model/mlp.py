@@ -26,7 +26,7 @@ PREDICT_ROWS = 1024
 
 
 @dataclass
-class MLP(Component):
+class MLP(Component, builtin=True):
     """Layers in turn, a cost, and a rule that lowers it.
 
     Attributes:

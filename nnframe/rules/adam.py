@@ -10,7 +10,7 @@ from nnframe.rules.base import LearningRule
 
 
 @dataclass
-class Adam(LearningRule):
+class Adam(LearningRule, builtin=True):
     """Steps by the mean of the gradient over its root mean square (Kingma and Ba, 2015).
 
         m = beta1 * m + (1 - beta1) * g
@@ -47,7 +47,7 @@ class Adam(LearningRule):
         )
 
 
-class Nadam(Adam):
+class Nadam(Adam, builtin=True):
     """Adam with Nesterov's look-ahead (Dozat, 2016).
 
     w -= alpha * (beta1 * m + (1 - beta1) * g) / (sqrt(v) + epsilon)
@@ -57,7 +57,7 @@ class Nadam(Adam):
 
 
 @dataclass
-class AdamW(Adam):
+class AdamW(Adam, builtin=True):
     """Adam with decoupled weight decay (Loshchilov and Hutter, 2019).
 
     w -= learning_rate * weight_decay * w, and then Adam's step

@@ -11,7 +11,7 @@ Array = np.ndarray
 
 
 @dataclass
-class RMSProp(LearningRule):
+class RMSProp(LearningRule, builtin=True):
     """Divides each step by a running root mean square of the gradient (Tieleman and Hinton, 2012).
 
         r = decay * r + (1 - decay) * g**2
@@ -34,7 +34,7 @@ class RMSProp(LearningRule):
 
 
 @dataclass
-class AdaGrad(LearningRule):
+class AdaGrad(LearningRule, builtin=True):
     """Divides each step by the root of all squared gradients so far (Duchi and others, 2011).
 
         r += g**2
@@ -56,7 +56,7 @@ class AdaGrad(LearningRule):
 
 
 @dataclass
-class AdaDelta(LearningRule):
+class AdaDelta(LearningRule, builtin=True):
     """Scales each step by the size of past steps over that of past gradients (Zeiler, 2012).
 
         r = decay * r + (1 - decay) * g**2
@@ -84,7 +84,7 @@ class AdaDelta(LearningRule):
 
 
 @dataclass
-class Lion(LearningRule):
+class Lion(LearningRule, builtin=True):
     """Steps by the sign of a running mean (Chen and others, 2023). Weight decay is decoupled.
 
         w -= learning_rate * sign(beta1 * m + (1 - beta1) * g)

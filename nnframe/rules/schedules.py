@@ -54,7 +54,7 @@ class Schedule(Component, abstract=True):
 
 
 @dataclass
-class StepDecay(Schedule):
+class StepDecay(Schedule, builtin=True):
     """rate * factor ** (epoch // every).
 
     Attributes:
@@ -72,7 +72,7 @@ class StepDecay(Schedule):
 
 
 @dataclass
-class ExponentialDecay(Schedule):
+class ExponentialDecay(Schedule, builtin=True):
     """rate * factor ** epoch.
 
     Attributes:
@@ -88,7 +88,7 @@ class ExponentialDecay(Schedule):
 
 
 @dataclass
-class CosineDecay(Schedule):
+class CosineDecay(Schedule, builtin=True):
     """A straight rise from 0, then half a cosine down (Loshchilov and Hutter, 2017).
 
     Attributes:
@@ -109,7 +109,7 @@ class CosineDecay(Schedule):
 
 
 @dataclass
-class OneCycle(Schedule):
+class OneCycle(Schedule, builtin=True):
     """A cosine up from rate / 25, then one down to rate / 250,000 (Smith and Topin, 2019).
 
     Attributes:
@@ -128,7 +128,7 @@ class OneCycle(Schedule):
 
 
 @dataclass
-class CosineCycles(Schedule):
+class CosineCycles(Schedule, builtin=True):
     """Cycles from 0 and back, each twice as long as the last (Holzmüller and others, 2024).
 
         rate * (0.5 - 0.5 * cos(2π * log2(1 + (2**cycles - 1) * t))), for t from 0 to 1
@@ -146,7 +146,7 @@ class CosineCycles(Schedule):
 
 
 @dataclass
-class ReduceOnPlateau(Schedule):
+class ReduceOnPlateau(Schedule, builtin=True):
     """Drops whenever the validation cost has stopped falling.
 
     Attributes:

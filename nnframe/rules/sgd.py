@@ -8,7 +8,7 @@ from nnframe.rules.base import LearningRule, Rate
 
 
 @dataclass
-class SGD(LearningRule):
+class SGD(LearningRule, builtin=True):
     """Stochastic gradient descent (Robbins and Monro, 1951; Sutskever and others, 2013).
 
         s = momentum * s + g
@@ -37,7 +37,7 @@ class SGD(LearningRule):
 
 
 @dataclass
-class Momentum(SGD):
+class Momentum(SGD, builtin=True):
     """SGD with a momentum of 0.9 by default (Polyak, 1964)."""
 
     momentum: Rate | None = 0.9

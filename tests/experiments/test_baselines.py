@@ -5,7 +5,7 @@ from sklearn.linear_model import LinearRegression
 from sklearn.metrics import log_loss, root_mean_squared_error
 
 import nnframe as nn
-from nnframe.experiments.baselines import baselines
+from nnframe.experiments.training.baselines import baselines
 
 RNG = np.random.default_rng(0)
 X, HEAVY = RNG.uniform(-1, 1, 2000), RNG.random(2000) < 0.3

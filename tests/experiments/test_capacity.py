@@ -6,7 +6,7 @@ import pytest
 
 import nnframe as nn
 from nnframe.backends import memory
-from nnframe.experiments import capacity
+from nnframe.experiments.training import capacity
 
 RNG = np.random.default_rng(0)
 X, Y = RNG.normal(size=(1200, 4)), np.arange(1200) % 2

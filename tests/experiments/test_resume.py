@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import nnframe as nn
-from nnframe.experiments import checkpoint
+from nnframe.experiments.training import checkpoint
 from nnframe.storage.run_directory import RunDirectory
 
 EXPERIMENT = Path(__file__).parent / "files" / "stateful.yaml"
@@ -71,7 +71,7 @@ def test_killed_run_resumes_to_the_same_bytes(cli):
     start = "run", EXPERIMENT, "epochs=40"
     cli(*start, "--out", "whole")
     always_saving = (
-        "from nnframe.experiments import checkpoint as c; c.INTERVAL, c.COST = 0, 0.9\n"
+        "from nnframe.experiments.training import checkpoint as c; c.INTERVAL, c.COST = 0, 0.9\n"
         "from nnframe.cli import main; main()"
     )
     for arguments in [(*start, "--out", "killed")] + [("resume", "killed")] * 3:

@@ -23,7 +23,7 @@ class Exported:
         """Values may differ by 1e-5 of their size or, near zero, of the targets' spread."""
         got, expected = self.run(feed or {"x": rows}), predictor.predict(rows)
         if "values" in got:
-            spread = max(predictor._target.scale)
+            spread = max(predictor.target.scale)
             np.testing.assert_allclose(got["values"], expected, 1e-5, 1e-5 * spread, strict=True)
             return
         probabilities = predictor.predict_proba(rows)

@@ -7,7 +7,7 @@ import pytest
 
 import nnframe
 from nnframe import IDX, Experiment, Table, Train
-from nnframe.component.writer import components, has_users_code
+from nnframe.component.writer import components, self_contained
 from nnframe.config.document import Document
 
 EXPERIMENTS = Path(__file__).parents[2] / "experiments"
@@ -56,7 +56,7 @@ def test_every_example_is_exported_faithfully_or_has_a_layer_of_its_own(
     experiment.epochs, experiment.gradient_check = 2, False
     predictor = experiment.run().predictor
     predictor.save("model.safetensors")
-    own = [type(part) for part in components(experiment.model) if has_users_code(part)]
+    own = [type(part) for part in components(experiment.model) if not self_contained(part)]
     outcome = cli("export", "model.safetensors", "model.onnx")
     if own:
         assert outcome.status == 2 and own[-1].__name__ in outcome.err

@@ -63,7 +63,7 @@ def test_every_kind_of_column_is_encoded_alike_even_in_cells_unlike_any_in_train
     kinds = set()
     for settings in {}, {"embed": True, "missing": [-999, "NA"]}:
         predictor = trained(table(**settings))
-        kinds |= set(map(type, predictor._encoder.features))
+        kinds |= set(map(type, predictor.encoder.features))
         for columns in COLUMNS, ODD:
             exported(predictor).assert_matches(predictor, columns, feed_of(columns))
     assert kinds == set(builtin_types(Feature).values())
@@ -72,7 +72,7 @@ def test_every_kind_of_column_is_encoded_alike_even_in_cells_unlike_any_in_train
 @pytest.mark.parametrize("target", TARGETS)
 def test_the_default_ensemble_gives_calibrated_probabilities_or_the_users_units(target, exported):
     predictor = Train(table(target), epochs=3, ensemble=2, calibrate=True).run().predictor
-    assert getattr(predictor._target, "temperature", None) != 1
+    assert getattr(predictor.target, "temperature", None) != 1
     for columns in COLUMNS, ODD:
         exported(predictor).assert_matches(predictor, columns, feed_of(columns))
 

@@ -116,7 +116,7 @@ def test_every_layer_and_every_field_of_it_has_a_case_above(kind):
     found = [each for _, layer in CASES for each in components(layer) if type(each) is kind]
     assert found, "Give it a form in nnframe/export, and a case here."
     fields = {name for name in field_types(kind) if not name.endswith("initializer")}
-    assert not fields - ONLY_FOR_TRAINING - {name for each in found for name in each._given}
+    assert not fields - ONLY_FOR_TRAINING - {name for each in found for name in each.given_fields}
 
 
 @pytest.mark.parametrize("dtype, tolerance", [("float64", 1e-5), ("float16", 1e-2)])

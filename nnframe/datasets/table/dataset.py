@@ -16,7 +16,7 @@ from nnframe.errors import SettingError
 
 
 @dataclass
-class Table(Dataset):
+class Table(Dataset, builtin=True):
     """A table of numbers, categories and dates, with one column or more to predict.
 
     How the file is written, what each column holds and what the task is are worked out and

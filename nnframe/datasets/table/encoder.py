@@ -28,7 +28,7 @@ Reader = Callable[[Block], np.ndarray]
 
 
 @dataclass
-class TableEncoder(Encoder):
+class TableEncoder(Encoder, builtin=True):
     """All that was learned about a table's columns.
 
     Attributes:

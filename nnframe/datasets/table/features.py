@@ -40,7 +40,7 @@ class Feature(Component, abstract=True):
 
 
 @dataclass
-class Number(Feature):
+class Number(Feature, builtin=True):
     """A robustly scaled, smoothly clipped number (Holzmüller, Grinsztajn and Steinwart, 2024).
 
         z = (value - median) / scale, or 0 if the value is missing
@@ -103,7 +103,7 @@ def _sample() -> np.ndarray:
 
 
 @dataclass
-class Date(Number):
+class Date(Number, builtin=True):
     """Seconds since 1970 as a `Number`, then their place in the day, the week and the year.
 
     more inputs, for each period: sin(2 pi value / period), cos(...); both 0 if missing
@@ -168,7 +168,7 @@ class Category(Feature, abstract=True):
 
 
 @dataclass
-class OneHot(Category):
+class OneHot(Category, builtin=True):
     """An input for each label: 1 for the row's own, and 0 for the others."""
 
     def width(self) -> int:
@@ -179,7 +179,7 @@ class OneHot(Category):
 
 
 @dataclass
-class Code(Category):
+class Code(Category, builtin=True):
     """One input, the code itself, for a model that looks it up in an embedding."""
 
     def width(self) -> int:
@@ -190,7 +190,7 @@ class Code(Category):
 
 
 @dataclass
-class Frequency(Category):
+class Frequency(Category, builtin=True):
     """Many categories, for a model that has no embedding. Labels run from the commonest down.
 
     inputs: log(1 + count) / log(1 + greatest count), then one-hot for the first `common`

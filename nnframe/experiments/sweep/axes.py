@@ -19,7 +19,7 @@ EDGE = 0.1  # The share of a range, at either end, that counts as its edge.
 
 
 @dataclass
-class Between(Component):
+class Between(Component, builtin=True):
     """A range for a sweep to draw from. A setting that takes whole numbers gets whole numbers.
 
     Attributes:
@@ -131,7 +131,7 @@ def as_written(value: Any) -> Any:
         fields = {
             name: as_written(getattr(value, name))
             for name in field_types(type(value))
-            if name in value._given or not _equal(getattr(value, name), defaults[name])
+            if name in value.given_fields or not _equal(getattr(value, name), defaults[name])
         }
         return {"type": type_name(type(value))} | fields
     if isinstance(value, list | tuple):

@@ -6,11 +6,11 @@ import warnings
 from nnframe.config import yaml_text
 from nnframe.config.document import Document
 from nnframe.errors import ExperimentFailed
-from nnframe.experiments.reporting import title
 from nnframe.experiments.sweep.plan import Plan, Point, Trial
 from nnframe.experiments.sweep.pool import Pool
 from nnframe.experiments.sweep.result import SweepResult
 from nnframe.experiments.sweep.search import Search
+from nnframe.experiments.training.reporting import title
 from nnframe.reports.comparison import Comparison, as_csv
 from nnframe.reports.comparison_page import Varied, sweep_page
 from nnframe.reports.wording import count, some

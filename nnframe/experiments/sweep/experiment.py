@@ -9,11 +9,11 @@ from nnframe.component import Count, Range
 from nnframe.errors import NNFrameError
 from nnframe.experiments.base import Experiment, Folder
 from nnframe.experiments.sweep.result import SweepResult
-from nnframe.experiments.train import Train
+from nnframe.experiments.training.train import Train
 
 
 @dataclass
-class Sweep(Experiment):
+class Sweep(Experiment, builtin=True):
     """Trains an experiment with many settings, in parallel, and ranks them on validation rows.
 
     A point is one value for each varied setting. A trial is one run of a point.

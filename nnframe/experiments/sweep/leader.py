@@ -15,13 +15,13 @@ from nnframe.errors import Interrupted, NNFrameError, SettingError
 from nnframe.experiments.base import _placeholder
 from nnframe.experiments.ranks import alone
 from nnframe.experiments.records import read_record
-from nnframe.experiments.setup import check_metric, set_up
 from nnframe.experiments.sweep.conclusion import conclude, describe
 from nnframe.experiments.sweep.plan import Plan, Point, Trial, written_out
 from nnframe.experiments.sweep.pool import Pool
 from nnframe.experiments.sweep.result import SweepResult
 from nnframe.experiments.sweep.search import Search
 from nnframe.experiments.sweep.tuner import import_optuna
+from nnframe.experiments.training.setup import check_metric, set_up
 from nnframe.reports.wording import count
 from nnframe.storage.run_directory import CONFIG, RESULT, TRIALS, RunDirectory
 

@@ -14,7 +14,7 @@ from nnframe.config.paths import assign, flatten
 from nnframe.errors import SettingError, dotted, within
 from nnframe.experiments.base import _without_handed_down
 from nnframe.experiments.sweep.axes import Axis, as_written, read_axes
-from nnframe.experiments.train import Train
+from nnframe.experiments.training.train import Train
 from nnframe.reports.wording import spelled
 
 if TYPE_CHECKING:

@@ -13,10 +13,10 @@ from typing import Any, NamedTuple
 
 from nnframe.component.user_classes import explain
 from nnframe.errors import NNFrameError
-from nnframe.experiments.callbacks import Callback
 from nnframe.experiments.ranks import alone
-from nnframe.experiments.run import Run
 from nnframe.experiments.sweep.plan import Plan, Trial
+from nnframe.experiments.training.callbacks import Callback
+from nnframe.experiments.training.run import Run
 from nnframe.storage.run_directory import CONFIG
 
 # A forked worker is ready at once, and knows the classes that a notebook defined.

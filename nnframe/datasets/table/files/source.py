@@ -19,7 +19,7 @@ SEPARATOR_NAMES = {",": "comma", ";": "semicolon", "\t": "tab", "|": "bar", " ":
 
 
 @dataclass
-class Format(Component):
+class Format(Component, builtin=True):
     """How a file is written, in the fields that `Table` describes. What is None is worked out.
 
     Unless `binding`, they tell how the training file was written, and only settle a doubt.

@@ -8,8 +8,8 @@ from typing import Any, Self
 
 from nnframe.errors import SettingError, require
 from nnframe.experiments.base import Folder
-from nnframe.experiments.callbacks import Callback
-from nnframe.experiments.run import Run
+from nnframe.experiments.training.callbacks import Callback
+from nnframe.experiments.training.run import Run
 from nnframe.storage.run_directory import EVENTS
 
 

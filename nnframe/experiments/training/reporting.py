@@ -6,9 +6,9 @@ from typing import Any
 from nnframe.config import yaml_text
 from nnframe.datasets.data import Data
 from nnframe.datasets.targets import Classes, Values
-from nnframe.experiments.importance import permutation_importance
-from nnframe.experiments.result import Result
-from nnframe.experiments.run import Run
+from nnframe.experiments.training.importance import permutation_importance
+from nnframe.experiments.training.result import Result
+from nnframe.experiments.training.run import Run
 from nnframe.reports.evidence import Predictions
 from nnframe.reports.run_page import RunReport
 from nnframe.reports.wording import count, some

@@ -6,8 +6,8 @@ import sys
 import time
 from typing import Any
 
-from nnframe.experiments.callbacks import Callback
-from nnframe.experiments.run import Run
+from nnframe.experiments.training.callbacks import Callback
+from nnframe.experiments.training.run import Run
 
 log = logging.getLogger("nnframe")
 

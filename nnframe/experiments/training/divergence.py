@@ -3,8 +3,8 @@
 import numpy as np
 
 from nnframe.errors import ExperimentFailed
-from nnframe.experiments.member import NotFinite
-from nnframe.experiments.run import Run
+from nnframe.experiments.training.member import NotFinite
+from nnframe.experiments.training.run import Run
 from nnframe.layers import Layer
 from nnframe.model.state import rules
 

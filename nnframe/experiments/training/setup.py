@@ -8,25 +8,25 @@ import warnings
 from typing import TYPE_CHECKING, Any
 
 from nnframe.backends.memory import readable
-from nnframe.component.writer import components, has_users_code, to_config
+from nnframe.component.writer import components, self_contained, to_config
 from nnframe.config.paths import flatten
 from nnframe.datasets.data import Data
 from nnframe.datasets.encoders import Encoder
 from nnframe.datasets.splits import NO_VALIDATION, SplitPlan
 from nnframe.datasets.targets import Classes, Target
 from nnframe.errors import SettingError, suggest, within
-from nnframe.experiments.capacity import check_labels_fit, check_run_fits
-from nnframe.experiments.checkpoint import Checkpoint
-from nnframe.experiments.member import Member
 from nnframe.experiments.model_experiment import build_for, targets_for
 from nnframe.experiments.ranks import current_ranks
-from nnframe.experiments.run import Run
+from nnframe.experiments.training.capacity import check_labels_fit, check_run_fits
+from nnframe.experiments.training.checkpoint import Checkpoint
+from nnframe.experiments.training.member import Member
+from nnframe.experiments.training.run import Run
 from nnframe.model import MLP
 from nnframe.model.state import blank_copy, get_weights, holders, prefixed, set_weights, under
 from nnframe.predictor import load
 
 if TYPE_CHECKING:
-    from nnframe.experiments.train import Train
+    from nnframe.experiments.training.train import Train
 
 log = logging.getLogger("nnframe")
 
@@ -121,11 +121,11 @@ def _start(train: "Train", model: MLP, data: Data, plan: SplitPlan, fresh: bool)
         member = Member(model, data, y, plan.members[0], backend, ranks)
         return Run([member], data, plan, train.epochs, train.monitor, member.take_step, threads)
 
-    from nnframe.experiments.crew import Crew
+    from nnframe.experiments.training.ensemble import Ensemble
 
     at_once = 1
     # Users' code may share state, and MPI's calls must come in one order: then members take turns.
-    if fresh and ranks.size == 1 and not has_users_code(model):
+    if fresh and ranks.size == 1 and self_contained(model):
         at_once = min(threads, len(plan.members))
         backend = dataclasses.replace(backend, threads=threads // at_once)
     members = []
@@ -138,7 +138,7 @@ def _start(train: "Train", model: MLP, data: Data, plan: SplitPlan, fresh: bool)
         if fresh:
             build_for(twin, data, own)
         members.append(Member(twin, data, y, fold, own, ranks))
-    advance = Crew(members, at_once).advance
+    advance = Ensemble(members, at_once).advance
     return Run(members, data, plan, train.epochs, train.monitor, advance, threads)
 
 
@@ -162,11 +162,11 @@ def _inherit(train: "Train", checkpoint: Checkpoint | None) -> list[MLP]:
         train.dataset._inherited = Encoder.from_config(encoder), Target.from_config(target)
         return []
     source = load(train.init_from, map(type, components(train.model)))
-    train.dataset._inherited = source._encoder, source._target
+    train.dataset._inherited = source.encoder, source.target
     train.model = train.model or blank_copy(source.models[0])
     train.ensemble = train.ensemble or len(source.models)
     if train.calibrate is None:
-        train.calibrate = isinstance(source._target, Classes) and source._target.temperature != 1
+        train.calibrate = isinstance(source.target, Classes) and source.target.temperature != 1
     return source.models
 
 

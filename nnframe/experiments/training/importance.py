@@ -3,7 +3,7 @@
 import numpy as np
 
 from nnframe.datasets.targets import Classes
-from nnframe.experiments.run import Run
+from nnframe.experiments.training.run import Run
 from nnframe.reports.evidence import Importance
 
 # The budget counts passes of one row through one model, not seconds, so that a run is repeatable.

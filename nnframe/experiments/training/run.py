@@ -9,7 +9,7 @@ import numpy as np
 from nnframe.backends.memory import by_blocks
 from nnframe.datasets.data import Data, among, spread
 from nnframe.datasets.splits import SplitPlan
-from nnframe.experiments.member import Member, NotFinite
+from nnframe.experiments.training.member import Member, NotFinite
 from nnframe.model import MLP
 from nnframe.model.state import Tensors, prefixed, rules, under
 from nnframe.model.step import bound_cost

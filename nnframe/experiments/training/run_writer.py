@@ -11,11 +11,11 @@ import numpy as np
 
 from nnframe.config import yaml_text
 from nnframe.errors import ExperimentFailed, Interrupted, NNFrameError, SettingError
-from nnframe.experiments.callbacks import Callback, restore_best
-from nnframe.experiments.checkpoint import Checkpoint
-from nnframe.experiments.divergence import Diverged
-from nnframe.experiments.result import Result, row_counts
-from nnframe.experiments.run import Run
+from nnframe.experiments.training.callbacks import Callback, restore_best
+from nnframe.experiments.training.checkpoint import Checkpoint
+from nnframe.experiments.training.divergence import Diverged
+from nnframe.experiments.training.result import Result, row_counts
+from nnframe.experiments.training.run import Run
 from nnframe.predictor import Predictor
 from nnframe.storage.predictions import HeldOutFile
 from nnframe.storage.run_directory import CONFIG, HELD_OUT, HISTORY, MODEL, REPORT, RunDirectory
@@ -26,7 +26,7 @@ REFIT = ".refit"  # The folder of a refit's checkpoints, until it has finished.
 OF_THE_MODEL = ("epochs_done", "best_epoch", "scored", "refit", "metrics", "baselines")
 
 
-class Journal:
+class RunWriter:
     """Writes a run's files. As a context, it records how the run ends, however that is.
 
     Nothing is written before `begin`, so bad input leaves no trace.
@@ -42,7 +42,7 @@ class Journal:
         self.refit = RunDirectory(directory.path / REFIT)
         self.lock = ExitStack()
 
-    def __enter__(self) -> "Journal":
+    def __enter__(self) -> "RunWriter":
         if not self.resume:
             self.directory.refuse_if_used()
             return self
@@ -162,7 +162,7 @@ class Journal:
             error.args = (f"{error} Epoch {run.best_epoch} is saved.",)
 
     def _write_report(self, result: Result | None, **more: Any) -> None:
-        from nnframe.experiments.reporting import run_report
+        from nnframe.experiments.training.reporting import run_report
 
         report = run_report(self.run, self.settings, self._so_far() | more, result)
         self.directory.write(REPORT, report.html(self.no_plots))

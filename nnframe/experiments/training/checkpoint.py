@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nnframe.component.writer import has_users_code
+from nnframe.component.writer import self_contained
 from nnframe.config.paths import flatten
 from nnframe.errors import Interrupted
-from nnframe.experiments.callbacks import Callback
-from nnframe.experiments.run import Run
+from nnframe.experiments.training.callbacks import Callback
+from nnframe.experiments.training.run import Run
 from nnframe.model.state import Tensors
 
 MAY_CHANGE = ("epochs", "backend.threads", "backend.kernels", "tensorboard")
@@ -28,7 +28,7 @@ class Checkpoint(NamedTuple):
     def of(cls, run: Run, callbacks: list[Callback], **more: Any) -> "Checkpoint":
         tensors, progress = run._get_state()
         generator: Any = None
-        if has_users_code([run.model, callbacks]):
+        if not self_contained([run.model, callbacks]):
             generator = np.random.get_state(legacy=False)
             generator["state"]["key"] = generator["state"]["key"].tolist()
         states = [callback.get_state() for callback in callbacks]

@@ -9,10 +9,10 @@ import numpy as np
 from nnframe.datasets.data import Data, among
 from nnframe.datasets.splits import SplitPlan
 from nnframe.datasets.targets import Scores
-from nnframe.experiments.baselines import baselines
-from nnframe.experiments.calibration import calibrated
-from nnframe.experiments.callbacks import restore_best
-from nnframe.experiments.run import Run
+from nnframe.experiments.training.baselines import baselines
+from nnframe.experiments.training.calibration import calibrated
+from nnframe.experiments.training.callbacks import restore_best
+from nnframe.experiments.training.run import Run
 from nnframe.predictor import Predictor
 
 

@@ -11,27 +11,27 @@ from typing import Annotated
 import numpy as np
 
 from nnframe.component import Count, Range
-from nnframe.component.writer import has_users_code
+from nnframe.component.writer import self_contained
 from nnframe.errors import ExperimentFailed, NNFrameError
 from nnframe.experiments.base import Folder
-from nnframe.experiments.callbacks import (
+from nnframe.experiments.model_experiment import ModelExperiment
+from nnframe.experiments.ranks import current_ranks
+from nnframe.experiments.training.callbacks import (
     Callback,
     EarlyStopping,
     KeepBest,
     StopOnSignal,
     StopRefit,
 )
-from nnframe.experiments.checkpoint import Checkpointer
-from nnframe.experiments.divergence import diagnose
-from nnframe.experiments.journal import Journal
-from nnframe.experiments.member import NotFinite
-from nnframe.experiments.model_experiment import ModelExperiment
-from nnframe.experiments.progress import Progress
-from nnframe.experiments.ranks import current_ranks
-from nnframe.experiments.result import Result, conclude
-from nnframe.experiments.run import Run
-from nnframe.experiments.setup import set_up, set_up_refit
-from nnframe.experiments.tensorboard import TensorBoard
+from nnframe.experiments.training.checkpoint import Checkpointer
+from nnframe.experiments.training.divergence import diagnose
+from nnframe.experiments.training.member import NotFinite
+from nnframe.experiments.training.progress import Progress
+from nnframe.experiments.training.result import Result, conclude
+from nnframe.experiments.training.run import Run
+from nnframe.experiments.training.run_writer import RunWriter
+from nnframe.experiments.training.setup import set_up, set_up_refit
+from nnframe.experiments.training.tensorboard import TensorBoard
 from nnframe.model import MLP
 from nnframe.model.state import blank_copy, get_weights, set_weights
 from nnframe.predictor import Predictor
@@ -41,7 +41,7 @@ log = logging.getLogger("nnframe")
 
 
 @dataclass
-class Train(ModelExperiment):
+class Train(ModelExperiment, builtin=True):
     """Checks a model's gradients, trains it, keeps its best epoch, and scores that.
 
     A model that is already initialized goes on from where it is. The default model for a table
@@ -95,26 +95,26 @@ class Train(ModelExperiment):
         ranks = current_ranks()
         with ExitStack() as stack:
             stack.enter_context(np.errstate(all="ignore"))  # Divergence gets one message of ours.
-            if has_users_code(self):
+            if not self_contained(self):
                 stack.enter_context(_global_generator(self.seed or 0))
             board = TensorBoard(out) if self.tensorboard else None
-            journal = None
+            writer = None
             if out and ranks.rank == 0:
-                journal = Journal(RunDirectory(Path(out)), resume, no_plots)
-                stack.enter_context(journal)
-            checkpoint = ranks.broadcast(journal.checkpoint if journal else None)
+                writer = RunWriter(RunDirectory(Path(out)), resume, no_plots)
+                stack.enter_context(writer)
+            checkpoint = ranks.broadcast(writer.checkpoint if writer else None)
 
             train, run = set_up(self, checkpoint)
             stack.enter_context(run.model.backend._running())
             blank = blank_copy(run.model) if train.refit else None
             first_states = copy.deepcopy([callback.get_state() for callback in self.callbacks])
-            if journal:
-                journal.begin(train._settings(), run, self.callbacks)
+            if writer:
+                writer.begin(train._settings(), run, self.callbacks)
             if checkpoint:
                 checkpoint.restore(run, self.callbacks)
                 log.info(f"Resuming after step {run.step:,}, with {run.epoch} epochs done.")
             elif self.gradient_check:
-                _check_gradients(run, journal)
+                _check_gradients(run, writer)
 
             callbacks: list[Callback] = [KeepBest(), *self.callbacks, *watchers]
             if self.patience:
@@ -122,31 +122,31 @@ class Train(ModelExperiment):
             if board and ranks.rank == 0:
                 callbacks.append(stack.enter_context(board))
             try:
-                _fit(run, callbacks, journal.save_checkpoint if journal else None, out)
+                _fit(run, callbacks, writer.save_checkpoint if writer else None, out)
                 result = conclude(run, bool(train.calibrate))
             except NotFinite as failure:
                 raise diagnose(run, failure) from None
             if blank:
                 for callback, state in zip(self.callbacks, first_states, strict=True):
                     callback.set_state(state)
-                result.predictor, result.refit = _refit(train, blank, run, journal, out), True
-            if journal:
-                journal.complete(result)
+                result.predictor, result.refit = _refit(train, blank, run, writer, out), True
+            if writer:
+                writer.complete(result)
             if blank:  # The given model is trained in place.
                 set_weights(run.model, get_weights(result.predictor.models[0]))
             return result
 
 
 def _refit(
-    train: Train, model: MLP, scored: Run, journal: Journal | None, out: Folder | None
+    train: Train, model: MLP, scored: Run, writer: RunWriter | None, out: Folder | None
 ) -> Predictor:
     run = set_up_refit(train, model, scored)
     rows = len(run._data.rows["train"])
     log.info(f"Refitting on all {rows:,} rows.")
-    if checkpoint := current_ranks().broadcast(journal and journal.refit_checkpoint()):
+    if checkpoint := current_ranks().broadcast(writer and writer.refit_checkpoint()):
         checkpoint.restore(run, train.callbacks)
     try:
-        save = (lambda: journal.save_refit(run)) if journal else None
+        save = (lambda: writer.save_refit(run)) if writer else None
         _fit(run, [KeepBest(), *train.callbacks, StopRefit(scored)], save, out)
     except NotFinite as failure:
         raise ExperimentFailed(f"In the refit: {diagnose(run, failure)}") from None
@@ -186,15 +186,15 @@ def _loop(run: Run, callbacks: list[Callback]) -> None:
         callback.on_end(run)
 
 
-def _check_gradients(run: Run, journal: Journal | None) -> None:
+def _check_gradients(run: Run, writer: RunWriter | None) -> None:
     from nnframe.gradcheck import check_model
     from nnframe.gradcheck.points import ROWS
 
     member = run._members[0]
     rows = member.train_rows[:ROWS]
     report = check_model(run.model, run._data.inputs(rows), member.y.source[rows])
-    if journal:
-        journal.record["gradient_check"] = report.to_dict()
+    if writer:
+        writer.record["gradient_check"] = report.to_dict()
     if not report.passed:
         findings = "\n".join(finding.message for finding in report.findings)
         raise ExperimentFailed(

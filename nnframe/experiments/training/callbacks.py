@@ -11,7 +11,7 @@ import numpy as np
 from nnframe.component import Component
 from nnframe.errors import Interrupted
 from nnframe.experiments.ranks import Ranks
-from nnframe.experiments.run import Run
+from nnframe.experiments.training.run import Run
 from nnframe.metrics import HIGHER_IS_BETTER
 from nnframe.model.state import get_weights, prefixed, set_weights, under
 from nnframe.storage.run_directory import RunDirectory

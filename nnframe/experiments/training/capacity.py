@@ -13,7 +13,7 @@ from nnframe.rules import SGD, Adam
 from nnframe.storage.tensor_file import header_size
 
 if TYPE_CHECKING:
-    from nnframe.experiments.train import Train
+    from nnframe.experiments.training.train import Train
 
 MAX_LABEL_BYTES = 95_000_000  # The rest of a header's 100 MB is for the layers and the tensors.
 

@@ -5,13 +5,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-from nnframe.experiments.member import Member
+from nnframe.experiments.training.member import Member
 
 STRETCH = 32  # Steps that each member takes before the threads meet again.
 TURN = 2  # Steps before a thread moves on, so that five members keep two cores busy to the end.
 
 
-class Crew:
+class Ensemble:
     """Members share nothing, so their results do not depend on which thread takes which step."""
 
     def __init__(self, members: list[Member], threads: int) -> None:
