@@ -55,7 +55,7 @@ class Component:
                     f"{cls.__name__} has a field named {name!r}, which would hide "
                     f"{cls.__mro__[1].__name__}.{name}. Give the field another name."
                 )
-        if not builtin and set(_declared(cls)) & set(cls._later_fields):
+        if "_later_fields" not in vars(cls) and set(_declared(cls)) & set(cls._later_fields):
             _keep_field_order(cls)
         if own := vars(cls).get("__post_init__"):
 
@@ -139,7 +139,7 @@ def _keep_field_order(cls: type[Component]) -> None:
     """
     inherited = cls.__dataclass_fields__
     names = [name for name in inherited if name not in cls._later_fields] + _declared(cls)
-    order = dataclasses.make_dataclass("FieldOrder", list(dict.fromkeys(names)), init=False)
+    order = dataclasses.make_dataclass("FieldOrder", dict.fromkeys(names, Any).items(), init=False)
     cls.__bases__ += (order,)
 
 
