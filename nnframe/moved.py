@@ -6,6 +6,8 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 
 MOVED = {
+    "datasets.idx": "datasets.arrays",
+    "datasets.uniform_random": "datasets.arrays",
     "experiments.callbacks": "experiments.training.callbacks",
     "experiments.result": "experiments.training.result",
     "experiments.run": "experiments.training.run",

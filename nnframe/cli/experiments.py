@@ -135,7 +135,7 @@ def _(result: Result) -> int:
 def _(result: SweepResult) -> int:
     from nnframe.cli.compare import ranking
 
-    print(ranking(result._comparison, "point", ["validation"], RANKED), end="\n\n")
+    print(ranking(result.comparison(), "point", ["validation"], RANKED), end="\n\n")
     print(f"Point {result.ranking[0]['point']} wins. Its config.yaml and model are in {WINNER}/.")
     print(score_table(result.metrics), *result.notes, sep="\n")
     return 0

@@ -1,9 +1,7 @@
 """Datasets: examples read from somewhere, and divided into splits."""
 
-from nnframe.datasets.arrays import Arrays
+from nnframe.datasets.arrays import IDX, Arrays, UniformRandom
 from nnframe.datasets.base import Dataset
-from nnframe.datasets.idx import IDX
 from nnframe.datasets.table import Table
-from nnframe.datasets.uniform_random import UniformRandom
 
 __all__ = ["IDX", "Arrays", "Dataset", "Table", "UniformRandom"]

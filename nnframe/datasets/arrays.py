@@ -1,15 +1,22 @@
-"""A dataset from arrays, in memory or in files."""
+"""The built-in datasets of plain arrays: given by the user, in MNIST's format, or random."""
 
+import warnings
 from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from nnframe.component import Percent
-from nnframe.datasets.array_files import read_array
+from nnframe.backends.cpu import work_dtype
+from nnframe.backends.memory import check_fits
+from nnframe.component import Count, Natural, Percent
+from nnframe.costs import Task
 from nnframe.datasets.base import Dataset
-from nnframe.errors import SettingError
+from nnframe.datasets.data import Data
+from nnframe.datasets.encoders import ArrayEncoder
+from nnframe.datasets.examples import read_array
+from nnframe.datasets.targets import Classes, Flags, Target, Values
+from nnframe.errors import NNFrameError, SettingError
 
 
 @dataclass
@@ -39,3 +46,99 @@ class Arrays(Dataset, builtin=True):
             read_array(x, "x") if isinstance(x, Path) else x,
             read_array(y, "y") if isinstance(y, Path) else y,
         )
+
+
+@dataclass
+class IDX(Dataset, builtin=True):
+    """Images and labels in IDX files, gzipped or not. Bytes are scaled to [0, 1].
+
+    Attributes:
+        images: The training images. A sample has the file's shape, such as (28, 28).
+        labels: Their labels.
+        test_images: The test images. Without them, `test_pct` of the others are held out.
+        test_labels: Their labels.
+    """
+
+    images: Path
+    labels: Path
+    test_images: Path | None = None
+    test_labels: Path | None = None
+
+    def __post_init__(self) -> None:
+        if (self.test_images is None) != (self.test_labels is None):
+            raise SettingError("IDX needs both test_images and test_labels, or neither.")
+
+    def _prepare(self, task: Task | None) -> Data:
+        x, y = _read_pair(self.images, self.labels)
+        test_rows = None
+        if self.test_images and self.test_labels:
+            more_x, more_y = _read_pair(self.test_images, self.test_labels)
+            if (more_x.shape[1:], more_y.shape[1:]) != (x.shape[1:], y.shape[1:]):
+                raise NNFrameError(
+                    f"{self.test_images} holds samples of shape {more_x.shape[1:]}, but "
+                    f"{self.images} of {x.shape[1:]}. Use files of one dataset."
+                )
+            x, y, test_rows = np.concatenate([x, more_x]), np.concatenate([y, more_y]), len(more_x)
+        return self._from_arrays(x, y, task, test_rows, 1 / 255 if x.dtype == np.uint8 else None)
+
+
+def _read_pair(images: Path, labels: Path) -> tuple[np.ndarray, np.ndarray]:
+    for path in images, labels:
+        if not path.exists():
+            raise NNFrameError(
+                f"{path}: there is no such file. Check the path. Fashion-MNIST comes with "
+                "`apt install dataset-fashion-mnist` on Debian and Ubuntu, and is at "
+                "https://github.com/zalandoresearch/fashion-mnist."
+            )
+    x, y = read_array(images, "x"), read_array(labels, "y")
+    if len(x) != len(y):
+        raise NNFrameError(
+            f"{images} holds {len(x):,} images, but {labels} {len(y):,} labels. "
+            "Use files that belong together."
+        )
+    return x, y
+
+
+@dataclass
+class UniformRandom(Dataset, builtin=True):
+    """Inputs drawn from [0, 1), with random targets of the kind that the cost takes.
+
+    The training and validation splits are rounded down to whole batches.
+
+    Attributes:
+        ntrain: Rows for training and validation together.
+        ntest: Test rows. `test_pct` plays no part.
+        nin: The number of inputs, or the shape of a sample.
+        nout: The number of classes or values, or the shape of a model's output.
+    """
+
+    ntrain: Count
+    ntest: Natural
+    nin: Count | tuple[Count, ...]
+    nout: Count | tuple[Count, ...]
+    _: KW_ONLY
+    validation_pct: Percent = 0
+
+    def _prepare(self, task: Task | None) -> Data:
+        rng, count = self._random_stream("data"), self.ntrain + self.ntest
+        nin, nout = (n if isinstance(n, tuple) else (n,) for n in (self.nin, self.nout))
+        size = 8 * count * int(np.prod(nin, dtype=object) + np.prod(nout, dtype=object))
+        check_fits(size, "UniformRandom", "Lower ntrain, nin or nout.")
+        x = rng.random((count, *nin), work_dtype(self.backend.dtype))
+        y: np.ndarray
+        target: Target
+        if task == "regression":
+            y, target = rng.random((count, *nout)), Values([str(i) for i in range(nout[-1])])
+        elif task == "binary":
+            y, target = rng.integers(2, size=(count, *nout)), Flags(nout[-1])
+        else:
+            y = rng.integers(nout[-1], size=(count, *nout[:-1]))
+            target = Classes(list(range(nout[-1])))
+        splitter = self._splitter(self.ntrain, self.ntest, None, **self._split_columns(self.ntrain))
+        splitter.rng = rng
+        if splitter.groups is None and splitter.times is None:
+            splitter.batch_size = self.backend.batch_size
+        plan = splitter.plan()
+        while plan.notes:  # This dataset is often loaded outside an experiment.
+            warnings.warn(f"UniformRandom: {plan.notes.pop(0)}", stacklevel=3)
+        return Data(x, y, ArrayEncoder(), target, splitter, plan)

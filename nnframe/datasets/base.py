@@ -1,26 +1,28 @@
 """The base of every dataset."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
+from itertools import islice
 from pathlib import Path
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from nnframe.backends import CPU
+from nnframe.backends.cpu import CPU, random_stream
 from nnframe.component import Component, Count, Natural, Percent
+from nnframe.component.base import internal
 from nnframe.costs import Task
-from nnframe.datasets.array_files import read_array
 from nnframe.datasets.data import SPLITS, Batches, Data
 from nnframe.datasets.encoders import ArrayEncoder, Encoder
-from nnframe.datasets.examples import check_examples, encode_targets
+from nnframe.datasets.examples import check_examples, encode_targets, read_array
 from nnframe.datasets.splits import Splitter
 from nnframe.datasets.targets import Classes, Target
 from nnframe.errors import NNFrameError, SettingError
 
 SplitKind = Literal["stratified", "random"]
+Preprocessing = tuple[Encoder, Target]
 
 
 @dataclass
@@ -50,17 +52,15 @@ class Dataset(Component, abstract=True):
     gap: Natural = 0
 
     _later_fields: ClassVar[tuple[str, ...]] = ("split", "gap")
-    _plan_version = Splitter.version  # A resumed run sets that of its checkpoint.
+
+    # `load_for_training` sets these two while it runs.
+    _inherited = cast(Preprocessing | None, None)
+    _plan_version = Splitter.version
 
     @cached_property
     def backend(self) -> CPU:
         """Gives the seed and the batch size. An experiment assigns its own."""
         return CPU()
-
-    @cached_property
-    def _inherited(self) -> tuple[Encoder, Target] | None:
-        """A saved model's preprocessing, for a dataset that would otherwise fit its own."""
-        return None
 
     def read(self) -> tuple[ArrayLike, ArrayLike]:
         """Returns the inputs and the targets, a row for each example."""
@@ -77,8 +77,34 @@ class Dataset(Component, abstract=True):
             split: Batches(data.y.__getitem__, data.rows[split], size) for split in SPLITS
         }
 
+    @internal
+    def load_for_training(
+        self,
+        task: Task | None = None,
+        *,
+        preprocessing: Preprocessing | None = None,
+        plan_version: int = Splitter.version,
+    ) -> None:
+        """Calls `load` with a saved model's preprocessing, or a checkpoint's version of the splits.
+
+        They are passed as attributes, because a subclass may override `load(task)`.
+        """
+        self._inherited, self._plan_version = preprocessing, plan_version
+        try:
+            self.load(task)
+        finally:
+            del self._inherited, self._plan_version
+
     def _prepare(self, task: Task | None) -> Data:
-        return self._from_arrays(*self.read(), task)
+        result: Any = self.read()
+        pair = list(islice(result, 3)) if isinstance(result, Iterable) else []
+        if len(pair) != 2 or (isinstance(result, Iterator) and isinstance(pair[0], tuple)):
+            raise NNFrameError(
+                f"{type(self).__name__}.read() must return (x, y), two arrays with a row for each "
+                f"example, got {type(result).__name__}. It cannot yield batches: concatenate them, "
+                'or return np.load(path, mmap_mode="r") for data that is larger than memory.'
+            )
+        return self._from_arrays(pair[0], pair[1], task)
 
     def _from_arrays(
         self,
@@ -111,7 +137,7 @@ class Dataset(Component, abstract=True):
             raise SettingError("is for a split by time. Set split: {time: ...}.", ("gap",))
         stratified = group is None and time is None and self.split != "random"
         return Splitter(
-            self._generator("splits"),
+            self._random_stream("splits"),
             count,
             test_pct=self.test_pct,
             validation_pct=self.validation_pct,
@@ -131,12 +157,12 @@ class Dataset(Component, abstract=True):
         given = self.split.items()
         return {k: _split_column(k, source, count) for k, source in given if k in ("group", "time")}
 
-    def _generator(self, purpose: str) -> "np.random.Generator":
-        return (self.backend if self.seed is None else CPU(self.seed))._generator(purpose)
+    def _random_stream(self, purpose: str) -> "np.random.Generator":
+        return random_stream(self.backend.rng_seed if self.seed is None else self.seed, purpose)
 
 
 def _split_column(key: str, source: Any, count: int) -> np.ndarray:
-    """Numbers that tell the groups apart, or that rise with the time."""
+    """Encodes each row's group as an integer, or its time as a rank."""
     if key == "time" and isinstance(source, str) and source == "order":
         return np.arange(count)
     source = read_array(Path(source), key) if isinstance(source, str | Path) else source

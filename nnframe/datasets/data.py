@@ -99,8 +99,8 @@ class Data:
         if given := [factor for factor in factors if factor is not None]:
             weights = np.prod(given, axis=0)
             arrays.append((weights / weights[splits[0]].mean()).astype(self.x.dtype))
-        meaning = [self.encoder.get_config(), self.target.get_config()]
-        return {"data": _digest(arrays, meaning), "splits": _digest(splits, None)}
+        preprocessing = [self.encoder.get_config(), self.target.get_config()]
+        return {"data": _digest(arrays, preprocessing), "splits": _digest(splits, None)}
 
 
 def among(weights: np.ndarray | None, rows: np.ndarray) -> np.ndarray | None:
@@ -113,8 +113,8 @@ def spread(rows: np.ndarray, count: int) -> np.ndarray:
     return np.ascontiguousarray(rows[:: math.ceil(len(rows) / count)])
 
 
-def _digest(arrays: list[np.ndarray], more: object) -> str:
-    digest = hashlib.sha256(repr(([(a.dtype.str, a.shape) for a in arrays], more)).encode())
+def _digest(arrays: list[np.ndarray], metadata: object) -> str:
+    digest = hashlib.sha256(repr(([(a.dtype.str, a.shape) for a in arrays], metadata)).encode())
     for array in arrays:
         for _, block in blocks(array):
             digest.update(np.ascontiguousarray(block).data)
@@ -125,7 +125,7 @@ def _digest(arrays: list[np.ndarray], more: object) -> str:
 class Batches(Sequence[np.ndarray]):
     """Some rows in batches, each made when it is asked for. The last may be short."""
 
-    take: Any  # From row numbers to an array.
+    take: Callable[[np.ndarray], np.ndarray]  # It returns the rows with these numbers.
     rows: np.ndarray
     size: int
 

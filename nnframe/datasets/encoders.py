@@ -1,4 +1,4 @@
-"""From rows as a user has them to a model's inputs. A model file carries its encoder."""
+"""Encodes a user's raw rows as a model's inputs. A model file carries its encoder."""
 
 import os
 from collections.abc import Iterator
@@ -9,8 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nnframe.component import Component
-from nnframe.datasets.array_files import read_array
-from nnframe.datasets.examples import check_inputs
+from nnframe.datasets.examples import check_inputs, read_array
 from nnframe.datasets.targets import Target
 
 CHUNK_ROWS = 8192

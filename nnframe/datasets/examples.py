@@ -1,22 +1,89 @@
-"""Checks of arrays of examples, and what their targets are taken to be."""
+"""Reads arrays of examples from .npy, .npz and IDX files, checks them, and encodes the targets."""
 
+import gzip
 import math
 import numbers
-from typing import Any
+import struct
+import tokenize
+import warnings
+import zipfile
+import zlib
+from pathlib import Path
+from typing import IO, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from nnframe.backends.memory import blocks
+from nnframe.backends.memory import blocks, check_fits
 from nnframe.costs import PADDING, Task
 from nnframe.datasets.targets import Classes, Flags, Target, Values
-from nnframe.errors import NNFrameError
+from nnframe.errors import NNFrameError, suggest
 
+IDX_TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
+READ_ERRORS = (OSError, EOFError, ValueError, zlib.error, zipfile.BadZipFile, tokenize.TokenError)
 MAX_CLASSES = 1_000_000
+FEW_CLASSES = 10  # Integer targets with no more values than this are never suspected to be counts.
+
+
+def read_array(path: Path, name: str) -> np.ndarray:
+    """The array in a file, whose first bytes give its format. `name` selects one from an .npz."""
+    if not path.is_file():
+        raise NNFrameError(f"{path}: there is no such file. Check the path.")
+    try:
+        with path.open("rb") as file:
+            magic = file.read(6)
+            file.seek(0)
+            if magic == b"\x93NUMPY":
+                return np.asarray(np.load(path, mmap_mode="r"))
+            if magic[:2] == b"PK":
+                return _read_npz(path, name)
+            return _read_idx(gzip.open(file) if magic[:2] == b"\x1f\x8b" else file, path)  # type: ignore[arg-type]
+    except NNFrameError:
+        raise
+    except (*READ_ERRORS, MemoryError) as error:
+        raise NNFrameError(
+            f"{path}: the file is truncated or damaged ({error}). Fetch or save it again."
+        ) from error
+
+
+def _read_npz(path: Path, name: str) -> np.ndarray:
+    with np.load(path) as archive:
+        size = sum(member.file_size for member in archive.zip.infolist())
+        check_fits(size, f"{path}, unpacked,", "Save it as .npy files, which are not read whole.")
+        names = [key for key in archive.files if key.lower() == name] or archive.files
+        if len(names) != 1:
+            raise NNFrameError(
+                f"{path} has no array called {name!r}. {suggest(name, names)} "
+                "Save it with np.savez(path, x=..., y=...)."
+            )
+        return np.asarray(archive[names[0]])
+
+
+def _read_idx(file: IO[bytes], path: Path) -> np.ndarray:
+    magic = file.read(4)
+    if len(magic) < 4 or magic[:2] != b"\0\0" or magic[2] not in IDX_TYPES or not magic[3]:
+        raise NNFrameError(
+            f"{path} is not an .npy, .npz or IDX file: it starts with {magic!r}. Check the path."
+        )
+    sizes = file.read(4 * magic[3])
+    if len(sizes) < 4 * magic[3]:
+        raise EOFError("it ends within its header")
+    shape, dtype = struct.unpack(f">{magic[3]}I", sizes), np.dtype(IDX_TYPES[magic[2]])
+    size = math.prod(shape) * dtype.itemsize
+    check_fits(size, f"{path}, whose header declares the shape {shape},", "Is it damaged?")
+    raw, filled = np.empty(size, np.uint8), 0
+    while block := file.read(min(2**20, size - filled)):
+        raw[filled : filled + len(block)] = np.frombuffer(block, np.uint8)
+        filled += len(block)
+    if filled < size:
+        raise EOFError(f"it holds {filled:,} of the {size:,} bytes that shape {shape} needs")
+    if file.read(1):
+        raise ValueError(f"it goes on beyond the {size:,} bytes that shape {shape} needs")
+    return raw.view(dtype).reshape(shape).astype(dtype.newbyteorder("="), copy=False)
 
 
 def check_examples(source: str, x: ArrayLike, y: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
-    x, y = check_inputs(source, x), _complete(source, "targets", y)
+    x, y = check_inputs(source, x), _as_array(source, "targets", y)
     if len(x) != len(y) or not x.size or not y.size:
         raise NNFrameError(
             f"{source}: the inputs have shape {x.shape} and the targets {y.shape}. "
@@ -27,7 +94,7 @@ def check_examples(source: str, x: ArrayLike, y: ArrayLike) -> tuple[np.ndarray,
 
 def check_inputs(source: str, x: ArrayLike) -> np.ndarray:
     """The one check of a model's inputs, in training and in predicting."""
-    x = _complete(source, "inputs", x)
+    x = _as_array(source, "inputs", x)
     if x.dtype.kind not in "biuf":
         raise NNFrameError(
             f"{source}: the inputs must be numbers, not {x.dtype}. Use Table for text."
@@ -35,8 +102,8 @@ def check_inputs(source: str, x: ArrayLike) -> np.ndarray:
     return x
 
 
-def _complete(source: str, name: str, values: Any) -> np.ndarray:
-    """The values as an array, if none is missing. Objects that are all numbers become numbers."""
+def _as_array(source: str, name: str, values: Any) -> np.ndarray:
+    """Refuses missing values. An array of objects that are all numbers becomes numeric."""
 
     def refuse(bad: np.ndarray, what: str, start: int = 0) -> None:
         if bad.any():
@@ -81,6 +148,12 @@ def encode_targets(source: str, y: np.ndarray, task: Task | None) -> tuple[np.nd
     if y.dtype.kind not in "biuf":
         words, indices = np.unique(y.astype(str), return_inverse=True)
         return indices.reshape(y.shape).astype(np.int64), Classes(words.tolist())
+    if task not in ("regression", "binary") and _is_one_hot(y):
+        warnings.warn(
+            f"{source}: the targets look like one-hot rows, but a class is given by its index. "
+            "If each row stands for one class, pass y.argmax(axis=1).",
+            stacklevel=2,
+        )
     if task == "regression" or (task is None and y.dtype.kind == "f"):
         y = y[:, None] if y.ndim == 1 else y
         return y, Values([str(i) for i in range(y.shape[-1])])
@@ -98,4 +171,25 @@ def encode_targets(source: str, y: np.ndarray, task: Task | None) -> tuple[np.nd
             "the classes from 0, give them as text, or use a cost for values (MeanSquaredError)."
         )
     labels = (False, True) if y.dtype.kind == "b" else range(max(int(y.max()) + 1, 2))
-    return y.astype(np.int64), Classes([*labels])
+    y = y.astype(np.int64)
+    if task is None and y.ndim == 1 and len(labels) > FEW_CLASSES:
+        rare = np.count_nonzero(np.bincount(y) < 2)
+        if rare >= len(labels) / 4:
+            warnings.warn(
+                f"{source}: integer targets are classes, and {rare:,} of these {len(labels):,} "
+                "classes have one row or none. If they are counts, pass y.astype(float), or use a "
+                "cost for values (MeanSquaredError).",
+                stacklevel=2,
+            )
+    return y, Classes([*labels])
+
+
+def _is_one_hot(y: np.ndarray) -> bool:
+    return (
+        y.ndim == 2
+        and y.shape[1] > 1
+        and all(
+            ((block == 0) | (block == 1)).all() and (block.sum(axis=1) == 1).all()
+            for _, block in blocks(y)
+        )
+    )

@@ -1,4 +1,4 @@
-"""Who trains on which rows. `Splitter.plan` is the only place that divides them."""
+"""Divides rows into splits and folds. `Splitter.plan` is the only place that does so."""
 
 import copy
 from dataclasses import KW_ONLY, dataclass, field, replace
@@ -9,7 +9,7 @@ import numpy as np
 
 from nnframe.errors import SettingError
 
-USUAL_PCT = 20
+DEFAULT_PCT = 20
 MIN_FOLDS = 5  # With these, the members of a small ensemble still train on most of the rows.
 
 
@@ -87,7 +87,7 @@ class Splitter:
             notes += _share_notes("test_pct", self.test_pct, len(test), self.count)
         else:
             test = self.count + np.arange(self.given_test)
-            if self.test_pct not in (0, USUAL_PCT):
+            if self.test_pct not in (0, DEFAULT_PCT):
                 notes.append("test_pct plays no part, because the dataset has its own test rows.")
         single = self._hold_out(rows, self.validation_pct)
         # What a gap or a straddling group left out of that division may serve in the folds.
@@ -124,7 +124,7 @@ class Splitter:
         """Each member holds out another fold. By time, all of them hold out the latest rows."""
         count = max(ensemble, MIN_FOLDS)
         if self.times is not None:
-            folds = [self._with_own_generator()._hold_out(pool, 100 / count)]
+            folds = [self._latest_fold(pool, count)]
         elif self.version == 1:
             return self._folds(pool, count)[:ensemble]
         else:
@@ -137,7 +137,7 @@ class Splitter:
                 f"ensemble is {ensemble}, but the rows can be divided into {len(folds)} folds "
                 "only. The members take those in turn."
             )
-        if not self.fold and self.validation_pct not in (USUAL_PCT, 100 / count):
+        if not self.fold and self.validation_pct not in (DEFAULT_PCT, 100 / count):
             notes.append(
                 f"validation_pct is {self.validation_pct:g}, but each member of an ensemble holds "
                 f"out {100 / count:.3g}% of the rows to choose its epoch. Set ensemble=1 to honour "
@@ -157,12 +157,12 @@ class Splitter:
         if self.times is not None:
             times = np.sort(self.times[rows])
             later = times[-count:][times[-count:] > times[0]]
-            fold = self._stretch(rows, later[0] if len(later) else np.inf, np.inf)
+            fold = self._time_window(rows, later[0] if len(later) else np.inf, np.inf)
         else:
-            places = self._places(rows)
-            held = places >= np.partition(places, -count)[-count]
+            keys = self._sort_keys(rows)
+            held = keys >= np.partition(keys, -count)[-count]
             if self.groups is not None:
-                held &= places > places.min()
+                held &= keys > keys.min()
             held &= ~self._last_of_class(rows, held)
             fold = Fold(rows[~held], rows[held])
         self.rng.shuffle(fold.train)
@@ -170,21 +170,25 @@ class Splitter:
 
     def _folds(self, rows: np.ndarray, count: int) -> list[Fold]:
         """`count` folds whose held-out rows are disjoint. With too few rows, some hold out none."""
-        self = self._with_own_generator()
         if self.times is not None and self.version == 1:
-            return [self._hold_out(rows, 100 / count)] * count
+            return [self._latest_fold(rows, count)] * count
+        self = self._with_own_generator()
         if self.times is not None:
             return self._rolling_folds(rows, self.times[rows], count)
-        places = self._places(rows)
-        part = np.searchsorted(np.sort(places), places) * count // len(rows)
+        keys = self._sort_keys(rows)
+        part = np.searchsorted(np.sort(keys), keys) * count // len(rows)
         if self.version > 1 and not np.bincount(part, minlength=count).all():
-            part = _largest_first(places, count)
+            part = _largest_first(keys, count)
         masks = [(part == i) & ~self._last_of_class(rows, part == i) for i in range(count)]
         masks = [held & ~held.all() for held in masks]  # A lone group is always trained on.
         return [Fold(rows[~held], rows[held]) for held in masks]
 
+    def _latest_fold(self, rows: np.ndarray, count: int) -> Fold:
+        self = self._with_own_generator()
+        return self._hold_out(rows, 100 / count)
+
     def _rolling_folds(self, rows: np.ndarray, times: np.ndarray, count: int) -> list[Fold]:
-        """Each fold trains on the past, and holds out the next of `count` + 1 stretches."""
+        """Each fold trains on the past, and holds out the next of `count` + 1 time windows."""
         times = np.sort(times)
         starts = times[np.arange(count + 1) * len(times) // (count + 1)]
         if not np.diff(starts).all():  # Many rows share a time, so the times are shared out.
@@ -192,9 +196,9 @@ class Splitter:
             parts = min(count + 1, len(times))
             starts = times[np.arange(parts) * len(times) // parts]
         bounds = [*starts[1:], *[np.inf] * (count + 2 - len(starts))]
-        return [self._stretch(rows, bounds[i], bounds[i + 1]) for i in range(count)]
+        return [self._time_window(rows, bounds[i], bounds[i + 1]) for i in range(count)]
 
-    def _stretch(self, rows: np.ndarray, start: float, stop: float) -> Fold:
+    def _time_window(self, rows: np.ndarray, start: float, stop: float) -> Fold:
         """Holds out the rows from `start` until `stop`, and trains on those before."""
         assert self.times is not None
         times = self.times[rows]
@@ -205,10 +209,10 @@ class Splitter:
                 raise SettingError(f"{problem} Lower it, or hold out fewer rows.", ("gap",))
             past[np.argsort(times, kind="stable")[before - self.gap : before]] = False
         if self.groups is not None and held.any():
-            past, held = self._untangle(self.groups[rows], past, held)
+            past, held = self._separate_groups(self.groups[rows], past, held)
         return Fold(rows[past], rows[held]) if held.any() else Fold(rows.copy(), rows[:0])
 
-    def _untangle(
+    def _separate_groups(
         self, groups: np.ndarray, past: np.ndarray, held: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         """Gives each group that has rows on both sides to one side, and drops its other rows."""
@@ -222,8 +226,8 @@ class Splitter:
         scored = np.isin(groups, both[:count])
         return past & ~scored, held & (scored | ~straddles)
 
-    def _places(self, rows: np.ndarray) -> np.ndarray:
-        """A place in [0, 1) for each row: one per group, or evenly spread within each class."""
+    def _sort_keys(self, rows: np.ndarray) -> np.ndarray:
+        """A random key in [0, 1) for each row: one per group, or evenly spread in each class."""
         if self.groups is not None:
             names, group = np.unique(self.groups[rows], return_inverse=True)
             return self.rng.random(len(names))[group]
@@ -237,9 +241,9 @@ class Splitter:
         small = classes.astype(np.min_scalar_type(len(sizes)))
         order = order[np.argsort(small[order], kind="stable")]
         offsets = self.rng.uniform(0.25, 0.75, len(sizes)) - starts
-        places = np.empty(len(rows))
-        places[order] = (np.arange(len(rows)) + offsets.repeat(sizes)) / sizes.repeat(sizes)
-        return places
+        keys = np.empty(len(rows))
+        keys[order] = (np.arange(len(rows)) + offsets.repeat(sizes)) / sizes.repeat(sizes)
+        return keys
 
     def _last_of_class(self, rows: np.ndarray, held: np.ndarray) -> np.ndarray:
         """The rows of classes that holding out would leave with none to learn from."""
@@ -279,9 +283,9 @@ def _share_notes(setting: str, percent: float, held: int, rows: int) -> list[str
     return []
 
 
-def _largest_first(places: np.ndarray, count: int) -> np.ndarray:
+def _largest_first(keys: np.ndarray, count: int) -> np.ndarray:
     """A part for each row. The largest group that is left goes to the smallest part."""
-    _, group, sizes = np.unique(places, return_inverse=True, return_counts=True)
+    _, group, sizes = np.unique(keys, return_inverse=True, return_counts=True)
     part, filled = np.empty(len(sizes), int), np.zeros(count, int)
     for i in np.argsort(-sizes, kind="stable"):
         part[i] = filled.argmin()

@@ -13,12 +13,12 @@ from nnframe.errors import SettingError
 
 Scores = dict[str, float]
 Weights = np.ndarray | None
-Scorer = Callable[[np.ndarray, np.ndarray, Weights], float]  # Of the truth and the raw outputs.
+Scorer = Callable[[np.ndarray, np.ndarray, Weights], float]  # It takes y and the raw outputs.
 Rows = tuple[np.ndarray, np.ndarray, Weights]
 
 
 def has_target(y: np.ndarray) -> np.ndarray:
-    """Which of a table's rows do. Where one is unknown, a class is -1 and a value NaN."""
+    """Marks the rows whose target is known. An unknown class is -1, and an unknown value NaN."""
     return y >= 0 if y.ndim == 1 else ~np.isnan(y).any(axis=1)
 
 
@@ -41,7 +41,7 @@ class Target(Component, abstract=True):
         raise NotImplementedError
 
     def suits(self, width: int) -> bool:
-        """Whether this many outputs can stand for it."""
+        """Whether a model with this many outputs can predict it."""
         return width == self.width()
 
     def decode(self, outputs: np.ndarray) -> np.ndarray:
@@ -49,8 +49,8 @@ class Target(Component, abstract=True):
         raise NotImplementedError
 
     def score(self, outputs: np.ndarray, y: np.ndarray, weights: Weights, only: str = "") -> Scores:
-        """Every metric that suits, or `only` that one. `y` is as the dataset holds it."""
-        truth, outputs, weights = self._scored(y, outputs, weights)
+        """Computes every metric, or `only` that one. `y` is as the dataset holds it."""
+        truth, outputs, weights = self.metric_inputs(y, outputs, weights)
         return {
             name: scorer(truth, outputs, weights)
             for name, scorer in self.metrics().items()
@@ -58,10 +58,10 @@ class Target(Component, abstract=True):
         }
 
     def metrics(self) -> dict[str, Scorer]:
-        """The metrics that suit, by name."""
+        """The metrics that apply to this kind of target, by name."""
         raise NotImplementedError
 
-    def _scored(self, y: np.ndarray, outputs: np.ndarray, weights: Weights) -> Rows:
+    def metric_inputs(self, y: np.ndarray, outputs: np.ndarray, weights: Weights) -> Rows:
         """The truth as the metrics take it, with the outputs and weights that go with it."""
         raise NotImplementedError
 
@@ -82,30 +82,30 @@ class Classes(Target, builtin=True):
         return 0 < len(self.labels) <= max(width, 2)
 
     def probabilities(self, outputs: np.ndarray) -> np.ndarray:
-        logits = self._logits(outputs).astype(float) / self.temperature
+        logits = self.logits(outputs).astype(float) / self.temperature
         odds = np.exp(logits - logits.max(axis=-1, keepdims=True))
         return odds / odds.sum(axis=-1, keepdims=True)
 
     def indices(self, outputs: np.ndarray) -> np.ndarray:
-        return by_blocks(lambda block: self._logits(block).argmax(axis=-1), outputs)
+        return by_blocks(lambda block: self.logits(block).argmax(axis=-1), outputs)
 
     def decode(self, outputs: np.ndarray) -> np.ndarray:
         return np.array(self.labels)[self.indices(outputs)]
 
-    def _logits(self, outputs: np.ndarray) -> np.ndarray:
+    def logits(self, outputs: np.ndarray) -> np.ndarray:
         if outputs.shape[-1] < len(self.labels):  # A lone output is the second class's log-odds.
             return np.concatenate([np.zeros_like(outputs), outputs], axis=-1)
         return outputs[..., : len(self.labels)]
 
     def metrics(self) -> dict[str, Scorer]:
-        called = _scorers(["accuracy", "balanced_accuracy", "f1"], self.indices)
-        return called | {"roc_auc": self._roc_auc, "log_loss": self._log_loss}
+        of_labels = _scorers(["accuracy", "balanced_accuracy", "f1"], self.indices)
+        return of_labels | {"roc_auc": self._roc_auc, "log_loss": self._log_loss}
 
     def _roc_auc(self, y: np.ndarray, outputs: np.ndarray, weights: Weights) -> float:
-        """A class at a time, since a table of every row's probabilities can be very large."""
+        """Scores one class at a time, since all the probabilities together can be very large."""
         if self.width() <= 2:
             return metrics.roc_auc(y, self.probabilities(outputs), weights)
-        logits = self._logits(outputs)
+        logits = self.logits(outputs)
         top = logits.max(axis=1).astype(float) / self.temperature
         total = by_blocks(
             lambda block, top: self._odds(block, top[:, None]).sum(axis=1), logits, top
@@ -125,7 +125,7 @@ class Classes(Target, builtin=True):
     def _odds(self, logits: np.ndarray, top: np.ndarray) -> np.ndarray:
         return np.exp(logits.astype(float) / self.temperature - top)
 
-    def _scored(self, y: np.ndarray, outputs: np.ndarray, weights: Weights) -> Rows:
+    def metric_inputs(self, y: np.ndarray, outputs: np.ndarray, weights: Weights) -> Rows:
         real = y >= 0
         if y.ndim == 1 and real.all():
             return y, outputs, weights
@@ -152,7 +152,7 @@ class Flags(Target, builtin=True):
     def metrics(self) -> dict[str, Scorer]:
         return _scorers(["accuracy"], lambda outputs: outputs > 0)
 
-    def _scored(self, y: np.ndarray, outputs: np.ndarray, weights: Weights) -> Rows:
+    def metric_inputs(self, y: np.ndarray, outputs: np.ndarray, weights: Weights) -> Rows:
         return y > 0.5, outputs, weights
 
 
@@ -180,5 +180,5 @@ class Values(Target, builtin=True):
     def metrics(self) -> dict[str, Scorer]:
         return _scorers(["rmse", "mae", "r2"], self.decode)
 
-    def _scored(self, y: np.ndarray, outputs: np.ndarray, weights: Weights) -> Rows:
+    def metric_inputs(self, y: np.ndarray, outputs: np.ndarray, weights: Weights) -> Rows:
         return self.decode(y), outputs, weights

@@ -9,8 +9,8 @@ import numpy as np
 
 from nnframe.reports.groups import Group, Record
 from nnframe.reports.held_out import HeldOut
-from nnframe.reports.wording import count, metric_name
 from nnframe.storage.run_directory import HELD_OUT
+from nnframe.text import count, metric_name
 
 
 class NotComparable(Exception):

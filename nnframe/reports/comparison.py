@@ -10,8 +10,8 @@ from nnframe.reports import noise
 from nnframe.reports.common_rows import NotComparable, on_common_rows
 from nnframe.reports.groups import Group
 from nnframe.reports.verdict import LARGE, TOO_FEW, UNKNOWN, Verdict, judge
-from nnframe.reports.wording import metric_name, some
 from nnframe.storage.cells import as_text
+from nnframe.text import metric_name, some
 
 MAX_SETTINGS = 3  # More columns than this would not fit beside the scores.
 

@@ -26,7 +26,7 @@ from nnframe.reports.markup import (
     tiles,
 )
 from nnframe.reports.plots import COLOURS, Curve
-from nnframe.reports.wording import capital, count, duration, metric_name, shortened
+from nnframe.text import capital, count, duration, metric_name, shortened
 
 MAX_SETTING_PLOTS = 9
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from nnframe.reports import plots
 from nnframe.reports.markup import Html, figure, folded, grid, note, section, table, tag
-from nnframe.reports.wording import count, metric_name, number, shortened
+from nnframe.text import count, metric_name, number, shortened
 
 MAX_MATRIX = 30  # With more classes, the commonest mistakes are listed instead.
 MAX_MISTAKES = 15

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from nnframe.reports.wording import number, spelled
+from nnframe.text import number, spelled
 
 # Runs that differ only in these repeat one experiment.
 REPEAT = ("seed", "dataset.seed", "dataset.fold", "backend.threads", "tensorboard")

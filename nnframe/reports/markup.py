@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from nnframe.reports.wording import count
+from nnframe.text import count
 from nnframe.version import __version__
 
 POLICY = "default-src 'none'; style-src 'unsafe-inline'"  # No scripts, and nothing is fetched.

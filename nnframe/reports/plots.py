@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nnframe.reports.markup import Html
-from nnframe.reports.wording import shortened
+from nnframe.text import shortened
 
 MISSING = "For plots, install matplotlib: pip install 'nnframe[plot]'"
 

@@ -24,7 +24,7 @@ from nnframe.reports.markup import (
     tiles,
 )
 from nnframe.reports.plots import Curve
-from nnframe.reports.wording import capital, count, duration, metric_name, number
+from nnframe.text import capital, count, duration, metric_name, number
 
 SPLIT_COLOURS = {"train": plots.GREY, "validation": plots.COLOURS[0]}
 

@@ -1,3 +1,5 @@
+import tracemalloc
+
 import numpy as np
 import pytest
 
@@ -92,3 +94,67 @@ def test_own_dataset_defines_read():
 def test_bad_examples(x, y, message):
     with pytest.raises(nn.NNFrameError, match=message):
         loaded(nn.Arrays(x, y))
+
+
+def test_a_fortran_ordered_file_stays_mapped(tmp_path):
+    x = np.asfortranarray(np.random.default_rng(0).random((40_000, 200), "float32"))
+    y = np.arange(len(x)) % 2
+    np.save(tmp_path / "x.npy", x)
+    mapped, in_memory = nn.Arrays(tmp_path / "x.npy", y), nn.Arrays(np.ascontiguousarray(x), y)
+    in_memory.load()
+    tracemalloc.start()
+    try:
+        mapped.load()
+        hashes, peak = mapped.data.fingerprint(), tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < x.nbytes / 3
+    assert hashes == in_memory.data.fingerprint()
+
+
+@pytest.mark.parametrize("batches", [1, 2, 3])
+def test_a_read_that_yields_batches_is_told_to_return_arrays(batches):
+    class Stream(nn.Dataset):
+        def read(self):
+            for _ in range(batches):
+                yield np.zeros((8, 2)), np.arange(8) % 2
+
+    with pytest.raises(nn.NNFrameError, match=r"Stream.read\(\) must return \(x, y\).*yield"):
+        Stream().load()
+
+
+COUNTS = np.random.default_rng(0).geometric(0.1, 200)
+ONE_HOT = np.eye(3)[np.arange(200) % 3]
+
+
+@pytest.mark.parametrize(
+    ("y", "task", "remedy"),
+    [
+        (COUNTS, None, r"counts, pass y.astype\(float\)"),
+        (ONE_HOT, None, "one-hot.*argmax"),
+        (ONE_HOT.astype(int), "classification", "one-hot.*argmax"),
+    ],
+)
+def test_counts_and_one_hot_rows_are_told_their_remedy(y, task, remedy):
+    with pytest.warns(UserWarning, match=remedy):
+        nn.Arrays(np.zeros((200, 2)), y).load(task)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    ("y", "task"), [(COUNTS, "regression"), (ONE_HOT, "binary"), (np.arange(200) % 50, None)]
+)
+def test_targets_that_are_meant_as_they_are_get_no_warning(y, task):
+    nn.Arrays(np.zeros((200, 2)), y).load(task)
+
+
+def test_an_overridden_load_gets_the_version_of_the_splits_for_one_call_only():
+    class Own(nn.Arrays):
+        def load(self, task=None):
+            super().load(task)
+            versions.append(self.data.splitter.version)
+
+    versions, dataset = [], Own(np.zeros((20, 2)), np.arange(20) % 2)
+    dataset.load_for_training(plan_version=1)
+    dataset.load()
+    assert versions == [1, 2]

@@ -13,7 +13,7 @@ from nnframe.component.user_classes import type_name
 from nnframe.component.writer import to_config
 from nnframe.errors import Key, SettingError, brief, dotted
 from nnframe.experiments.records import default_settings
-from nnframe.reports.wording import spelled
+from nnframe.text import spelled
 
 EDGE = 0.1  # The share of a range, at either end, that counts as its edge.
 
@@ -41,13 +41,13 @@ class Between(Component, builtin=True):
 
 @dataclass
 class Axis:
-    """A point's place on it is the index of a choice, or a number in the range."""
+    """One varied setting. A position on it is the index of a choice, or a number in the range."""
 
     path: str
     key: Key  # Where it stands in the sweep's settings.
     choices: list[Any] = field(default_factory=list)
     range: Between | None = None
-    whole: bool = False
+    integer: bool = False
 
     def samples(self) -> list[float]:
         """Every choice, or both ends."""
@@ -56,30 +56,30 @@ class Axis:
     def draw(self, rng: "np.random.Generator") -> float:
         if not self.range:
             return int(rng.integers(len(self.choices)))
-        ends = np.array([self.range.low, self.range.high + self.whole], float)
+        ends = np.array([self.range.low, self.range.high + self.integer], float)
         x = np.exp(rng.uniform(*np.log(ends))) if self.range.log else rng.uniform(*ends)
-        return self.tidy(math.floor(x) if self.whole else x)
+        return self.rounded(math.floor(x) if self.integer else x)
 
-    def tidy(self, x: float) -> float:
-        """Rounded, so that the table shows the very value that was tried."""
+    def rounded(self, x: float) -> float:
+        """Rounds a number, so that the table shows the very value that was tried."""
         if not self.range:
             return x
         low, high = self.range.low, self.range.high
         digits = 4 + max(int(math.log10(max(abs(low), abs(high)) / (high - low))), 0)
-        return min(max(x if self.whole else float(f"{x:.{digits}g}"), low), high)
+        return min(max(x if self.integer else float(f"{x:.{digits}g}"), low), high)
 
-    def value(self, place: float) -> Any:
-        return place if self.range else self.choices[int(place)]
+    def value(self, position: float) -> Any:
+        return position if self.range else self.choices[int(position)]
 
-    def label(self, place: float) -> str:
-        return _label(self.value(place))
+    def label(self, position: float) -> str:
+        return _label(self.value(position))
 
-    def edge(self, place: float) -> str:
+    def edge(self, position: float) -> str:
         """`low` or `high`, if a number is at that end of those tried and others lie beyond it."""
         values = [self.value(sample) for sample in self.samples()]
         if self.path.endswith("seed") or not all(type(x) in (int, float) for x in values):
             return ""
-        low, high, value = min(values), max(values), self.value(place)
+        low, high, value = min(values), max(values), self.value(position)
         if low == high:
             return ""
         if self.range and self.range.log:

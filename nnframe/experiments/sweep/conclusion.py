@@ -7,23 +7,23 @@ from nnframe.config import yaml_text
 from nnframe.config.document import Document
 from nnframe.errors import ExperimentFailed
 from nnframe.experiments.sweep.plan import Plan, Point, Trial
-from nnframe.experiments.sweep.pool import Pool
 from nnframe.experiments.sweep.result import SweepResult
 from nnframe.experiments.sweep.search import Search
+from nnframe.experiments.sweep.worker import Pool
 from nnframe.experiments.training.reporting import title
 from nnframe.reports.comparison import Comparison, as_csv
 from nnframe.reports.comparison_page import Varied, sweep_page
-from nnframe.reports.wording import count, some
 from nnframe.storage.run_directory import CONFIG, MODEL, REPORT, RESULT, WINNER, RunDirectory
+from nnframe.text import count, some
 
 RANKING = "ranking.csv"
 SEARCHES = {"grid": "A grid of", "random": "A random search of", "tpe": "A TPE search of"}
 
 
 def describe(plan: Plan) -> str:
-    repeats = [count(plan.seeds, "seed")] * (plan.seeds > 1)
-    repeats += [count(plan.folds, "fold")] if plan.folds else []
-    each = f", each with {' and '.join(repeats)}" * bool(repeats)
+    amounts = {"seed": plan.seeds, "fold": plan.folds or 1}
+    repeats = [count(amount, noun) for noun, amount in amounts.items() if amount > 1]
+    each = f", each with {' and '.join(repeats)}" if repeats else ""
     return f"{SEARCHES[plan.search]} {count(plan.size, 'point')}{each}."
 
 
@@ -43,14 +43,14 @@ def conclude(
         trial = _representative(search, n)
         if plan.refit and kept and search.refit(n, pool).status == "completed":
             trial = Trial(n, point, refit=True)
-        config = _crown(
+        config = _save_winner(
             RunDirectory(search.path(trial)), RunDirectory(directory.path / WINNER), plan
         )
         configs = {"The winner's config.yaml": config} | configs
         notes = _edge_notes(plan, point)
         if kept:
             notes.append(_training_note(search, trial, directory))
-    alerts = comparison.warnings() + _losses(search, directory, kept)
+    alerts = comparison.warnings() + _lost_trial_warnings(search, directory, kept)
     heading = title(plan.settings.get("dataset", {"type": "several datasets"}))
     summary, seconds = " ".join([describe(plan), *notes]), time.monotonic() - started
     page = sweep_page(heading, summary, comparison, _varied(search), seconds, configs, alerts)
@@ -64,7 +64,7 @@ def conclude(
     for alert in alerts:
         warnings.warn(alert, stacklevel=1)
     return SweepResult(
-        {axis.path: axis.value(place) for axis, place in zip(plan.axes, point, strict=True)},
+        {axis.path: axis.value(position) for axis, position in zip(plan.axes, point, strict=True)},
         {
             split: {name: best.mean(split, name) for name in scores}
             for split, scores in best.runs[0].result["metrics"].items()
@@ -76,13 +76,13 @@ def conclude(
 
 
 def _representative(search: Search, n: int) -> Trial:
-    """A point's first trial, as its best would flatter it. Of rolling folds, it is the latest."""
+    """Picks a point's first trial, as its best would be biased, or its latest rolling fold."""
     trials = search.plan.trials(n, search.points[n - 1])
     by_time = "dataset.split.time" in search.records[trials[0].name].settings
     return trials[search.plan.folds - 1] if by_time and search.plan.folds else trials[0]
 
 
-def _crown(run: RunDirectory, winner: RunDirectory, plan: Plan) -> str:
+def _save_winner(run: RunDirectory, winner: RunDirectory, plan: Plan) -> str:
     """Copies a run's model and result, and returns the config that is written beside them."""
     settings = Document.read(run.path / CONFIG).data
     if plan.folds:
@@ -110,14 +110,14 @@ def _training_note(search: Search, trial: Trial, directory: RunDirectory) -> str
 
 def _edge_notes(plan: Plan, point: Point) -> list[str]:
     return [
-        f"{axis.path} won at the {end} end of the values tried, with {axis.label(place)}: a better "
-        "one may lie beyond."
-        for axis, place in zip(plan.axes, point, strict=True)
-        if (end := axis.edge(place))
+        f"{axis.path} won at the {end} end of the values tried, with {axis.label(position)}: a "
+        "better one may lie beyond."
+        for axis, position in zip(plan.axes, point, strict=True)
+        if (end := axis.edge(position))
     ]
 
 
-def _losses(search: Search, directory: RunDirectory, kept: bool) -> list[str]:
+def _lost_trial_warnings(search: Search, directory: RunDirectory, kept: bool) -> list[str]:
     if not (lost := search.lost()):
         return []
     text = (
@@ -132,7 +132,7 @@ def _varied(search: Search) -> list[Varied]:
         Varied(
             axis.path,
             {str(n): point[i] for n, point in enumerate(search.points, 1)},
-            [axis.label(place) for place in range(len(axis.choices))],
+            [axis.label(position) for position in range(len(axis.choices))],
             bool(axis.range and axis.range.log),
         )
         for i, axis in enumerate(search.plan.axes)

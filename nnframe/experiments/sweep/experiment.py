@@ -5,8 +5,8 @@ from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from nnframe.component import Count, Range
-from nnframe.errors import NNFrameError
+from nnframe.component import Count, Range, field_types
+from nnframe.errors import NNFrameError, SettingError
 from nnframe.experiments.base import Experiment, Folder
 from nnframe.experiments.sweep.result import SweepResult
 from nnframe.experiments.training.train import Train
@@ -49,21 +49,28 @@ class Sweep(Experiment, builtin=True):
 
     def run(self, out: Folder | None = None) -> SweepResult:
         """Runs every trial. With a directory it keeps them, and can be resumed."""
-        return self._carry_out(out or self.out, resume=False)
+        return self._run_sweep(out or self.out, resume=False)
 
     def resume(self, out: Folder | None = None) -> SweepResult:
         """Finishes the trials that were begun, and runs those that were not or were lost."""
         if not (out := out or self.out):
             raise NNFrameError("resume needs the sweep's directory: pass it, or set out=.")
-        return self._carry_out(out, resume=True)
+        return self._run_sweep(out, resume=True)
 
-    def _carry_out(self, out: Folder | None, resume: bool) -> SweepResult:
+    def _run_sweep(self, out: Folder | None, resume: bool) -> SweepResult:
         import tempfile
 
-        from nnframe.experiments.sweep.leader import lead
-        from nnframe.experiments.sweep.plan import Plan
-        from nnframe.experiments.sweep.pool import on_every_rank
+        from nnframe.experiments.sweep.coordinator import run_sweep
+        from nnframe.experiments.sweep.plan import Plan, file_settings
+        from nnframe.experiments.sweep.worker import on_every_rank
 
-        plan = Plan(self)
+        fields = {name: getattr(self, name) for name in field_types(type(self)) if name != "out"}
+        plan = Plan(**{name: fields[name] for name in fields if name in field_types(Sweep)})
+        if (self.refit or self.experiment.refit) and not out:
+            raise SettingError("needs a directory to keep the model in. Give `out`.", ("refit",))
+        # The experiment's defaults stay out of config.yaml, because they may be varied.
+        fields["experiment"] = file_settings(self.experiment)
         with nullcontext(out) if out else tempfile.TemporaryDirectory() as folder:
-            return on_every_rank(plan, lambda: lead(self, plan, Path(folder), resume, bool(out)))
+            return on_every_rank(
+                plan, lambda: run_sweep(plan, fields, Path(folder), resume, bool(out))
+            )

@@ -4,9 +4,9 @@ import itertools
 import math
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
-from nnframe.backends import CPU
+from nnframe.backends.cpu import random_stream
 from nnframe.component.user_classes import FILE_PREFIX
 from nnframe.component.writer import components, to_config
 from nnframe.config.document import HANDED_DOWN, Document, Origin
@@ -15,19 +15,16 @@ from nnframe.errors import SettingError, dotted, within
 from nnframe.experiments.base import _without_handed_down
 from nnframe.experiments.sweep.axes import Axis, as_written, read_axes
 from nnframe.experiments.training.train import Train
-from nnframe.reports.wording import spelled
-
-if TYPE_CHECKING:
-    from nnframe.experiments.sweep.experiment import Sweep
+from nnframe.text import spelled
 
 MAX_TRIALS = 10_000
-POINTS = 20
+DEFAULT_POINTS = 20
 
-Point = list[float]  # A place on each axis.
+Point = list[float]  # It has a position on each axis.
 
 
 class Trial(NamedTuple):
-    number: int  # The point's, counting from 1.
+    number: int  # The number of the point, counting from 1.
     point: Point
     repeat: int = 0
     fold: tuple[int, int] | None = None  # As `dataset.fold`.
@@ -43,28 +40,42 @@ class Trial(NamedTuple):
 
 
 class Plan:
-    """Making one checks every value that is to be tried."""
+    """Takes the fields of a `Sweep`, and checks every value that is to be tried."""
 
-    def __init__(self, sweep: "Sweep") -> None:
-        self.axes, self.seeds, self.folds = read_axes(sweep.vary), sweep.seeds, sweep.folds
-        self.folder, experiment = sweep.folder, sweep.experiment
+    def __init__(
+        self,
+        experiment: Train,
+        vary: dict[str, Any],
+        search: str | None = None,
+        points: int | None = None,
+        seeds: int = 1,
+        folds: int | None = None,
+        refit: bool | None = None,
+        metric: str | None = None,
+        workers: int | None = None,
+        folder: Path = Path(),
+    ) -> None:
+        self.axes, self.seeds, self.folds = read_axes(vary), seeds, folds
+        self.folder, self.workers = folder, workers
+        self.threads = experiment.backend.threads if experiment.backend else None
+        self.metric = metric or experiment.monitor or ""  # If empty, the dry run settles it.
         ranged = [axis for axis in self.axes if axis.range]
-        self.search = sweep.search or ("random" if ranged or sweep.points else "grid")
-        self.size = self._size(sweep.points, ranged)
+        self.search = search or ("random" if ranged or points else "grid")
+        self.size = self._size(points, ranged)
         self.seed = experiment.seed or experiment._from_backend("rng_seed") or 0
-        self.refit = _wanted_refit(sweep, self.axes)  # If None, the rehearsal settles it.
-        self.seed_per_fold = True  # Or one lucky seed would look like a win on every fold.
+        self.refit = _wanted_refit(refit, experiment.refit, self.axes)  # The dry run settles None.
+        self.seed_per_fold = True  # Otherwise one lucky seed would win on every fold.
+        # A class from a file is found by its file. Others may be known nowhere but here.
+        kinds = map(type, components([experiment, vary]))
+        self.classes = {k.__name__: k for k in kinds if not k.__module__.startswith(FILE_PREFIX)}
 
         paths = [axis.path for axis in self.axes]
         inside = any(path.startswith("model.") for path in paths)
         if inside and not experiment.model and not {"model", "model.layers"} & {*paths}:
             with within("experiment"):
-                experiment = experiment._ready()  # Spells the default model out.
+                experiment = experiment._ready()  # This fills in the default model.
             self.refit = experiment.refit if self.refit is None else self.refit
-        self.settings = written_out(experiment)
-        # A class from a file is found by its file. Others may be known nowhere but here.
-        kinds = map(type, components([sweep.experiment, sweep.vary]))
-        self.classes = {k.__name__: k for k in kinds if not k.__module__.startswith(FILE_PREFIX)}
+        self.settings = file_settings(experiment)
         self._check_axes()
 
     def _size(self, points: int | None, ranged: list[Axis]) -> int:
@@ -74,7 +85,9 @@ class Plan:
         if self.search == "grid" and points:
             raise SettingError("is for a random or TPE search: a grid tries all.", ("points",))
         combinations = math.inf if ranged else math.prod(len(axis.choices) for axis in self.axes)
-        size = combinations if self.search == "grid" else min(points or POINTS, combinations)
+        size = (
+            combinations if self.search == "grid" else min(points or DEFAULT_POINTS, combinations)
+        )
         if (trials := size * self.seeds * (self.folds or 1)) > MAX_TRIALS:
             raise SettingError(
                 f"comes to {trials:,} trials, and the limit is {MAX_TRIALS:,}. Try fewer values, "
@@ -85,28 +98,28 @@ class Plan:
 
     def _check_axes(self) -> None:
         for i, axis in enumerate(self.axes):
-            for place in axis.samples():
-                train = self.train(Trial(0, [*self.first()[:i], place, *self.first()[i + 1 :]]))
+            for position in axis.samples():
+                train = self.train(Trial(0, [*self.first()[:i], position, *self.first()[i + 1 :]]))
             if axis.range:
                 taken = flatten(to_config(train, lambda value, key: None)).get(axis.path)
-                axis.whole = isinstance(taken, int) and isinstance(axis.range.low, int)
+                axis.integer = isinstance(taken, int) and isinstance(axis.range.low, int)
 
     def first(self) -> Point:
         return [axis.samples()[0] for axis in self.axes]
 
     def points(self) -> list[Point]:
-        """Those of a grid or a random search, all different. A longer search begins alike."""
+        """The distinct points of a grid or a random search. A longer search starts alike."""
         if self.search == "grid":
             found: Iterator[tuple[float, ...]] = itertools.product(*map(Axis.samples, self.axes))
         else:
-            rng = CPU(self.seed)._generator("sweep")
+            rng = random_stream(self.seed, "sweep")
             found = (
                 tuple(axis.draw(rng) for axis in self.axes) for _ in range(20 * self.size + 99)
             )
         points: dict[tuple[float, ...], None] = {}
         while len(points) < self.size and (point := next(found, None)) is not None:
             points[point] = None
-        self.size = len(points)  # Narrow ranges of whole numbers may not hold as many.
+        self.size = len(points)  # Narrow ranges of integers may not hold as many.
         return list(map(list, points))
 
     def trials(self, number: int, point: Point) -> list[Trial]:
@@ -118,13 +131,15 @@ class Plan:
         ]
 
     def labels(self, point: Point) -> dict[str, str]:
-        return {axis.path: axis.label(place) for axis, place in zip(self.axes, point, strict=True)}
+        return {
+            axis.path: axis.label(position) for axis, position in zip(self.axes, point, strict=True)
+        }
 
     def train(self, trial: Trial) -> Train:
-        settings = as_written(self.settings)  # A copy, though not of arrays.
-        for axis, place in zip(self.axes, trial.point, strict=True):
+        settings = as_written(self.settings)  # This copies everything but arrays.
+        for axis, position in zip(self.axes, trial.point, strict=True):
             try:
-                assign(settings, axis.path, as_written(axis.value(place)))
+                assign(settings, axis.path, as_written(axis.value(position)))
             except SettingError as error:
                 raise SettingError(str(error), axis.key) from None
         document = Document(settings, {(): Origin("", self.folder or Path())})
@@ -132,7 +147,7 @@ class Plan:
         try:
             train = document.component(settings, Train, ())
         except SettingError as error:
-            raise self.blame(error, trial.point) from None
+            raise self.locate(error, trial.point) from None
         if not train.dataset:
             raise SettingError("Train needs the field 'dataset'.", ("experiment",))
         # All trials share one split, or a lucky one could win.
@@ -143,8 +158,8 @@ class Plan:
             train.dataset.fold = trial.fold
         return train
 
-    def blame(self, error: SettingError, point: Point) -> SettingError:
-        """A `Train`'s complaint, laid on the varied setting that is nearest to it, if any is."""
+    def locate(self, error: SettingError, point: Point) -> SettingError:
+        """Points a `Train`'s error at the varied setting that is nearest to it, if there is one."""
         at = dotted((*error.key, error.entry) if error.entry else error.key)
 
         def shared(axis: Axis) -> int:
@@ -153,25 +168,24 @@ class Plan:
 
         if not any(map(shared, self.axes)):
             return SettingError(error.problem, ("experiment", *error.key), error.entry)
-        axis, place = max(zip(self.axes, point, strict=True), key=lambda pair: shared(pair[0]))
+        axis, position = max(zip(self.axes, point, strict=True), key=lambda pair: shared(pair[0]))
         problem = error.problem if dotted(error.key) == axis.path or error.entry else str(error)
-        return SettingError(problem, axis.key if axis.range else (*axis.key, int(place)))
+        return SettingError(problem, axis.key if axis.range else (*axis.key, int(position)))
 
 
-def _wanted_refit(sweep: "Sweep", axes: list[Axis]) -> bool | None:
-    """Trials never refit, so the experiment's own `refit` speaks for the winner."""
+def _wanted_refit(ours: bool | None, theirs: bool | None, axes: list[Axis]) -> bool | None:
+    """Trials never refit, so the experiment's `refit` applies to the winner."""
     for axis in axes:
         if axis.path == "refit":
             problem = "cannot be varied, as scores are taken before a refit. Set it on the sweep."
             raise SettingError(problem, axis.key)
-    ours, theirs = sweep.refit, sweep.experiment.refit
     if None not in (ours, theirs) and ours != theirs:
         problem = f"is {spelled(ours)}, but experiment.refit is {spelled(theirs)}. Give one."
         raise SettingError(problem, ("refit",))
     return theirs if ours is None else ours
 
 
-def written_out(experiment: Train) -> dict[str, Any]:
+def file_settings(experiment: Train) -> dict[str, Any]:
     """The experiment as a file would have it."""
     settings = _without_handed_down(as_written(experiment))
     settings.pop("out", None)

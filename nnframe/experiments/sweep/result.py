@@ -1,8 +1,9 @@
-"""What a sweep comes to."""
+"""The result of a sweep."""
 
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
+from nnframe.component.base import internal
 from nnframe.datasets.targets import Scores
 
 if TYPE_CHECKING:
@@ -25,3 +26,7 @@ class SweepResult:
     ranking: list[dict[str, Any]] = field(repr=False)
     _comparison: "Comparison" = field(repr=False)
     notes: list[str] = field(default_factory=list, repr=False)
+
+    @internal
+    def comparison(self) -> "Comparison":
+        return self._comparison

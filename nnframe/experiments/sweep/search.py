@@ -1,4 +1,4 @@
-"""Hands a sweep's trials to its workers, and takes in how they end."""
+"""Chooses a sweep's next trial, hands it to a worker, and records how it ends."""
 
 import logging
 import math
@@ -8,41 +8,101 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
-from nnframe.errors import NNFrameError
+from nnframe.errors import NNFrameError, require
 from nnframe.experiments.records import FINAL, read_record
+from nnframe.experiments.sweep.axes import Axis
 from nnframe.experiments.sweep.plan import Plan, Point, Trial
-from nnframe.experiments.sweep.pool import Pool
-from nnframe.experiments.sweep.tuner import Tuner
-from nnframe.experiments.sweep.worker import Ended, Epoch, Job
+from nnframe.experiments.sweep.worker import Ended, Epoch, Job, Pool
+from nnframe.metrics import HIGHER_IS_BETTER
 from nnframe.reports import plots
 from nnframe.reports.groups import Group, Record
-from nnframe.reports.wording import metric_name, number, shortened
 from nnframe.storage.run_directory import RunDirectory
+from nnframe.text import metric_name, number, shortened
 
 log = logging.getLogger("nnframe")
 
 SAVE_INTERVAL = 2.0  # Seconds. A sweep that is killed loses no more than this from its time.
 
 
+def import_optuna() -> Any:
+    return require("optuna", "optuna", "search: tpe")
+
+
+class Tuner:
+    """Optuna's TPE and its median pruner, through ask and tell. The study lives in memory only.
+
+    Points are numbered from 1, in the order in which they were asked for or restored.
+    """
+
+    def __init__(self, axes: list[Axis], metric: str, seed: int) -> None:
+        self.optuna = optuna = import_optuna()
+        self.axes = axes
+        self.trials: dict[int, Any] = {}
+        self.space = {axis.path: self._distribution(axis) for axis in axes}
+        self.reported: dict[int, int] = {}
+        verbosity = optuna.logging.get_verbosity()
+        optuna.logging.set_verbosity(optuna.logging.ERROR)
+        with warnings.catch_warnings(action="ignore"):  # Optuna 4 calls the liar experimental.
+            self.study = optuna.create_study(
+                direction="maximize" if metric in HIGHER_IS_BETTER else "minimize",
+                # The liar keeps new points away from those that other workers are still on.
+                sampler=optuna.samplers.TPESampler(seed=seed % 2**32, constant_liar=True),
+                pruner=optuna.pruners.MedianPruner(),
+            )
+        optuna.logging.set_verbosity(verbosity)
+
+    def _distribution(self, axis: Axis) -> Any:
+        kinds = self.optuna.distributions
+        if not axis.range:
+            return kinds.CategoricalDistribution(axis.samples())
+        kind = kinds.IntDistribution if axis.integer else kinds.FloatDistribution
+        return kind(axis.range.low, axis.range.high, log=axis.range.log)
+
+    def ask(self) -> Point:
+        trial = self.trials[len(self.trials) + 1] = self.study.ask(self.space)
+        return [axis.rounded(trial.params[axis.path]) for axis in self.axes]
+
+    def restore(self, point: Point) -> None:
+        """Enqueues a point that was asked for before a resume."""
+        self.study.enqueue_trial(dict(zip(self.space, point, strict=True)))
+        self.ask()
+
+    def report(self, number: int, epoch: int, score: float) -> None:
+        if epoch > self.reported.get(number, 0):  # A resumed trial may repeat some epochs.
+            self.reported[number] = epoch
+            self.trials[number].report(score, epoch)
+
+    def should_prune(self, number: int) -> bool:
+        return bool(self.trials[number].should_prune())
+
+    def tell(self, number: int, score: float) -> None:
+        """A point without a score counts as pruned: TPE would not learn to avoid a failed one."""
+        if math.isnan(score):
+            self.study.tell(self.trials[number], state=self.optuna.trial.TrialState.PRUNED)
+        else:
+            self.study.tell(self.trials[number], score)
+
+
 class Search:
     """The trials' own directories say which are finished. Only TPE's points need saving."""
 
     def __init__(
-        self, plan: Plan, metric: str, folder: Path, points: list[Point], save: Callable[[], None]
+        self, plan: Plan, folder: Path, points: list[Point], save: Callable[[], None]
     ) -> None:
-        """New points are appended to `points`. `save` is called then, and by the clock."""
-        self.plan, self.metric, self.folder = plan, metric, folder
+        """New points are appended to `points`. `save` is called then, and at intervals."""
+        self.plan, self.metric, self.folder = plan, plan.metric, folder
         self.points, self.save = points, save
         self.records: dict[str, Record] = {}
         self.waiting: deque[Trial] = deque()
         self.warned: set[str] = set()
         self.tuner = None
         if plan.search == "tpe":  # With the same seed, a resumed search would draw the same again.
-            self.tuner = Tuner(plan.axes, metric, plan.seed + len(points))
+            self.tuner = Tuner(plan.axes, plan.metric, plan.seed + len(points))
         for n, point in enumerate(points, 1):
             if self.tuner:
-                self.tuner.recall(point)
+                self.tuner.restore(point)
             self._begin(n)
 
     def groups(self) -> list[Group]:
@@ -70,15 +130,15 @@ class Search:
             for worker in pool.workers:
                 if worker not in busy and (trial := self._next()):
                     busy[worker] = trial
-                    watched = self.metric if self._is_scout(trial) else ""
-                    worker.send(Job(trial, self.path(trial).absolute(), watched))
+                    prune_on = self.metric if self._is_prunable(trial) else ""
+                    worker.send(Job(trial, self.path(trial).absolute(), prune_on))
             if not busy:
                 return
             if time.monotonic() > saved + SAVE_INTERVAL:
                 saved = time.monotonic()
                 with suppress(NNFrameError):  # The trials may yet fit on a disk that is full now.
                     self.save()
-            plots.available()  # Its import for the report now runs beside trials, not after them.
+            plots.available()  # This imports matplotlib for the report while the trials run.
             for worker, message in pool.messages():
                 if isinstance(message, str):
                     if message not in self.warned:
@@ -101,18 +161,18 @@ class Search:
     def _trials(self, n: int) -> list[Trial]:
         return self.plan.trials(n, self.points[n - 1])
 
-    def _is_scout(self, trial: Trial) -> bool:
-        """Under TPE a point's first trial goes ahead, and only if it completes do the rest run."""
+    def _is_prunable(self, trial: Trial) -> bool:
+        """Under TPE a point's first trial runs alone. The others run only if it completes."""
         return bool(self.tuner) and trial.name == self._trials(trial.number)[0].name
 
     def _begin(self, n: int) -> None:
-        self._queue(self._trials(n)[: 1 if self.tuner else None])
+        self._queue(self._trials(n)[:1] if self.tuner else self._trials(n))
 
     def _queue(self, trials: list[Trial]) -> None:
         for trial in trials:
             record = self._read(trial)
             if record and record.status in FINAL:
-                self._take(trial, record)
+                self._record(trial, record)
             else:
                 self.waiting.append(trial)
 
@@ -132,21 +192,22 @@ class Search:
             record.result |= {"status": ended.status, "error": ended.error}
             with suppress(NNFrameError), RunDirectory(self.path(trial)) as directory:
                 directory.write_result(record.result)
-        self._take(trial, record)
+        self._record(trial, record)
         self._log(trial, record)
 
-    def _take(self, trial: Trial, record: Record) -> None:
+    def _record(self, trial: Trial, record: Record) -> None:
         self.records[trial.name] = record
         if not self.tuner or trial.refit:
             return
         n, trials = trial.number, self._trials(trial.number)
-        scout, group = self._is_scout(trial), self._group(n)
-        for epoch, row in enumerate(record.history if scout else (), 1):
-            self.tuner.report(n, epoch, row.get(f"validation_{self.metric}", math.nan))
-        if len(group.runs) == len(trials) or (scout and group.trouble()):
+        prunable, group = self._is_prunable(trial), self._group(n)
+        if prunable:
+            for epoch, row in enumerate(record.history, 1):
+                self.tuner.report(n, epoch, row.get(f"validation_{self.metric}", math.nan))
+        if len(group.runs) == len(trials) or (prunable and group.trouble()):
             score = math.nan if group.trouble() else group.mean("validation", self.metric)
             self.tuner.tell(n, score)
-        elif scout:
+        elif prunable:
             self._queue(trials[1:])
 
     def _group(self, n: int) -> Group:

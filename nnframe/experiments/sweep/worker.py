@@ -1,4 +1,7 @@
-"""A process that runs trials one after another, so that one that dies takes nothing with it."""
+"""The processes that run a sweep's trials: on this machine's cores, or one for each MPI rank.
+
+Trials run outside the sweep's own process, so that one that crashes takes nothing with it.
+"""
 
 import logging
 import multiprocessing
@@ -7,13 +10,16 @@ import signal
 import sys
 import threading
 import warnings
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, suppress
+from multiprocessing.connection import wait
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self, TypeVar
 
+from nnframe.backends import CPU
 from nnframe.component.user_classes import explain
 from nnframe.errors import NNFrameError
-from nnframe.experiments.ranks import alone
+from nnframe.experiments.ranks import alone, current_ranks
 from nnframe.experiments.sweep.plan import Plan, Trial
 from nnframe.experiments.training.callbacks import Callback
 from nnframe.experiments.training.run import Run
@@ -21,23 +27,27 @@ from nnframe.storage.run_directory import CONFIG
 
 # A forked worker is ready at once, and knows the classes that a notebook defined.
 START_METHOD = "fork" if sys.platform == "linux" else "spawn"
-GRACE = 10.0  # Seconds in which an interrupted worker may save its trial.
+GRACE_PERIOD = 10.0  # Seconds in which an interrupted worker may save its trial.
 WARM_UP = 0.25  # The share of its epochs that a trial gets before it may be pruned.
 NO_PLOTS = "A sweep's trials are not plotted. To plot some: nnframe compare DIR ... --out page.html"
 NO_START = (
     "The sweep's workers cannot start. On this system each imports your script anew, so run the "
     'sweep under `if __name__ == "__main__":`, and define your own classes in a file, outside it.'
 )
+T = TypeVar("T")
+
+POLL = 0.005  # Seconds between polls of MPI, whose blocking calls would keep a core busy.
+MAX_WAIT = 1.0  # Seconds, so that the sweep can keep its time up to date.
 
 
 class Job(NamedTuple):
     trial: Trial
     path: Path
-    watched: str  # The metric to report after each epoch, if the trial may be pruned.
+    prune_on: str  # The metric to report after each epoch, if the trial may be pruned.
 
 
 class Epoch(NamedTuple):
-    """A worker's question, answered by whether to prune."""
+    """A worker reports a score, and is told in reply whether to prune."""
 
     epoch: int
     score: float
@@ -106,7 +116,7 @@ class Worker:
         if not (process := self.process):
             return 0
         try:
-            process.join(GRACE)
+            process.join(GRACE_PERIOD)
         finally:
             process.kill()
             process.join()
@@ -129,7 +139,7 @@ def _serve(pipe: Any, other_end: Any, inherited: Plan | None, threads: int) -> N
         pipe.send(None)  # It has started.
         while True:
             job = pipe.recv()
-            pipe.send(_carry_out(job, plan, Pruner(pipe, job.watched)))
+            pipe.send(_run_job(job, plan, Pruner(pipe, job.prune_on)))
 
 
 def _end_with_parent() -> None:
@@ -139,10 +149,10 @@ def _end_with_parent() -> None:
         os._exit(1)
 
 
-def _carry_out(job: Job, plan: Plan, pruner: "Pruner") -> Ended:
+def _run_job(job: Job, plan: Plan, pruner: "Pruner") -> Ended:
     try:
-        begun, watchers = (job.path / CONFIG).exists(), [pruner] if job.watched else []
-        plan.train(job.trial)._carry_out(job.path, begun, watchers, NO_PLOTS)
+        resume, callbacks = (job.path / CONFIG).exists(), [pruner] if job.prune_on else []
+        plan.train(job.trial)._carry_out(job.path, resume, callbacks, NO_PLOTS)
     except Exception as error:
         return Ended("failed", str(error) if isinstance(error, NNFrameError) else explain(error))
     return Ended("pruned" if pruner.pruned else "")
@@ -160,3 +170,85 @@ class Pruner(Callback, abstract=True):
         if self.pipe.recv() and WARM_UP * run.epochs <= run.epoch < run.epochs:
             self.pruned = True
             run.stop()
+
+
+class Remote:
+    """Rank 0's handle on the worker of another rank, or that rank's on rank 0."""
+
+    def __init__(self, rank: int) -> None:
+        ranks: Any = current_ranks()
+        self.world, self.rank = ranks.world, rank
+
+    def send(self, message: object) -> None:
+        self.world.send(message, self.rank)
+
+    def receive(self) -> Any:
+        return self.world.recv(source=self.rank) if self.world.iprobe(self.rank) else None
+
+
+class Outcome(NamedTuple):
+    """Rank 0's last message."""
+
+    result: Any = None
+    error: NNFrameError | None = None
+
+
+class Pool:
+    """All the workers. As a context manager, it leaves no process behind."""
+
+    def __init__(self, plan: Plan) -> None:
+        ranks, trials = current_ranks(), plan.size * plan.seeds * (plan.folds or 1)
+        cores = ranks.share_cores(CPU()).thread_count
+        wanted = plan.workers or max(cores // (plan.threads or 1), 1)
+        count = min(wanted, trials) if ranks.size == 1 else 1
+        self.local = [Worker(plan, max(cores // count, 1)) for _ in range(count)]
+        self.remote = [Remote(rank) for rank in range(ranks.size) if rank != ranks.rank]
+        self.workers: list[Worker | Remote] = [*self.local, *self.remote]
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        with ExitStack() as stack:
+            for worker in self.local:
+                stack.callback(worker.join)
+                worker.stop()
+
+    def wait(self) -> None:
+        """Sleeps until a message may have come."""
+        wait([w.pipe for w in self.local if w.process], POLL if self.remote else MAX_WAIT)
+
+    def messages(self) -> Iterator[tuple[Worker | Remote, Message]]:
+        self.wait()
+        for worker in self.workers:
+            if (message := worker.receive()) is not None:
+                yield worker, message
+
+
+def on_every_rank(plan: Plan, coordinate: Callable[[], T]) -> T:
+    """Rank 0 coordinates, and the others run its jobs. All return or raise the same thing."""
+    ranks = current_ranks()
+    if ranks.rank:
+        outcome = _relay(plan)
+    else:
+        try:
+            outcome = Outcome(coordinate())
+        except NNFrameError as error:
+            outcome = Outcome(error=error)
+        for rank in range(1, ranks.size):
+            Remote(rank).send(outcome)
+    if outcome.error:
+        raise outcome.error
+    return outcome.result
+
+
+def _relay(plan: Plan) -> Outcome:
+    with Pool(plan) as pool:
+        worker, coordinator = pool.local[0], pool.remote[0]
+        while not isinstance(request := coordinator.receive(), Outcome):
+            if request is not None:
+                worker.send(request)
+            pool.wait()
+            if (message := worker.receive()) is not None:
+                coordinator.send(message)
+    return request

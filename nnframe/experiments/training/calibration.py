@@ -16,8 +16,8 @@ def calibrated(
     """The target with the temperature that gives these held-out outputs the least cost."""
     if not isinstance(target, Classes):
         return target
-    y, outputs, weights = target._scored(y, outputs, weights)
-    logits = target._logits(outputs)
+    y, outputs, weights = target.metric_inputs(y, outputs, weights)
+    logits = target.logits(outputs)
     # As Platt (1999) did, count one row as wrong: without errors the best temperature would be 0.
     doubt = 1 / (len(y) + 2)
     true = logits[np.arange(len(y)), y].astype(float)

@@ -11,7 +11,7 @@ from nnframe.experiments.training.result import Result
 from nnframe.experiments.training.run import Run
 from nnframe.reports.evidence import Predictions
 from nnframe.reports.run_page import RunReport
-from nnframe.reports.wording import count, some
+from nnframe.text import count, some
 
 
 def run_report(

@@ -191,7 +191,7 @@ def test_draws_fill_their_ranges_in_the_type_that_each_setting_takes():
         "model.learning_rule.weight_decay": {"low": 0, "high": 1},
         "layers": {0: {"nout": {"low": 1, "high": 3}, "activation": ["relu", "tanh"]}},
     }
-    rate, decay, nout, choice = np.array(Plan(Sweep(small(), vary, points=600)).points()).T
+    rate, decay, nout, choice = np.array(Plan(small(), vary, points=600).points()).T
     assert np.histogram(np.log10(rate), 3, (-6, 0))[0] == pytest.approx([200] * 3, abs=40)
     assert np.histogram(decay, 3, (0, 1))[0] == pytest.approx([200] * 3, abs=40)
     assert np.bincount(nout.astype(int)) == pytest.approx([0, 200, 200, 200], abs=40)
@@ -199,16 +199,16 @@ def test_draws_fill_their_ranges_in_the_type_that_each_setting_takes():
 
 
 def test_a_random_search_tries_no_point_twice():
-    points = Plan(Sweep(small(), {"epochs": {"low": 1, "high": 5}})).points()
+    points = Plan(small(), {"epochs": {"low": 1, "high": 5}}).points()
     assert sorted(points) == [[1], [2], [3], [4], [5]]
 
 
 def test_a_swapped_type_keeps_the_fields_that_were_given_and_no_others():
     train = small()
-    plan = Plan(Sweep(train, {"model.learning_rule.type": ["SGD"]}))
+    plan = Plan(train, {"model.learning_rule.type": ["SGD"]})
     assert plan.train(Trial(1, [0])).model.learning_rule.learning_rate == SGD().learning_rate
     train.model.learning_rule = Adam(learning_rate=0.001)  # Adam's default, but given.
-    plan = Plan(Sweep(train, {"model.learning_rule.type": ["SGD"]}))
+    plan = Plan(train, {"model.learning_rule.type": ["SGD"]})
     assert plan.train(Trial(1, [0])).model.learning_rule.learning_rate == 0.001
 
 

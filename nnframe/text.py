@@ -1,7 +1,7 @@
-"""Numbers and names as a reader sees them, on a page or in a terminal."""
+"""Formats numbers, names and tables for messages, terminals and pages."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Container, Iterable, Sequence
 
 METRIC_NAMES = {"f1": "F1", "roc_auc": "ROC AUC", "rmse": "RMSE", "mae": "MAE", "r2": "R²"}
 
@@ -32,7 +32,7 @@ def spelled(value: object) -> str:
 
 
 def count(amount: int, noun: str) -> str:
-    return f"{amount:,} {noun}{'s' * (amount != 1)}"
+    return f"1 {noun}" if amount == 1 else f"{amount:,} {noun}s"
 
 
 def duration(seconds: float) -> str:
@@ -48,3 +48,12 @@ def some(names: Sequence[str], limit: int = 4) -> str:
 
 def shortened(text: str, limit: int) -> str:
     return text if len(text) <= limit else text[: limit - 1] + "…"
+
+
+def table(rows: Iterable[Sequence[str]], right: Container[int] = ()) -> str:
+    """Rows of text in aligned columns. Those whose index is in `right` are aligned to the right."""
+    columns = []
+    for i, cells in enumerate(zip(*rows, strict=True)):
+        width = max(map(len, cells))
+        columns.append([cell.rjust(width) if i in right else cell.ljust(width) for cell in cells])
+    return "\n".join("  ".join(row).rstrip() for row in zip(*columns, strict=True))

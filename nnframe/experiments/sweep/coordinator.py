@@ -1,13 +1,12 @@
-"""A sweep from its checks to its winner, as the process in charge of it sees it."""
+"""Runs a sweep from its checks to its winner. Under MPI, only rank 0 does this."""
 
 import logging
 import time
 import warnings
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from nnframe.component import field_types
 from nnframe.component.writer import to_config
 from nnframe.config import yaml_text
 from nnframe.config.paths import flatten
@@ -16,37 +15,37 @@ from nnframe.experiments.base import _placeholder
 from nnframe.experiments.ranks import alone
 from nnframe.experiments.records import read_record
 from nnframe.experiments.sweep.conclusion import conclude, describe
-from nnframe.experiments.sweep.plan import Plan, Point, Trial, written_out
-from nnframe.experiments.sweep.pool import Pool
+from nnframe.experiments.sweep.plan import Plan, Point, Trial
 from nnframe.experiments.sweep.result import SweepResult
-from nnframe.experiments.sweep.search import Search
-from nnframe.experiments.sweep.tuner import import_optuna
+from nnframe.experiments.sweep.search import Search, import_optuna
+from nnframe.experiments.sweep.worker import Pool
 from nnframe.experiments.training.setup import check_metric, set_up
-from nnframe.reports.wording import count
 from nnframe.storage.run_directory import CONFIG, RESULT, TRIALS, RunDirectory
-
-if TYPE_CHECKING:
-    from nnframe.experiments.sweep.experiment import Sweep
+from nnframe.text import count
 
 log = logging.getLogger("nnframe")
 
 MAY_CHANGE = ("points", "seeds", "refit", "workers", "folder")
-SET_ASIDE = "trials-old-folds"
+OLD_TRIALS = "trials-old-folds"
 
 
-def lead(sweep: "Sweep", plan: Plan, path: Path, resume: bool, kept: bool) -> SweepResult:
-    """`kept` is false for a temporary directory. Nothing is written before all is checked."""
+def run_sweep(
+    plan: Plan, fields: dict[str, Any], path: Path, resume: bool, kept: bool
+) -> SweepResult:
+    """`fields` go into config.yaml. `kept` is false for a temporary directory."""
     directory, started = RunDirectory(path), time.monotonic()
-    directory.refuse_if_no_run() if resume else directory.refuse_if_used()
-    if (sweep.refit or sweep.experiment.refit) and not kept:
-        raise SettingError("needs a directory to keep the model in. Give `out`.", ("refit",))
+    if resume:
+        directory.refuse_if_no_run()
+    else:
+        directory.refuse_if_used()
     if plan.search == "tpe":
         import_optuna()
     points = [] if plan.search == "tpe" else plan.points()
     for point in points:
         plan.train(Trial(0, point))
-    settings = _settings(sweep, plan)
-    record = _rehearse(sweep, plan, points[0] if points else plan.first())
+    vary = {axis.path: axis.range or axis.choices for axis in plan.axes}
+    settings = to_config({"type": "Sweep"} | fields | {"vary": vary}, _placeholder)
+    record = _dry_run(plan, points[0] if points else plan.first())
     record |= {"settings": settings, "points": points, "seed_per_fold": plan.seed_per_fold}
 
     def save(status: str = "running", **more: Any) -> None:
@@ -55,22 +54,21 @@ def lead(sweep: "Sweep", plan: Plan, path: Path, resume: bool, kept: bool) -> Sw
 
     with directory:
         if resume:
-            started -= _take_up(directory, record, plan)
+            started -= _resume(directory, record, plan)
         else:
             directory.refuse_if_used()  # Again: another process may have been quicker.
         directory.write(CONFIG, yaml_text.dump(settings))
         save()
         try:
-            search = Search(plan, record["metric"], path / TRIALS, points, save)
-            backend = sweep.experiment.backend
-            with Pool(plan, sweep.workers, backend.threads if backend else None) as pool:
-                done = f" {count(len(search.records), 'trial')} finished before." * resume
+            search = Search(plan, path / TRIALS, points, save)
+            with Pool(plan) as pool:
+                done = f" {count(len(search.records), 'trial')} finished before." if resume else ""
                 log.info(f"{describe(plan)} {count(len(pool.workers), 'worker')}.{done}")
                 search.run(pool)
                 result = conclude(search, pool, directory, started, kept)
         except KeyboardInterrupt:
             save("interrupted")
-            advice = f" Continue with: {directory.resume_command()}" * kept
+            advice = f" Continue with: {directory.resume_command()}" if kept else ""
             raise Interrupted(f"Interrupted.{advice}") from None
         except NNFrameError as error:
             with suppress(NNFrameError):  # On a full disk, the first error is the one to report.
@@ -81,18 +79,10 @@ def lead(sweep: "Sweep", plan: Plan, path: Path, resume: bool, kept: bool) -> Sw
     return result
 
 
-def _settings(sweep: "Sweep", plan: Plan) -> dict[str, Any]:
-    """What config.yaml holds. The experiment's defaults are left open, as they may be varied."""
-    fields = {name: getattr(sweep, name) for name in field_types(type(sweep)) if name != "out"}
-    fields["experiment"] = written_out(sweep.experiment)
-    fields["vary"] = {axis.path: axis.range or axis.choices for axis in plan.axes}
-    return to_config({"type": "Sweep"} | fields, _placeholder)
-
-
-def _rehearse(sweep: "Sweep", plan: Plan, point: Point) -> dict[str, Any]:
+def _dry_run(plan: Plan, point: Point) -> dict[str, Any]:
     """Sets one trial up, so that what would fail them all is reported once, with its line.
 
-    It also settles what the plan leaves to the data: the default for `refit`, and the most folds.
+    It also settles what the plan leaves to the data: `refit`, `metric` and the number of folds.
     """
     train = plan.train(plan.trials(0, point)[0])
     train.refit = plan.refit
@@ -100,7 +90,7 @@ def _rehearse(sweep: "Sweep", plan: Plan, point: Point) -> dict[str, Any]:
         with alone(), warnings.catch_warnings(action="ignore"):  # The trials will give them.
             train, run = set_up(train, None)
     except SettingError as error:
-        raise plan.blame(error, point) from None
+        raise plan.locate(error, point) from None
     plan.refit = train.refit
     if plan.folds and (possible := run._plan.max_folds) < plan.folds:
         if possible < 2:
@@ -108,16 +98,16 @@ def _rehearse(sweep: "Sweep", plan: Plan, point: Point) -> dict[str, Any]:
         problem = f"folds is {plan.folds}, but these rows make only {possible}"
         warnings.warn(f"{problem}, so that many are used.", stacklevel=1)
         plan.folds = possible
-        return _rehearse(sweep, plan, point)
+        return _dry_run(plan, point)
     if not run._validates():
         problem = "a sweep chooses on validation rows, and there are none. Set it, or set folds."
         raise SettingError(problem, ("experiment", "dataset", "validation_pct"))
-    metric = sweep.metric or sweep.experiment.monitor or run._data.target.headline
-    check_metric(metric, run._data, "metric")
-    return {"metric": metric, "hashes": run._data.fingerprint()}
+    plan.metric = plan.metric or run._data.target.headline
+    check_metric(plan.metric, run._data, "metric")
+    return {"metric": plan.metric, "hashes": run._data.fingerprint()}
 
 
-def _take_up(directory: RunDirectory, record: dict[str, Any], plan: Plan) -> float:
+def _resume(directory: RunDirectory, record: dict[str, Any], plan: Plan) -> float:
     """Puts the points that were drawn before into `record`, and returns the time spent so far."""
     if not (directory.path / TRIALS).exists():
         return 0
@@ -127,7 +117,7 @@ def _take_up(directory: RunDirectory, record: dict[str, Any], plan: Plan) -> flo
         f"{key} was {before.get(key)!r}, and is now {now.get(key)!r}"
         for key in before | now
         if before.get(key) != now.get(key) and key not in MAY_CHANGE
-        if not key.startswith("experiment.dataset.")  # The hashes judge these: a file may move.
+        if not key.startswith("experiment.dataset.")  # The hashes cover these: a file may move.
     ]
     start_over = _has_old_folds(directory, saved, plan)
     if saved["hashes"] != record["hashes"] and not start_over:
@@ -139,10 +129,10 @@ def _take_up(directory: RunDirectory, record: dict[str, Any], plan: Plan) -> flo
             "refit and workers may change."
         )
     if start_over:
-        (directory.path / TRIALS).rename(directory.path / SET_ASIDE)
+        (directory.path / TRIALS).rename(directory.path / OLD_TRIALS)
         warnings.warn(
             "An earlier nnframe divided this sweep's folds wrongly, so every trial is run again. "
-            f"The old ones are kept in {directory.path / SET_ASIDE}.",
+            f"The old ones are kept in {directory.path / OLD_TRIALS}.",
             stacklevel=1,
         )
     else:  # The first release gave all folds one seed.
