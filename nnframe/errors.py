@@ -1,7 +1,7 @@
 """The exceptions that nnframe raises, and helpers for wording them."""
 
 import importlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from types import ModuleType
 
@@ -56,6 +56,12 @@ def brief(value: object, limit: int = 60) -> str:
     """A value as a message should quote it."""
     text = repr(value)
     return text if len(text) <= limit else text[: limit - 3] + "..."
+
+
+def examples(values: Sequence[object], limit: int = 8, width: int = 40) -> str:
+    """The first few values, as a message should quote them."""
+    text = ", ".join(brief(value, width) for value in values[:limit])
+    return f"{text}, ..." if len(values) > limit else text
 
 
 def suggest(name: object, valid: Iterable[object]) -> str:

@@ -22,14 +22,14 @@ def accuracy(labels: ArrayLike, predicted: ArrayLike, weights: Weights = None) -
 
 def balanced_accuracy(labels: ArrayLike, predicted: ArrayLike, weights: Weights = None) -> float:
     """The mean recall of the classes that occur."""
-    _, hits, actual, _ = _counts(labels, predicted, weights)
+    _, hits, actual, _ = _class_counts(labels, predicted, weights)
     return float(np.mean(hits[actual > 0] / actual[actual > 0]))
 
 
 def f1(labels: ArrayLike, predicted: ArrayLike, weights: Weights = None) -> float:
     """F1 of class 1 when the classes are 0 and 1; otherwise the mean over the classes."""
-    classes, hits, actual, called = _counts(labels, predicted, weights)
-    scores = 2 * hits / np.maximum(actual + called, 1e-300)
+    classes, hits, actual, guessed = _class_counts(labels, predicted, weights)
+    scores = 2 * hits / np.maximum(actual + guessed, 1e-300)
     return float(scores[classes == 1].sum() if set(classes) <= {0, 1} else scores.mean())
 
 
@@ -63,9 +63,11 @@ def mae(values: ArrayLike, predicted: ArrayLike, weights: Weights = None) -> flo
 def r2(values: ArrayLike, predicted: ArrayLike, weights: Weights = None) -> float:
     """The share of the variance that is explained, averaged over the targets."""
     values, predicted = _columns(values, predicted)
-    left = _mean(_errors(values, predicted) ** 2, weights)
+    residual = _mean(_errors(values, predicted) ** 2, weights)
     total = _mean((values - _mean(values, weights)) ** 2, weights)
-    return float(np.where(total > 0, 1 - left / np.maximum(total, 1e-300), left == 0).mean())
+    return float(
+        np.where(total > 0, 1 - residual / np.maximum(total, 1e-300), residual == 0).mean()
+    )
 
 
 def _columns(truth: ArrayLike, predicted: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
@@ -88,19 +90,21 @@ def _by_class(scores: ArrayLike) -> np.ndarray:
     return np.column_stack([1 - scores, scores]) if scores.size == len(scores) else scores
 
 
-def _counts(labels: ArrayLike, predicted: ArrayLike, weights: Weights) -> tuple[np.ndarray, ...]:
-    """The classes, and how many rows are rightly called each, are each, and are called each."""
+def _class_counts(
+    labels: ArrayLike, predicted: ArrayLike, weights: Weights
+) -> tuple[np.ndarray, ...]:
+    """The classes, with each one's true positives, actual rows and predicted rows."""
     both = np.concatenate(_columns(labels, predicted)).ravel()
     classes, codes = np.unique(both, return_inverse=True)
-    actual, called = codes.reshape(2, -1)
+    actual, guessed = codes.reshape(2, -1)
     each = np.ones(len(actual)) if weights is None else np.asarray(weights)
-    tallies = (actual, each * (actual == called)), (actual, each), (called, each)
+    tallies = (actual, each * (actual == guessed)), (actual, each), (guessed, each)
     return classes, *(np.bincount(code, weight, len(classes)) for code, weight in tallies)
 
 
 def _area(positive: np.ndarray, scores: np.ndarray, weights: Weights) -> float:
     each = 1.0 if weights is None else np.asarray(weights)
     rank = np.unique(scores, return_inverse=True)[1]
-    ups, downs = np.bincount(rank, positive * each), np.bincount(rank, ~positive * each)
-    pairs = ups.sum() * downs.sum()
-    return (ups * (downs.cumsum() - downs / 2)).sum() / pairs if pairs else np.nan
+    positives, negatives = np.bincount(rank, positive * each), np.bincount(rank, ~positive * each)
+    pairs = positives.sum() * negatives.sum()
+    return (positives * (negatives.cumsum() - negatives / 2)).sum() / pairs if pairs else np.nan

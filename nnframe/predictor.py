@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from nnframe.backends import CPU
-from nnframe.backends.locks import fork_safe_lock
+from nnframe.backends.threads import fork_safe_lock
 from nnframe.component import Component, Count, Natural, internal
 from nnframe.component.reader import Reader
 from nnframe.datasets.encoders import Encoder

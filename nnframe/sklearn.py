@@ -15,7 +15,7 @@ from nnframe.backends.memory import check_fits
 from nnframe.costs import Cost
 from nnframe.datasets import Table
 from nnframe.datasets.table.files.frames import columns_of
-from nnframe.datasets.table.understanding import has_id_name
+from nnframe.datasets.table.inference import has_id_name
 from nnframe.datasets.targets import Classes
 from nnframe.errors import NNFrameError, SettingError, require
 from nnframe.experiments import Train

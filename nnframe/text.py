@@ -1,9 +1,13 @@
-"""Formats numbers, names and tables for messages, terminals and pages."""
+"""Formats numbers, names and tables for messages, terminals, pages and spreadsheets."""
 
 import math
+import re
 from collections.abc import Container, Iterable, Sequence
 
 METRIC_NAMES = {"f1": "F1", "roc_auc": "ROC AUC", "rmse": "RMSE", "mae": "MAE", "r2": "R²"}
+FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
+# Signed numbers, amounts, and bare signs, such as the labels "+" and "-".
+HARMLESS = re.compile(r"[+-]?[$€£]?[\d.,]*([eE][+-]?\d+)?%?|[+-]+|[+-]inf")
 
 
 def metric_name(metric: str) -> str:
@@ -24,7 +28,7 @@ def number(value: float | None, like: float | None = None) -> str:
     return f"{value:,.{4 if size <= 1 else max(3 - int(math.log10(size)), 0)}f}"
 
 
-def spelled(value: object) -> str:
+def as_yaml(value: object) -> str:
     """A setting's value, as YAML has it."""
     if isinstance(value, bool) or value is None:
         return {True: "true", False: "false", None: "null"}[value]
@@ -57,3 +61,8 @@ def table(rows: Iterable[Sequence[str]], right: Container[int] = ()) -> str:
         width = max(map(len, cells))
         columns.append([cell.rjust(width) if i in right else cell.ljust(width) for cell in cells])
     return "\n".join("  ".join(row).rstrip() for row in zip(*columns, strict=True))
+
+
+def escape_formula(cell: str) -> str:
+    """The cell, with an apostrophe before it if a spreadsheet would run it as a formula."""
+    return f"'{cell}" if FORMULA.match(cell) and not HARMLESS.fullmatch(cell) else cell

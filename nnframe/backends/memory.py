@@ -29,8 +29,9 @@ def capacity() -> int:
 
 
 def readable(size: float) -> str:
-    power = min(max(int(math.log10(max(size, 1))) // 3, 0), 5)
-    return f"{min(size, 10**40) / 1000**power:,.4g} {['B', 'kB', 'MB', 'GB', 'TB', 'PB'][power]}"
+    from tqdm import tqdm
+
+    return tqdm.format_sizeof(min(size, 10**40), "B")  # A larger integer may overflow a float.
 
 
 def check_fits(size: int, what: str, remedy: str) -> None:

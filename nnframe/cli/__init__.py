@@ -24,7 +24,7 @@ def main(argv: list[str] | None = None) -> NoReturn:
             command = getattr(importlib.import_module(f"nnframe.cli.{module}"), function)
             terminal = Terminal(arguments.quiet)
             _on_stop_signals(signal.default_int_handler)
-            status = terminal.carry_out(command, arguments)
+            status = terminal.run(command, arguments)
     finally:
         _on_stop_signals(signal.default_int_handler)
     gc.freeze()  # Or Python would search every module for garbage on its way out.

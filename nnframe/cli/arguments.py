@@ -58,7 +58,7 @@ def parse(argv: list[str]) -> argparse.Namespace:
     overrides(sub, "dataset.drop=[id]")
     out(sub, new_directory)
 
-    sub = command("predict", "predict:predict", "Predict for the rows of a file.")
+    sub = command("predict", "models:predict", "Predict for the rows of a file.")
     model(sub)
     sub.add_argument("file", type=Path, help="the rows")
     out(sub, "where to write the predictions (default: standard output)", "FILE")
@@ -84,13 +84,13 @@ def parse(argv: list[str]) -> argparse.Namespace:
     sub.add_argument("--metric", help="what to rank by (default: accuracy or rmse)")
     out(sub, "a .csv file or an .html page to write as well", "FILE")
 
-    sub = command("export", "export:export", "Write a model as ONNX, with its preprocessing.")
+    sub = command("export", "models:export", "Write a model as ONNX, with its preprocessing.")
     model(sub)
     sub.add_argument("out", type=Path, metavar="file", help="the file to write, such as model.onnx")
 
-    command("schema", "schema:schema", "Print a JSON Schema of experiment files, for editors.")
+    command("schema", "experiments:schema", "Print a JSON Schema of experiment files, for editors.")
 
-    sub = command("info", "info:info", "Describe this installation, or a model.")
+    sub = command("info", "models:info", "Describe this installation, or a model.")
     model(sub, "?")
 
     if not argv or argv[0].startswith("-"):

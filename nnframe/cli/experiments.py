@@ -1,6 +1,8 @@
-"""nnframe run, fit, check and resume."""
+"""nnframe run, fit, check, resume and schema."""
 
+import json
 import os
+import shlex
 from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -11,8 +13,8 @@ from typing import Any
 from nnframe.cli.terminal import score_table
 from nnframe.component import field_types
 from nnframe.config.document import Document
-from nnframe.errors import NNFrameError
-from nnframe.experiments import Experiment
+from nnframe.errors import NNFrameError, SettingError
+from nnframe.experiments import Experiment, GradientChecker, Train
 from nnframe.experiments.ranks import current_ranks
 from nnframe.experiments.records import has_lost_trials
 from nnframe.experiments.sweep.result import SweepResult
@@ -21,7 +23,7 @@ from nnframe.gradcheck.report import Report
 from nnframe.storage.run_directory import CONFIG, WINNER, RunDirectory
 
 RUNS = Path("runs")
-RANKED = 20  # Of a sweep's points, the terminal shows so many.
+RANKED = 20  # The terminal shows this many of a sweep's points.
 
 
 def run(arguments: Namespace) -> int:
@@ -35,8 +37,6 @@ def fit(arguments: Namespace) -> int:
 
 
 def check(arguments: Namespace) -> int:
-    from nnframe.experiments import GradientChecker, Train
-
     document = Document.read(arguments.file)
     document.override(arguments.overrides)
     if document.data.get("type", "Train") == "Train":
@@ -47,6 +47,7 @@ def check(arguments: Namespace) -> int:
         checker = Document(options, document.origins).build(GradientChecker, "GradientChecker")
         checker.transfer(train)
     else:
+        _refuse_training_fields(document, arguments.file)
         checker = document.build(GradientChecker, "GradientChecker")
     with document.located():
         return show(checker.run(arguments.out))
@@ -63,7 +64,7 @@ def resume(arguments: Namespace) -> int:
         others = [setting for setting in arguments.overrides if not setting.startswith("epochs=")]
         finished = result.get("status") == "completed" and not has_lost_trials(directory.path)
         if finished and same_length and not others:
-            more = " To train for longer, add epochs=N." * ("epochs" in result)
+            more = " To train for longer, add epochs=N." if "epochs" in result else ""
             print(f"{directory.path} is finished already.{more}")
             return 0
     if "given in Python>" in str(document.data):
@@ -76,8 +77,29 @@ def resume(arguments: Namespace) -> int:
         return _show_run(experiment.resume(directory.path), directory.path)
 
 
+def schema(arguments: Namespace) -> None:
+    from nnframe.config.schema import json_schema
+
+    print(json.dumps(json_schema(Experiment, Train), indent=2, allow_nan=False))
+
+
+def _refuse_training_fields(document: Document, file: Path) -> None:
+    """A file for training does not become a gradient check by a change of its type."""
+    if document.data.get("type") != "GradientChecker":
+        return
+    for name in document.data:
+        if name in field_types(Train) and name not in field_types(GradientChecker):
+            problem = (
+                f"GradientChecker has no field {name!r}, which is for training. To check the model "
+                f"of a Train file, leave its type as it is: nnframe check {shlex.quote(str(file))}"
+            )
+            with document.located():
+                raise SettingError(problem, entry=name)
+
+
 def _run(document: Document, arguments: Namespace) -> int:
     document.override(arguments.overrides)
+    _refuse_training_fields(document, arguments.file)
     experiment = document.build(Experiment, "Train")
     name = arguments.file.name.lstrip(".").split(".")[0] or "run"
     with document.located(), _directory(arguments.out or experiment.out, name) as out:
@@ -143,10 +165,6 @@ def _(result: SweepResult) -> int:
 
 @show.register
 def _(report: Report) -> int:
-    print(
-        report.table(),
-        *(finding.message for finding in report.findings),
-        report.summary(),
-        sep="\n\n",
-    )
+    messages = [finding.message for finding in report.findings]
+    print(report.table(), *messages, report.summary(), sep="\n\n")
     return 0 if report.passed else 1

@@ -23,8 +23,8 @@ def refuse_overwriting(arguments: Namespace) -> None:
         for path in (value if isinstance(value, list) else [value])
         if isinstance(path, Path)
     ]
-    if victim := _victim(Path(os.path.realpath(out)), inputs):
-        raise NNFrameError(f"Writing {out} would overwrite {victim}. Choose another name.")
+    if lost := _would_overwrite(Path(os.path.realpath(out)), inputs):
+        raise NNFrameError(f"Writing {out} would overwrite {lost}. Choose another name.")
 
 
 def _refuse_resuming_over_inputs(run: RunDirectory) -> None:
@@ -38,7 +38,7 @@ def _refuse_resuming_over_inputs(run: RunDirectory) -> None:
             )
 
 
-def _victim(out: Path, inputs: list[Path]) -> str | None:
+def _would_overwrite(out: Path, inputs: list[Path]) -> str | None:
     """Describes what would be lost, if `out` may not be written."""
     for pattern in OWN_FILES:
         if out.match(pattern):

@@ -8,6 +8,7 @@ from argparse import Namespace
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from nnframe import text
 from nnframe.cli.overwriting import refuse_overwriting
 from nnframe.cli.streams import visible
 from nnframe.component.user_classes import explain, in_users_code
@@ -16,23 +17,23 @@ from nnframe.experiments.ranks import Ranks, current_ranks, launched_as
 
 
 class Terminal:
-    """Results go to standard output, and the rest to standard error. Only rank 0 speaks."""
+    """Results go to standard output, and the rest to standard error. Only rank 0 prints."""
 
     def __init__(self, quiet: bool) -> None:
         launch = launched_as()
-        self.speaks = launch is None or launch.rank == 0
+        self.is_first_rank = launch is None or launch.rank == 0
         log = logging.getLogger("nnframe")
         log.handlers, log.propagate = [logging.StreamHandler()], False
-        log.setLevel(logging.INFO if self.speaks and not quiet else logging.ERROR)
+        log.setLevel(logging.INFO if self.is_first_rank and not quiet else logging.ERROR)
         warnings.showwarning = self._warn
-        if not self.speaks:
+        if not self.is_first_rank:
             sys.stdout = io.StringIO()
 
     def _warn(self, message: Warning | str, *place: Any, **more: Any) -> None:
-        if self.speaks:
+        if self.is_first_rank:
             print(f"Warning: {message}", file=sys.stderr)
 
-    def carry_out(self, command: Callable[[Namespace], int | None], arguments: Namespace) -> int:
+    def run(self, command: Callable[[Namespace], int | None], arguments: Namespace) -> int:
         ranks = Ranks()
         try:
             ranks = current_ranks()
@@ -62,10 +63,7 @@ class Terminal:
 
 
 def table(rows: Sequence[Sequence[object]]) -> str:
-    """Columns under the first row's headings."""
-    cells = [[_cell(value) for value in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
+    return text.table(list(map(_cell, row)) for row in rows)
 
 
 def _cell(value: object) -> str:

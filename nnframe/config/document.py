@@ -17,7 +17,7 @@ HANDED_DOWN = {"rng_seed": "seed", "batch_size": "batch_size"}
 
 
 class Origin(NamedTuple):
-    place: str  # For messages.
+    location: str  # For messages.
     folder: Path  # What a relative path is relative to.
 
 
@@ -43,17 +43,17 @@ class Document(Reader):
         """Applies settings of the form key.path=value."""
         for setting in settings:
             path, equals, text = setting.partition("=")
-            place = f"override {brief(setting)}"
+            location = f"override {brief(setting)}"
             if not equals or not all(path.split(".")):
-                raise NNFrameError(f"{place}: write it as key.path=value, such as epochs=5.")
-            value, _ = yaml_text.parse(text, lambda line: place)  # noqa: B023
+                raise NNFrameError(f"{location}: write it as key.path=value, such as epochs=5.")
+            value, _ = yaml_text.parse(text, lambda line: location)  # noqa: B023
             try:
                 key = paths.assign(self.data, path, value)
             except SettingError as error:
-                raise NNFrameError(f"{place}: {error}") from None
+                raise NNFrameError(f"{location}: {error}") from None
             self.origins = {k: origin for k, origin in self.origins.items() if k[: len(key)] != key}
             for end in range(1, len(key) + 1):
-                self.origins.setdefault(key[:end], Origin(place, Path()))
+                self.origins.setdefault(key[:end], Origin(location, Path()))
 
     def build(self, family: type[C], default_type: str) -> C:
         with self.located():
@@ -65,8 +65,8 @@ class Document(Reader):
         try:
             yield
         except SettingError as error:
-            place = self._origin((*error.key, error.entry)).place
-            raise NNFrameError(f"{place}: {error}" if place else str(error)) from error
+            location = self._origin((*error.key, error.entry)).location
+            raise NNFrameError(f"{location}: {error}" if location else str(error)) from error
 
     def path(self, path: Path, key: Key) -> Path:
         return Path(os.path.normpath(self._origin(key).folder / os.path.expanduser(path)))

@@ -94,10 +94,8 @@ class _Definitions(dict[str, Schema]):
         schema = {"allOf": [schema]} if "$ref" in schema else schema  # $ref hides its siblings.
         if note:
             schema["description"] = note
-        if isinstance(field.default, str | int | float) and field.default not in (
-            math.inf,
-            -math.inf,
-        ):
+        is_infinite = field.default in (math.inf, -math.inf)
+        if isinstance(field.default, str | int | float) and not is_infinite:
             schema["default"] = field.default
         return schema
 

@@ -28,10 +28,10 @@ def scalar(text: str) -> Any:
     return next((read(text) for form, read in SCALARS if re.fullmatch(form, text)), text)
 
 
-def parse(text: str, place: Callable[[int], str]) -> tuple[Any, dict[Key, int]]:
-    """The data, and the line of each key. `place` words a line number for messages."""
+def parse(text: str, location: Callable[[int], str]) -> tuple[Any, dict[Key, int]]:
+    """The data, and the line of each key. `location` formats a line number for messages."""
     events = yaml.parse(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
-    builder = Builder(events, place)
+    builder = Builder(events, location)
     try:
         return builder.document(), builder.lines
     except yaml.MarkedYAMLError as error:
@@ -47,17 +47,17 @@ def parse(text: str, place: Callable[[int], str]) -> tuple[Any, dict[Key, int]]:
         else:
             context = f" {error.context} that starts on line {begun + 1}" if begun != line else ""
             problem = f"{error.problem}{context}. Check the indentation, brackets and quotes."
-        raise NNFrameError(f"{place(line + 1)}: {problem}") from error
+        raise NNFrameError(f"{location(line + 1)}: {problem}") from error
     except (yaml.YAMLError, UnicodeError) as error:
         line = text.encode(errors="replace").count(b"\n", 0, getattr(error, "position", 0)) + 1
-        raise NNFrameError(f"{place(line)}: this is not text. Is it a YAML file?") from error
+        raise NNFrameError(f"{location(line)}: this is not text. Is it a YAML file?") from error
 
 
 class Builder:
     """Makes plain data from the parser's events, and stops as soon as a limit is passed."""
 
-    def __init__(self, events: Iterator[Any], place: Callable[[int], str]) -> None:
-        self.events, self.place = events, place
+    def __init__(self, events: Iterator[Any], location: Callable[[int], str]) -> None:
+        self.events, self.location = events, location
         self.lines: dict[Key, int] = {}
         self.anchors: dict[str, Any] = {}
         self.values = self.characters = 0
@@ -73,7 +73,7 @@ class Builder:
 
     def error(self, event: Any, key: Key, problem: str) -> NNFrameError:
         path = f"{dotted(key[:8])}: " if key else ""
-        return NNFrameError(f"{self.place(_line(event))}: {path}{problem}")
+        return NNFrameError(f"{self.location(_line(event))}: {path}{problem}")
 
     def count(self, event: Any, key: Key) -> None:
         self.values += 1

@@ -84,11 +84,8 @@ class Data:
         """The same data with nothing held out. With `rescale`, y is standardised anew."""
         data = replace(self, plan=self.splitter.plan(refit=True))
         if rescale and self.values is not None and isinstance(self.target, Values):
-            values = self.values[data.rows["train"]]
-            mean, scale = values.mean(axis=0), values.std(axis=0)
-            scale[scale == 0] = 1
-            data.target = Values(self.target.names, mean.tolist(), scale.tolist())
-            data.y = ((self.values - mean) / scale).astype(self.y.dtype)
+            data.target = target = Values.fit(self.target.names, self.values[data.rows["train"]])
+            data.y = ((self.values - target.mean) / target.scale).astype(self.y.dtype)
         return data
 
     def fingerprint(self) -> dict[str, str]:

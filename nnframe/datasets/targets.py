@@ -170,6 +170,11 @@ class Values(Target, builtin=True):
         if not {len(self.mean), len(self.scale)} <= {1, len(self.names)}:
             raise SettingError("mean and scale must have one entry, or one for each name.")
 
+    @classmethod
+    def fit(cls, names: list[str], y: np.ndarray) -> "Values":
+        scale = y.std(axis=0)
+        return cls(names, y.mean(axis=0).tolist(), np.where(scale > 0, scale, 1).tolist())
+
     def width(self) -> int:
         return len(self.names)
 

@@ -6,12 +6,10 @@ import math
 from typing import Any
 
 from nnframe.metrics import HIGHER_IS_BETTER
-from nnframe.reports import noise
 from nnframe.reports.common_rows import NotComparable, on_common_rows
 from nnframe.reports.groups import Group
-from nnframe.reports.verdict import LARGE, TOO_FEW, UNKNOWN, Verdict, judge
-from nnframe.storage.cells import as_text
-from nnframe.text import metric_name, some
+from nnframe.reports.significance import LARGE, LEVEL, TOO_FEW, UNKNOWN, Verdict, compare_with_best
+from nnframe.text import escape_formula, metric_name, some
 
 MAX_SETTINGS = 3  # More columns than this would not fit beside the scores.
 
@@ -25,40 +23,40 @@ class Comparison:
             s for s in ("validation", "test") if any(g.scores(s, metric) for g in groups)
         ]
         self.split = self.splits[0] if self.splits else "validation"
-        distinct = [group.without_copies() for group in groups]
+        distinct = [group.deduplicated() for group in groups]
         self._repeating = [a.name for a, b in zip(groups, distinct, strict=True) if a != b]
-        whole = [g for g in distinct if not g.trouble() and g.scores(self.split, metric)]
-        others = [g for g in distinct if g.trouble() or not g.scores(self.split, metric)]
-        self._note = self._obstacle = ""
+        complete = [g for g in distinct if not g.failures() and g.scores(self.split, metric)]
+        others = [g for g in distinct if g.failures() or not g.scores(self.split, metric)]
+        self._note = self._why_incomparable = ""
         try:
-            whole, self._note = on_common_rows(whole, self.split, metric)
-        except NotComparable as obstacle:
-            self._obstacle = str(obstacle)
-        self.groups = sorted(whole + others, key=self._rank)
+            complete, self._note = on_common_rows(complete, self.split, metric)
+        except NotComparable as error:
+            self._why_incomparable = str(error)
+        self.groups = sorted(complete + others, key=self._rank)
         self.best = self.groups[0]
         self.verdicts = list(map(self._verdict, self.groups))
 
     def _rank(self, group: Group) -> tuple[Any, ...]:
-        """A group that lost a run may have lost its worst, so it stands below the whole ones."""
+        """A group that lost a run may have lost its worst, so it stands below the complete ones."""
         mean, cost = (group.mean(self.split, name) for name in (self.metric, "cost"))
         sign = -1 if self.metric in HIGHER_IS_BETTER else 1
         figures = [math.inf if math.isnan(x) else float(f"{x:.12g}") for x in (sign * mean, cost)]
-        return math.isnan(mean), bool(group.trouble()), *figures
+        return math.isnan(mean), bool(group.failures()), *figures
 
     def _verdict(self, group: Group) -> Verdict:
-        if group.trouble() or not group.scores(self.split, self.metric):
-            return Verdict(group.trouble() or f"has no {metric_name(self.metric)}")
+        if group.failures() or not group.scores(self.split, self.metric):
+            return Verdict(group.failures() or f"has no {metric_name(self.metric)}")
         if group is self.best:
-            return Verdict("first, but not comparable" if self._obstacle else "best")
+            return Verdict("first, but not comparable" if self._why_incomparable else "best")
         caveat = self._caveat(group)
-        if caveat and self._obstacle:
+        if caveat and self._why_incomparable:
             return Verdict(f"not comparable; {caveat}")
-        verdict = judge(group, self.best, self.split, self.metric)
+        verdict = compare_with_best(group, self.best, self.split, self.metric)
         return verdict._replace(text=f"{verdict.text}; {caveat}") if caveat else verdict
 
     def _caveat(self, group: Group) -> str:
         ours, theirs = (each.by_rows(self.split, self.metric) for each in (group, self.best))
-        if group.trouble() or not ours or not theirs:
+        if group.failures() or not ours or not theirs:
             return ""
         if any(run.has_other_data_than(self.best.runs[0]) for run in group.runs):
             return "different data"
@@ -76,8 +74,10 @@ class Comparison:
             for caveat, effect in effects.items()
             if (names := [group.name for group in self.groups if self._caveat(group) == caveat])
         ]
-        if self._obstacle:
-            found.append(f"The runs cannot be ranked on the same rows, because {self._obstacle}.")
+        if self._why_incomparable:
+            found.append(
+                f"The runs cannot be ranked on the same rows, because {self._why_incomparable}."
+            )
         if self._repeating:
             found.append(
                 f"In {some(self._repeating)}, several runs scored the same rows with the same "
@@ -87,7 +87,7 @@ class Comparison:
 
     def method(self) -> str:
         """How the figures and the verdicts came about."""
-        ties = "; ties go to the lower cost" * (self.metric != "cost")
+        ties = "" if self.metric == "cost" else "; ties go to the lower cost"
         text = f"Ranked by {self.split} {metric_name(self.metric)}{ties}."
         if self._note:
             text += f" {self._note}"
@@ -95,7 +95,7 @@ class Comparison:
             text += " Scores are the mean ± the standard deviation over the runs."
         if methods := dict.fromkeys(verdict.method for verdict in self.verdicts if verdict.method):
             text += (
-                f" A difference from the best is within noise if p ≥ {noise.LEVEL}, by "
+                f" A difference from the best is within noise if p ≥ {LEVEL}, by "
                 f"{'; or by '.join(methods)}. No allowance is made for the number of comparisons."
             )
         if any(verdict.text.startswith(TOO_FEW) for verdict in self.verdicts):
@@ -112,13 +112,14 @@ class Comparison:
         paths = list(self.best.settings)
         apart = len(paths) > MAX_SETTINGS and len(paths) >= len(self.groups)
         scores = [f"{split} {metric_name(self.metric)}" for split in splits]
-        ranking = [[heading, *scores, "n", "verdict", *(() if apart else paths)]] + [
+        inline = [] if apart else paths
+        ranking = [[heading, *scores, "n", "verdict", *inline]] + [
             [
                 group.name,
                 *(group.summary(split, self.metric) for split in splits),
                 str(len(group.completed())),
                 verdict.text,
-                *(() if apart else group.settings.values()),
+                *(group.settings[path] for path in inline),
             ]
             for group, verdict in zip(self.groups, self.verdicts, strict=True)
         ]
@@ -140,7 +141,7 @@ class Comparison:
             figures = {
                 f"{split}_{metric}{suffix}": None if math.isnan(x := find(split, metric)) else x
                 for split, metric in metrics
-                for suffix, find in [("", group.mean), ("_std", group.spread)]
+                for suffix, find in [("", group.mean), ("_std", group.std)]
             }
             about = {heading: group.name, **group.settings, "n": len(group.completed())}
             return about | figures | {"p": verdict.p, "verdict": verdict.text}
@@ -151,6 +152,6 @@ class Comparison:
 def as_csv(rows: list[dict[str, Any]]) -> str:
     text = io.StringIO()
     for row in rows[0], *(row.values() for row in rows):
-        cells = [as_text(cell) if isinstance(cell, str) else cell for cell in row]
+        cells = [escape_formula(cell) if isinstance(cell, str) else cell for cell in row]
         csv.writer(text, lineterminator="\n").writerow(cells)
     return text.getvalue()

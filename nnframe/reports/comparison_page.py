@@ -66,16 +66,16 @@ def sweep_page(
     best, metric = comparison.best, comparison.metric
     runs = [run for group in comparison.groups for run in group.runs]
     statuses = ", ".join(f"{n:,} {name}" for name, n in Counter(r.status for r in runs).items())
-    facts = [_headline(best, split, metric) for split in comparison.splits if not best.trouble()]
+    facts = [_headline(best, split, metric) for split in comparison.splits if not best.failures()]
     trials = duration(sum(run.result.get("seconds", 0) for run in runs))
     facts.append(("Trials", f"{len(runs):,}", statuses))
     facts.append(("Time", duration(seconds), f"the trials add up to {trials}"))
-    troubles = [(run.name, run.status, run.error) for run in runs if run.error]
+    errors = [(run.name, run.status, run.error) for run in runs if run.error]
     return page(
         "Sweep report",
         title,
         summary,
-        alert("No point completed all of its trials.") if best.trouble() else None,
+        alert("No point completed all of its trials.") if best.failures() else None,
         list(map(alert, warnings)),
         tiles(facts),
         section("Ranking", _ranking(comparison, "point", ["validation"])),
@@ -84,7 +84,7 @@ def sweep_page(
         _every_metric(comparison, "point", "validation"),
         section(
             "Trials that did not complete",
-            long_table(("Trial", "Status", "Why"), troubles, "trial") if troubles else None,
+            long_table(("Trial", "Status", "Why"), errors, "trial") if errors else None,
         ),
         section("Settings", [folded(name, tag("pre", text)) for name, text in configs.items()]),
     )
@@ -100,7 +100,7 @@ def _ranking(comparison: Comparison, heading: str, splits: list[str]) -> Html:
     (head, *rows), *settings = comparison.tables(heading, splits)
     at = len(splits) + 2
     cells = [[_name(row[0]), *row[1:at], _verdict(row[at]), *row[at + 1 :]] for row in rows]
-    marked = None if comparison.best.trouble() else 0
+    marked = None if comparison.best.failures() else 0
     return join(
         long_table(list(map(breakable, head)), cells, "row", range(1, at), 20, marked),
         note(comparison.method()),
@@ -113,7 +113,7 @@ def _name(text: str) -> Html:
 
 
 def _verdict(text: str) -> Html:
-    return tag("span.whole" + ".passed" * text.startswith(("best", "within")), text)
+    return tag("span.whole.passed" if text.startswith(("best", "within")) else "span.whole", text)
 
 
 def _every_metric(comparison: Comparison, heading: str, split: str) -> Html | None:
@@ -154,8 +154,13 @@ def _curves(comparison: Comparison) -> Html | None:
         for key, caption in captions.items()
         if key in columns
     ]
-    remark = f"These are the best {len(shown)} of {len(trained):,}. " * (len(shown) < len(trained))
-    remark += "A curve is the mean over the runs." * any(group.runs[1:] for group, _ in shown)
+    remark = (
+        f"These are the best {len(shown)} of {len(trained):,}. "
+        if len(shown) < len(trained)
+        else ""
+    )
+    if any(len(group.runs) > 1 for group, _ in shown):
+        remark += "A curve is the mean over the runs."
     return join(legend((_label(group), c) for group, c in shown), grid(figures), note(remark))
 
 
@@ -175,14 +180,14 @@ def _mean_curve(group: Group, key: str) -> list[float]:
 
 def _by_setting(comparison: Comparison, varied: list[Varied]) -> Html | None:
     metric = comparison.metric
-    whole = [g for g in comparison.groups if not g.trouble() and g.scores("validation", metric)]
-    if not whole or not varied or not plots.available():
+    complete = [g for g in comparison.groups if not g.failures() and g.scores("validation", metric)]
+    if not complete or not varied or not plots.available():
         return None
-    scores = [group.mean("validation", metric) for group in whole]
+    scores = [group.mean("validation", metric) for group in complete]
     figures = [
         figure(
             breakable(path),
-            plots.against_setting([values[group.name] for group in whole], scores, choices, log),
+            plots.against_setting([values[group.name] for group in complete], scores, choices, log),
         )
         for path, values, choices, log in varied[:MAX_SETTING_PLOTS]
     ]

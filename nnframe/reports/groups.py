@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from nnframe.text import number, spelled
+from nnframe.text import as_yaml, number
 
 # Runs that differ only in these repeat one experiment.
 REPEAT = ("seed", "dataset.seed", "dataset.fold", "backend.threads", "tensorboard")
@@ -19,7 +19,7 @@ SPLITTING = tuple(
 
 @dataclass
 class Record:
-    """What a run directory says."""
+    """The contents of a run directory."""
 
     name: str
     result: dict[str, Any]
@@ -48,7 +48,7 @@ class Record:
         return self.settings.get("seed") if own is None else own
 
     @property
-    def division(self) -> tuple[int | None, ...]:
+    def split_id(self) -> tuple[int | None, ...]:
         """Which of its group's splits it has: the seed of the split, and the fold."""
         return self.split_seed, *(self.settings.get(f"dataset.fold.{i}") for i in (0, 1))
 
@@ -63,18 +63,18 @@ class Record:
         rows = [sum(each.result["rows"].values()) for each in (self, other)]
         # A split by time leaves some rows out, and more of them in an early fold.
         by_time = any("dataset.split.time" in each.settings for each in (self, other))
-        sources = [each._source() for each in (self, other)]
-        split_alike = self.splits == other.splits or self._splitting() == other._splitting()
+        sources = [each.data_settings() for each in (self, other)]
+        split_alike = self.splits == other.splits or self.split_settings() == other.split_settings()
         return split_alike or (rows[0] != rows[1] and not by_time) or sources[0] != sources[1]
 
-    def _source(self) -> dict[str, Any]:
+    def data_settings(self) -> dict[str, Any]:
         return {
             path: value
             for path, value in self.settings.items()
             if _within(path, ("dataset",)) and not _within(path, REPEAT + SPLITTING)
         }
 
-    def _splitting(self) -> tuple[Any, ...]:
+    def split_settings(self) -> tuple[Any, ...]:
         settings = [item for item in self.settings.items() if _within(item[0], SPLITTING)]
         return self.split_seed, *settings
 
@@ -90,11 +90,13 @@ class Group:
     def completed(self) -> list[Record]:
         return [run for run in self.runs if run.status == "completed"]
 
-    def trouble(self) -> str:
-        """What became of the runs that did not complete."""
+    def failures(self) -> str:
+        """Describes the runs that did not complete. It is empty if all did."""
         statuses = Counter(run.status for run in self.runs if run.status != "completed")
         total = len(self.runs)
-        return ", ".join(f"{n} of {total} " * (n < total) + name for name, n in statuses.items())
+        return ", ".join(
+            f"{n} of {total} {name}" if n < total else name for name, n in statuses.items()
+        )
 
     def scores(self, split: str, metric: str) -> list[float]:
         return [score for run in self.runs if (score := run.score(split, metric)) is not None]
@@ -104,12 +106,12 @@ class Group:
         scores = self.by_rows(split, metric).values()
         return statistics.fmean(scores) if scores else math.nan
 
-    def spread(self, split: str, metric: str) -> float:
+    def std(self, split: str, metric: str) -> float:
         scores = self.scores(split, metric)
         return statistics.stdev(scores) if scores[1:] else math.nan
 
     def summary(self, split: str, metric: str) -> str:
-        mean, spread = self.mean(split, metric), self.spread(split, metric)
+        mean, spread = self.mean(split, metric), self.std(split, metric)
         if math.isnan(spread):
             return "" if math.isnan(mean) else number(mean)
         return f"{number(mean)} ± {number(spread, mean)}"
@@ -129,7 +131,7 @@ class Group:
                 found[run.result["seed"]].append(score)
         return found
 
-    def without_copies(self) -> "Group":
+    def deduplicated(self) -> "Group":
         """Runs with one seed on the same rows count once, or they would seem to have no noise."""
         distinct: dict[Hashable, Record] = {}
         for run in self.runs:
@@ -152,8 +154,8 @@ def grouped(records: list[Record]) -> list[Group]:
     paths = _differing([runs[0] for runs in found])
     return [
         Group(
-            runs[0].name + f" +{len(runs) - 1}" * (len(runs) > 1),
-            {path: spelled(runs[0].settings.get(path, "")) for path in paths},
+            f"{runs[0].name} +{len(runs) - 1}" if len(runs) > 1 else runs[0].name,
+            {path: as_yaml(runs[0].settings.get(path, "")) for path in paths},
             runs,
         )
         for runs in found

@@ -23,7 +23,9 @@ def join(*children: object) -> Html:
 def _markup(child: object) -> str:
     if isinstance(child, list | tuple):
         return join(*child)
-    return child if isinstance(child, Html) else "" if child is None else html.escape(str(child))
+    if child is None:
+        return ""
+    return child if isinstance(child, Html) else html.escape(str(child))
 
 
 def tag(selector: str, *children: object, **attributes: object) -> Html:
@@ -78,9 +80,11 @@ def table(
     right = set(numeric)
 
     def cells(name: str, row: Sequence[object]) -> list[Html]:
-        return [tag(name + ".number" * (i in right), cell) for i, cell in enumerate(row)]
+        return [tag(f"{name}.number" if i in right else name, cell) for i, cell in enumerate(row)]
 
-    body = [tag("tr" + ".marked" * (i == marked), cells("td", r)) for i, r in enumerate(rows[1:])]
+    body = [
+        tag("tr.marked" if i == marked else "tr", cells("td", r)) for i, r in enumerate(rows[1:])
+    ]
     head = tag("thead", tag("tr", cells("th", rows[0])))
     return tag("div.scroll", tag("table", head, tag("tbody", body)))
 

@@ -5,8 +5,9 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
 
-from nnframe.reports import evidence, plots
-from nnframe.reports.evidence import Importance, Predictions
+import numpy as np
+
+from nnframe.reports import plots
 from nnframe.reports.markup import (
     Html,
     alert,
@@ -24,16 +25,42 @@ from nnframe.reports.markup import (
     tiles,
 )
 from nnframe.reports.plots import Curve
-from nnframe.text import capital, count, duration, metric_name, number
+from nnframe.text import capital, count, duration, metric_name, number, shortened
 
 SPLIT_COLOURS = {"train": plots.GREY, "validation": plots.COLOURS[0]}
+MAX_MATRIX = 30  # With more classes, the commonest mistakes are listed instead.
+MAX_MISTAKES = 15
+MAX_DOTS = 1000
+MAX_TARGETS = 6
+MAX_BARS = 15
+
+
+@dataclass
+class Predictions:
+    """Class indices with their `labels`, or else values, with a column for each of `names`."""
+
+    split: str
+    actual: np.ndarray
+    predicted: np.ndarray
+    labels: list[str] | None = None
+    names: list[str] | None = None
+
+
+@dataclass
+class Importance:
+    """How much `metric` rises when a column is shuffled among some rows of `split`."""
+
+    rises: dict[str, float]
+    metric: str
+    split: str
+    rows: int
 
 
 @dataclass
 class RunReport:
     title: str
     task: str
-    metric: str  # The one to lead with.
+    metric: str  # The headline metric.
     result: dict[str, Any]  # As result.json has it.
     history: list[dict[str, float]]
     config: str
@@ -49,8 +76,9 @@ class RunReport:
         result = self.result
         no_plots = no_plots or ("" if plots.available() else plots.MISSING)
         rows = ", ".join(f"{n:,} {split}" for split, n in result["rows"].items() if n)
-        rows += f", for each of {self.members} models" * (self.members > 1)
-        relied_on = self.importance and evidence.importance(self.importance)
+        if self.members > 1:
+            rows += f", for each of {self.members} models"
+        relied_on = self.importance and _importance(self.importance)
         return page(
             "Training report",
             self.title,
@@ -60,13 +88,13 @@ class RunReport:
             section("Scores", self._scores()),
             section("Training", note(no_plots) if no_plots else self._curves(), self._epochs()),
             tag("div.pair", self._predictions(plotted=not no_plots), relied_on),
-            section("Columns, as understood", self._columns()),
+            section("Columns, as inferred", self._columns()),
             tag("div.pair", section("Model", self._model()), self._gradient_check()),
             section("Settings", self._settings()),
         )
 
     def _split(self) -> str:
-        """The most independent one that was scored."""
+        """The test split if it was scored, and otherwise the validation split."""
         return "test" if "test" in self.result.get("metrics", ()) else "validation"
 
     def _headlines(self) -> list[tuple[str, str, str]]:
@@ -95,18 +123,22 @@ class RunReport:
             [capital(metric_name(n)), *(number(s[n]) if n in s else "" for s in columns.values())]
             for n in names
         ]
-        remarks = (
-            "Validation rows chose the epoch, so their scores are a little optimistic. "
-            * ("validation" in metrics)
-            + "Test rows were scored once, at the end. " * ("test" in metrics)
-            + f"The baselines are scored on the {split} rows." * bool(baselines)
-        )
+        remarks = []
+        if "validation" in metrics:
+            remarks.append(
+                "Validation rows chose the epoch, so their scores are a little optimistic."
+            )
+        if "test" in metrics:
+            remarks.append("Test rows were scored once, at the end.")
+        if baselines:
+            remarks.append(f"The baselines are scored on the {split} rows.")
         if self.result.get("refit"):
-            remarks += " The scores are from before the refit: the saved model has seen every row."
+            remarks.append(
+                "The scores are from before the refit: the saved model has seen every row."
+            )
         head = ["", *map(capital, columns)]
-        return join(
-            table([head, *rows], range(1, len(head)), names.index(self.metric)), note(remarks)
-        )
+        listed = table([head, *rows], range(1, len(head)), names.index(self.metric))
+        return join(listed, note(" ".join(remarks)))
 
     def _curves(self) -> Html | None:
         if not self.history:
@@ -119,7 +151,7 @@ class RunReport:
 
         def both(metric: str) -> Html:
             curves = [
-                Curve(values(f"{split}_{metric}"), colour, best * (split == "validation"))
+                Curve(values(f"{split}_{metric}"), colour, best if split == "validation" else 0)
                 for split, colour in splits.items()
             ]
             return plots.by_epoch(curves, best, log=metric != "accuracy")
@@ -146,8 +178,8 @@ class RunReport:
 
     def _predictions(self, plotted: bool) -> Html | None:
         if self.predictions and self.predictions.labels:
-            return evidence.confusion(self.predictions)
-        return evidence.against_actual(self.predictions) if self.predictions and plotted else None
+            return _confusion(self.predictions)
+        return _against_actual(self.predictions) if self.predictions and plotted else None
 
     def _columns(self) -> Html | None:
         rows = [(each["column"], each["kind"], each["reason"]) for each in self.columns]
@@ -193,3 +225,100 @@ class RunReport:
                 f"Seed {result['seed']}; {result['kernels']} kernels; {versions}. Hashes: {hashes}."
             ),
         )
+
+
+def _confusion(found: Predictions) -> Html | None:
+    assert found.labels
+    labels = found.labels
+    pairs, counts = np.unique(found.actual * len(labels) + found.predicted, return_counts=True)
+    cells = {divmod(int(pair), len(labels)): int(n) for pair, n in zip(pairs, counts, strict=True)}
+    wrong = sorted((pair for pair in cells if pair[0] != pair[1]), key=lambda pair: -cells[pair])
+    tally = (
+        f"{sum(map(cells.__getitem__, wrong)):,} of {len(found.actual):,} {found.split} "
+        "predictions are wrong."
+    )
+    if len(labels) <= MAX_MATRIX:
+        shade = "The shade is a cell's share of its row."
+        return section("Confusion matrix", _matrix(labels, cells), note(f"{tally} {shade}"))
+    rows = [(labels[a], labels[b], f"{cells[a, b]:,}") for a, b in wrong[:MAX_MISTAKES]]
+    listed = table([("Actual", "Predicted", "Times"), *rows], [2])
+    return section("Commonest mistakes", listed if rows else None, note(tally))
+
+
+def _matrix(labels: list[str], cells: dict[tuple[int, int], int]) -> Html:
+    many, classes = len(labels) > 6, range(len(labels))
+    upright = len(labels) * min(max(map(len, labels)), 20) > (3 * len(labels) if many else 36)
+
+    def heading(label: str, turned: bool = False) -> Html:
+        return tag(
+            "th", tag("span.upright" if turned else "span", shortened(label, 20)), title=label
+        )
+
+    def row(actual: int) -> Html:
+        counts = [cells.get((actual, predicted), 0) for predicted in classes]
+        shaded = [_cell(n, n / max(sum(counts), 1), i == actual) for i, n in enumerate(counts)]
+        return tag("tr", heading(labels[actual]), shaded)
+
+    head = tag("thead", tag("tr", tag("th"), [heading(label, upright) for label in labels]))
+    caption = tag("caption", "Rows: actual. Columns: predicted.")
+    body = tag("tbody", list(map(row, classes)))
+    return tag(
+        "div.scroll", tag("table.matrix.many" if many else "table.matrix", caption, head, body)
+    )
+
+
+def _cell(times: int, share: float, right: bool) -> Html:
+    if not times:
+        return tag("td")
+    opacity = 0.1 + 0.9 * share**0.5  # So that a rare mistake still shows.
+    colour = f"rgb({'37 99 201' if right else '205 80 30'} / {opacity:.2f})"
+    style = f"background:{colour};color:#fff" if opacity > 0.7 else f"background:{colour}"
+    return tag("td", f"{times:,}", style=style, title=f"{share:.1%}")
+
+
+def _against_actual(found: Predictions) -> Html | None:
+    assert found.names
+    step = -(-len(found.actual) // MAX_DOTS)
+    actual, predicted = found.actual[::step].T.tolist(), found.predicted[::step].T.tolist()
+    figures = [
+        figure("", plots.against_actual(*each))
+        for each in list(zip(actual, predicted, found.names, strict=True))[:MAX_TARGETS]
+    ]
+    shown = f"{len(actual[0]):,} of the " if step > 1 else "The "
+    caption = f"{shown}{count(len(found.actual), f'{found.split} row')}. The line is no error."
+    if len(found.names) > MAX_TARGETS:
+        caption += f" These are the first {MAX_TARGETS} of {len(found.names)} targets."
+    return section("Predicted against actual", grid(figures), note(caption))
+
+
+def _importance(found: Importance) -> Html | None:
+    title = "What the model relies on"
+    if not found.rises:
+        return section(title, note("Shuffling so many columns would have slowed the run."))
+    ranked = sorted(found.rises.items(), key=lambda item: -item[1])
+    top = max(ranked[0][1], 1e-12)
+
+    def bars(items: list[tuple[str, float]]) -> Html:
+        return tag(
+            "div.bars",
+            [
+                (
+                    tag("span", name),
+                    tag("i", style=f"width:{max(rise, 0) / top:.1%}"),
+                    tag("small", number(rise, top)),
+                )
+                for name, rise in items
+            ],
+        )
+
+    rest = ranked[MAX_BARS:]
+    return section(
+        title,
+        bars(ranked[:MAX_BARS]),
+        folded(count(len(rest), "more column"), bars(rest)) if rest else None,
+        note(
+            f"Permutation importance: the rise in {metric_name(found.metric)} when a column is "
+            f"shuffled among {count(found.rows, f'{found.split} row')}. Columns that carry the "
+            "same information share their importance."
+        ),
+    )

@@ -28,7 +28,7 @@ REMEDIES = {
 
 @contextmanager
 def writing(path: Path, text: bool = False, keep_as: Path | None = None) -> Iterator[IO[Any]]:
-    """A file to the side of `path`, which takes its place once it is complete and on disk.
+    """Opens a temporary file, which replaces `path` once it is complete and on disk.
 
     The file that it replaces is renamed to `keep_as`, if that is given. A pipe or a device cannot
     be replaced, so it is written directly.
@@ -38,7 +38,10 @@ def writing(path: Path, text: bool = False, keep_as: Path | None = None) -> Iter
             with _open(path, text) as file:
                 yield file
             return
-        with _replacing(Path(os.path.realpath(path)), keep_as) as side, _open(side, text) as file:
+        with (
+            _replacing(Path(os.path.realpath(path)), keep_as) as temporary,
+            _open(temporary, text) as file,
+        ):
             yield file
             file.flush()
             os.fsync(file.fileno())
@@ -59,13 +62,13 @@ def _replacing(path: Path, keep_as: Path | None) -> Iterator[Path]:
         raise PermissionError(errno.EACCES, "it is read-only")
     # A file within a temporary folder follows the umask, which a temporary file does not.
     with tempfile.TemporaryDirectory(PARTIAL, ".", path.parent, ignore_cleanup_errors=True) as tmp:
-        side = Path(tmp, "new")
-        yield side
+        temporary = Path(tmp, "new")
+        yield temporary
         if path.exists():
-            _copy_permissions(path, side)
+            _copy_permissions(path, temporary)
             if keep_as:
                 os.replace(path, keep_as)
-        os.replace(side, path)
+        os.replace(temporary, path)
     _sync_folder(path.parent)
 
 

@@ -12,7 +12,7 @@ from nnframe.datasets.data import Data
 from nnframe.datasets.splits import SplitPlan
 from nnframe.datasets.targets import Classes, Flags, Target, Values
 from nnframe.storage import atomic
-from nnframe.storage.cells import as_text
+from nnframe.text import escape_formula
 
 MAX_CELLS = 5_000_000  # Past this, held_out.csv has every n-th row.
 BLOCK_CELLS = 100_000
@@ -48,7 +48,7 @@ class HeldOutFile:
         self.step = math.ceil(len(rows) * self.width / MAX_CELLS) or 1
         self.rows = rows[self.numbers[rows] % self.step == 0]
         ids = data.read_ids(self.rows) if data.read_ids else {}
-        self.ids = {name: np.array(list(map(as_text, ids[name])), object) for name in ids}
+        self.ids = {name: np.array(list(map(escape_formula, ids[name])), object) for name in ids}
 
     def write(
         self, path: Path, target: Target, scored: dict[str, tuple[np.ndarray, np.ndarray]]
@@ -59,12 +59,14 @@ class HeldOutFile:
             for split, (outputs, rows) in scored.items():
                 weights = self.data.weights_of(rows)
                 weights = np.ones(len(rows)) if weights is None else weights
-                places = np.flatnonzero(np.isin(rows, self.rows))
-                places = places[np.argsort(rows[places])]
-                for part in np.array_split(places, len(places) * self.width // BLOCK_CELLS + 1):
+                positions = np.flatnonzero(np.isin(rows, self.rows))
+                positions = positions[np.argsort(rows[positions])]
+                for part in np.array_split(
+                    positions, len(positions) * self.width // BLOCK_CELLS + 1
+                ):
                     columns = self._columns(split, rows[part], weights[part], target, outputs[part])
                     if header is None:
-                        writer.writerow(header := [as_text(name) for name, _ in columns])
+                        writer.writerow(header := [escape_formula(name) for name, _ in columns])
                     writer.writerows(zip(*(cells for _, cells in columns), strict=True))
             if header is None:
                 writer.writerow(["row", "split", "target", "weight", "prediction"])
@@ -76,8 +78,8 @@ class HeldOutFile:
         before = [("row", self.numbers[rows].tolist()), ("split", [split] * len(rows))]
         before += [*self._truth(rows), ("weight", weights.tolist())]
         after = prediction_columns(target, outputs)
-        taken, places = {name for name, _ in before + after}, np.searchsorted(self.rows, rows)
-        ids = [(f"id_{n}" if n in taken else n, c[places].tolist()) for n, c in self.ids.items()]
+        taken, positions = {name for name, _ in before + after}, np.searchsorted(self.rows, rows)
+        ids = [(f"id_{n}" if n in taken else n, c[positions].tolist()) for n, c in self.ids.items()]
         return before + ids + after
 
     def _truth(self, rows: np.ndarray) -> Columns:
@@ -91,7 +93,7 @@ class HeldOutFile:
 
 
 def _labels(target: Classes) -> np.ndarray:
-    return np.array([as_text(str(label)) for label in target.labels], object)
+    return np.array([escape_formula(str(label)) for label in target.labels], object)
 
 
 def _value_columns(stem: str, target: Values, values: np.ndarray) -> Columns:
@@ -101,7 +103,7 @@ def _value_columns(stem: str, target: Values, values: np.ndarray) -> Columns:
 def _columns(stem: str, cells: np.ndarray, last_axis: Sequence[object] = ()) -> Columns:
     """The csv module writes a float with the fewest digits that read back as the same number."""
     columns = []
-    for place in np.ndindex(cells.shape[1:]):
-        parts = [*place[:-1], last_axis[place[-1]]] if last_axis else place
-        columns.append(("_".join(map(str, [stem, *parts])), cells[:, *place].tolist()))
+    for index in np.ndindex(cells.shape[1:]):
+        parts = [*index[:-1], last_axis[index[-1]]] if last_axis else index
+        columns.append(("_".join(map(str, [stem, *parts])), cells[:, *index].tolist()))
     return columns

@@ -6,12 +6,11 @@ import json
 import math
 import os
 import shlex
-import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import IO, Any, Self
+from typing import Any, Self
 
 from nnframe.errors import NNFrameError
 from nnframe.storage import atomic, tensor_file
@@ -96,21 +95,27 @@ class RunDirectory:
             raise NNFrameError(f"{self.path} is not a run directory: it has no {CONFIG}.")
 
     def __enter__(self) -> Self:
+        """The system drops the lock when its holder dies, so that none is ever stale."""
+        from filelock import FileLock, Timeout
+
+        # A soft lock would mistake the .lock that an earlier run left behind for a held one.
+        self._lock = FileLock(self.path / LOCK, thread_local=False, fallback_to_soft=False)
         try:
             self.path.mkdir(parents=True, exist_ok=True)
-            self._lock = open(self.path / LOCK, "ab")
-        except OSError as error:
-            raise atomic.cannot_write(self.path, error) from error
-        if not _try_lock(self._lock):
-            self._lock.close()
+            self._lock.acquire(blocking=False)
+        except Timeout:
             raise NNFrameError(
                 f"{self.path} is in use: another process is running it. Wait for that, or stop it."
-            )
+            ) from None
+        except OSError as error:
+            if error.filename:  # Without one, it is flock that the file system lacks.
+                raise atomic.cannot_write(self.path, error) from error
+            warnings.warn(f"{self.path / LOCK} cannot be locked ({error.strerror}).", stacklevel=2)
         atomic.remove_leftovers(self.path)
         return self
 
     def __exit__(self, *error: object) -> None:
-        self._lock.close()
+        self._lock.release()
 
     def write(self, name: str, content: str | bytes) -> None:
         atomic.write(self.path / name, content)
@@ -164,24 +169,6 @@ class RunDirectory:
             with suppress(OSError):  # Or the next save would keep it in place of the good one.
                 os.replace(last, last.with_suffix(".damaged"))
             return saved
-
-
-def _try_lock(file: IO[bytes]) -> bool:
-    """The system drops such a lock when its holder dies, so none is ever stale."""
-    try:
-        if sys.platform == "win32":
-            import msvcrt
-
-            msvcrt.locking(file.fileno(), msvcrt.LK_NBLCK, 1)
-        else:
-            import fcntl
-
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except (BlockingIOError, PermissionError):
-        return False
-    except OSError as error:
-        warnings.warn(f"{file.name} cannot be locked ({error.strerror}).", stacklevel=3)
-    return True
 
 
 def _finite(value: Any) -> Any:

@@ -130,3 +130,11 @@ def test_model_with_an_own_layer_needs_its_class(cli, root):
 def test_version_and_info(cli):
     assert cli("--version").out == f"nnframe {nnframe.__version__}\n"
     assert " kernels" in cli("info").out
+
+
+@pytest.mark.parametrize("command", ["run", "check"])
+def test_a_train_file_turned_into_a_checker_is_told_the_command(cli, small, command):
+    status, _, error = cli(command, small, "type=GradientChecker")
+    assert status == 2
+    assert error.startswith("exp.yaml:3: GradientChecker has no field 'epochs'")
+    assert error.endswith("nnframe check exp.yaml\n")

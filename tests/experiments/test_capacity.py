@@ -30,7 +30,7 @@ def test_an_ensemble_beyond_memory_is_refused_before_its_members_are_built(monke
     monkeypatch.setattr(memory, "capacity", lambda: 10**9)
 
     def refused():
-        with pytest.raises(nn.NNFrameError, match=r"1,000 members, needs 2\d.* GB"):
+        with pytest.raises(nn.NNFrameError, match=r"1,000 members, needs 2\d.*GB"):
             train(ensemble=1000).run(tmp_path / "run")  # 4 MB, five times over, in each.
 
     assert peak_of(refused) < 50e6

@@ -14,7 +14,7 @@ MAX_TERMS = 200
 MIN_AUTOCORRELATION = 0.1
 
 
-def some_of(train: np.ndarray) -> np.ndarray:
+def sample_rows(train: np.ndarray) -> np.ndarray:
     """The rows in which to look for leaks. Shuffled, since a file may be sorted by its target."""
     return np.random.default_rng(0).choice(train, min(len(train), MAX_ROWS), replace=False)
 
@@ -32,8 +32,8 @@ def warn_of_leaks(
     leaks = [
         feature.column
         for feature, values in sample.items()
-        if (feature.column not in dates and _gives_away(values, y))
-        or _gaps_give_away(_missing(feature, values), y)
+        if (feature.column not in dates and _predicts_target(values, y))
+        or _missingness_predicts_target(_missing(feature, values), y)
     ]
     verb = "each give" if len(leaks) > 1 else "gives"
     if not leaks and y.dtype.kind == "f":
@@ -51,14 +51,16 @@ def warn_of_leaks(
 
 def warn_of_series(sample: dict[Feature, np.ndarray], y: np.ndarray, target: str) -> None:
     """For a split that ignores time: rows of nearly the same date then train and test."""
-    likeness = {}
+    autocorrelations = {}
     for feature, values in sample.items():
         if isinstance(feature, Date) and _is_time_axis(values):
             order = np.argsort(values, kind="stable")[: np.count_nonzero(~np.isnan(values))]
-            likeness[feature.column] = _autocorrelation(y[order])
+            autocorrelations[feature.column] = _autocorrelation(y[order])
     # Without a link to the date, the figure has a standard deviation of about 1 / sqrt(rows).
-    if likeness and max(likeness.values()) > max(MIN_AUTOCORRELATION, 4 / len(y) ** 0.5):
-        date = max(likeness, key=likeness.__getitem__)
+    if autocorrelations and max(autocorrelations.values()) > max(
+        MIN_AUTOCORRELATION, 4 / len(y) ** 0.5
+    ):
+        date = max(autocorrelations, key=autocorrelations.__getitem__)
         warnings.warn(
             f"The target {target!r} follows the date {date!r}, but the rows are split at random. "
             "If you will predict later dates, the scores are too good: set "
@@ -93,7 +95,7 @@ def _missing(feature: Feature, values: np.ndarray) -> np.ndarray:
     return np.isnan(values)
 
 
-def _gaps_give_away(missing: np.ndarray, y: np.ndarray) -> bool:
+def _missingness_predicts_target(missing: np.ndarray, y: np.ndarray) -> bool:
     """Whether a column is filled, or is empty, in most rows of one class and hardly any others."""
     if y.dtype.kind == "f" or not missing.any() or missing.all():
         return False
@@ -106,7 +108,7 @@ def _gaps_give_away(missing: np.ndarray, y: np.ndarray) -> bool:
     return False
 
 
-def _gives_away(values: np.ndarray, y: np.ndarray) -> bool:
+def _predicts_target(values: np.ndarray, y: np.ndarray) -> bool:
     """Whether rows that are neighbours in this column have nearly the same target."""
     order = np.argsort(values, kind="stable")
     steps = np.diff(y[order])

@@ -1,25 +1,43 @@
-"""The dataset that reads a table as people have it."""
+"""The dataset that reads a raw table, and the steps from its settings to its arrays."""
 
-from dataclasses import KW_ONLY, dataclass, field
+import warnings
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import KW_ONLY, dataclass, field, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
+import numpy as np
+
+from nnframe.backends.cpu import work_dtype
 from nnframe.component import Natural, NonNegativeFloat, field_types
 from nnframe.costs import Task
-from nnframe.datasets.base import Dataset, SplitKind
+from nnframe.datasets.base import Dataset, Preprocessing, SplitKind
 from nnframe.datasets.data import Data
-from nnframe.datasets.table.cells.words import spell
+from nnframe.datasets.splits import Splitter
+from nnframe.datasets.table import audits, target
+from nnframe.datasets.table.cells.numbers import Numbers
+from nnframe.datasets.table.cells.words import to_text
+from nnframe.datasets.table.columns import read_columns
+from nnframe.datasets.table.encoder import TableEncoder
+from nnframe.datasets.table.features import Category, Code, Date, Feature, Number
+from nnframe.datasets.table.files import open_table
 from nnframe.datasets.table.files.source import Format
-from nnframe.datasets.table.preparation import Preparation
-from nnframe.datasets.table.roles import Name
-from nnframe.errors import SettingError
+from nnframe.datasets.table.inference import Inference, has_id_name, infer_column, log_summary
+from nnframe.datasets.table.roles import Name, Roles, groups_of, listed, times_of
+from nnframe.datasets.table.second_pass import IdReader, SplitColumns, add_test_rows
+from nnframe.datasets.targets import Classes, Target, Values
+from nnframe.errors import NNFrameError, SettingError
+
+CACHED_VALUES = 2**15  # Worked on this many at a time, temporaries stay in the cache.
+INPUT_ORDER = {Code: 0, Number: 1, Date: 2}
 
 
 @dataclass
 class Table(Dataset, builtin=True):
     """A table of numbers, categories and dates, with one column or more to predict.
 
-    How the file is written, what each column holds and what the task is are worked out and
+    How the file is written, what each column holds and what the task is are inferred and
     logged. The fields override each guess. Without a header, columns are numbered from 0.
 
     Attributes:
@@ -82,8 +100,219 @@ class Table(Dataset, builtin=True):
 
     def _format(self) -> Format:
         settings = {name: getattr(self, name) for name in field_types(Format) if name != "binding"}
-        settings["missing"] = self.missing and list(map(spell, self.missing))
+        settings["missing"] = self.missing and list(map(to_text, self.missing))
         return Format(**settings)
 
     def _prepare(self, task: Task | None) -> Data:
-        return Preparation(self).run(task)
+        return Preparation(self, self._format(), self._splitter).run(task, self._inherited)
+
+
+class FittedColumn(NamedTuple):
+    """One column, in the form that takes less memory: encoded, or as the feature takes it."""
+
+    feature: Feature
+    values: np.ndarray
+    sample: np.ndarray  # Its floats or codes in the rows that are audited.
+    useful: bool
+
+    def fill(self, rows: slice, out: np.ndarray) -> None:
+        if self.values.ndim == 1:
+            self.feature.encode(self.values[rows], out)
+        else:
+            out[...] = self.values[rows]
+
+
+class Preparation:
+    """The steps from a `Table` to its `Data`, whose rows are those that have a target: `kept`."""
+
+    def __init__(self, table: Table, form: Format, make_splitter: Callable[..., Splitter]) -> None:
+        self.table, self.form, self.make_splitter = table, form, make_splitter
+        self.dtype = work_dtype(table.backend.dtype)
+        self.known = list(map(str, [*listed(table.target), *listed(table.drop), *table.columns]))
+        with open_table(table.path, form, self.known) as self.source:
+            self.roles = Roles.of(table, self.source)
+            self.columns = read_columns(self.source, self._kinds_to_read())
+        self.targets = [self.source.names[index] for index in self.roles.targets]
+        if not len(self.columns[self.roles.targets[0]].values):
+            raise NNFrameError(f"{self.source.name} has a header, but no rows. Check the file.")
+
+    def run(self, hint: str | None, inherited: Preprocessing | None) -> Data:
+        table, weight = self.table, self.roles.weight
+        y, classes, why = self._read_target(hint)
+        self.count, self.kept = len(y), target.rows_with_target(self.source.name, self.targets, y)
+        y = y[self.kept]
+        for index in self.roles.targets:
+            self.columns[index].release()
+        by_row = None if weight is None else target.row_weights(self.columns[weight], self.kept)
+
+        splitter = self._splitter(len(y), y if classes else None)
+        plan = splitter.plan()
+        train = np.sort(plan.rows["train"])
+        split_columns = (
+            SplitColumns.of(self.columns, self.roles) if table.test_path is not None else None
+        )
+        fitted: Target = classes or Values.fit(self.targets, y[train])
+        audited = audits.sample_rows(train)
+        schema, parts = self._infer_columns(train, audited, why)
+        log_summary(self.source, self.count, schema, fitted)
+
+        parts = self._useful(parts, schema)
+        if table.embed:  # A model names these inputs by index, which another split must not shift.
+            parts.sort(key=lambda part: INPUT_ORDER.get(type(part.feature), len(INPUT_ORDER)))
+        self._audit(parts, y[audited] if classes else y[audited, 0], scored=len(train) < len(y))
+        encoder = self._encoder([part.feature for part in parts], schema)
+        if inherited and isinstance(saved := inherited[0], TableEncoder):
+            encoder = encoder.inherit(saved, self.source)
+            fitted, y = target.inherit_target(fitted, y, inherited[1])
+            x = np.concatenate([chunk.x for chunk in encoder.chunks(table.path, fitted)])[self.kept]
+        else:
+            x = _joined(parts, encoder)
+        data = Data(x, y, encoder, fitted, splitter, plan, by_row, row_numbers=self.kept)
+        data.columns = schema
+        del parts
+
+        if table.test_path is not None:
+            name = None if weight is None else self.source.names[weight]
+            add_test_rows(data, encoder, table.test_path, name)
+            assert split_columns
+            split_columns.warn_of_overlap(encoder, table.test_path)
+        if isinstance(fitted, Values):
+            data.values, data.y = data.y, target.standardised(data.y, fitted, self.dtype)
+        if table.class_weights is not None:
+            data.class_weights = target.class_weights(table.class_weights, fitted, y[train])
+            data.balanced = table.class_weights == "balanced"
+        data.cost_weights(train)  # It refuses weights that are all 0.
+        if encoder.ids:
+            assert data.row_numbers is not None
+            first = table.path, self.form, self.known
+            data.read_ids = IdReader(encoder, first, table.test_path, data.row_numbers, len(y))
+        audits.warn_of_repeats(data, train, self.merged[self.kept])
+        return data
+
+    def _task(self) -> str | None:
+        """The task, if the settings give it."""
+        if len(self.roles.targets) > 1:
+            return "regression"
+        kind = self.roles.kinds.get(self.roles.targets[0], "")
+        return self.table.task or {"number": "regression", "category": "classification"}.get(kind)
+
+    def _kinds_to_read(self) -> dict[int, str | None]:
+        """The columns to read, each with its kind if that is given."""
+        roles, source = self.roles, self.source
+        kinds = {index: roles.kinds.get(index) for index in range(len(source.names))}
+        kinds = {p: k for p, k in kinds.items() if k not in ("drop", "ignored", "id")}
+        for index, kind in (roles.group, "category"), (roles.weight, "number"):
+            if index is not None:
+                kinds[index] = kind
+        if roles.time is not None:
+            kinds.setdefault(roles.time, None)
+        return kinds | {p: target.target_kind(source, p, self._task()) for p in roles.targets}
+
+    def _read_target(self, hint: str | None) -> tuple[np.ndarray, Classes | None, str]:
+        columns = [self.columns[index] for index in self.roles.targets]
+        task, why = self._task(), "as set"
+        if task is None:
+            task, why = target.infer_task(columns[0], hint)
+        if task == "regression":
+            return target.values_of(columns), None, f"{task}: {why}"
+        return *target.classes_of(columns[0]), f"{task}: {why}"
+
+    def _splitter(self, count: int, classes: np.ndarray | None) -> Splitter:
+        by = {}
+        if self.roles.group is not None:
+            by["group"] = groups_of(self.columns[self.roles.group], self.kept)
+        if self.roles.time is not None:
+            by["time"] = times_of(self.columns[self.roles.time], self.kept)
+        test_rows = None if self.table.test_path is None else 0
+        return self.make_splitter(count, test_rows, classes, **by)
+
+    def _infer_columns(
+        self, train: np.ndarray, audited: np.ndarray, why: str
+    ) -> tuple[list[dict[str, str]], list[FittedColumn]]:
+        """Each column is freed in turn, so the table is never in memory twice."""
+        schema, parts, file_rows = [], [], self.kept[train]
+        self.merged = np.zeros(self.count, np.uint64)  # Tells apart rows that are encoded alike.
+        for index, name in enumerate(self.source.names):
+            kind, reason, feature, values = self._infer_column(index, file_rows, why)
+            schema.append({"column": name, "kind": kind, "reason": reason})
+            if feature and values is not None:
+                if isinstance(feature, Category):
+                    self.merged += audits.merged_labels(feature, values, self.columns[index].values)
+                values = values if len(self.kept) == self.count else values[self.kept]
+                compact = self._compact(feature, values)
+                parts.append(FittedColumn(feature, compact, values[audited], kind != "ignored"))
+            if index in self.columns:
+                self.columns[index].release()
+        return schema, parts
+
+    def _audit(self, parts: list[FittedColumn], y: np.ndarray, scored: bool) -> None:
+        sample, roles = {part.feature: part.sample for part in parts}, self.roles
+        time = None if roles.time is None else self.source.names[roles.time]
+        audits.warn_of_leaks(sample, y, self.targets[0], time)
+        if scored and self.table.split in ("random", "stratified") and self.table.test_path is None:
+            audits.warn_of_series(sample, y, self.targets[0])
+
+    def _infer_column(self, index: int, train: np.ndarray, why: str) -> Inference:
+        kind = self.roles.kinds.get(index)
+        if index in self.roles.targets:
+            return Inference("target", why)
+        if index == self.roles.weight:
+            return Inference("weight", "as set")
+        if index == self.roles.group:
+            return Inference("id", "the groups of the split")
+        if kind == "drop":
+            return Inference(
+                "id" if has_id_name(self.source.names[index]) else "ignored", "dropped"
+            )
+        if kind in ("id", "ignored"):
+            return Inference(kind, "as set")
+        return infer_column(self.columns[index], train, self.table.embed)
+
+    def _compact(self, feature: Feature, values: np.ndarray) -> np.ndarray:
+        if feature.width() * self.dtype.itemsize >= values.itemsize:
+            return values
+        x = np.zeros((len(values), feature.width()), self.dtype)
+        for start in range(0, len(x), CACHED_VALUES):
+            feature.encode(values[start : start + CACHED_VALUES], x[start : start + CACHED_VALUES])
+        return x
+
+    def _useful(
+        self, parts: list[FittedColumn], schema: list[dict[str, str]]
+    ) -> list[FittedColumn]:
+        if not parts:
+            reasons = "; ".join(f"{row['column']!r}: {row['reason']}" for row in schema[:10])
+            raise NNFrameError(
+                f"{self.source.name} has no column to learn from ({reasons}). Give one a kind "
+                "under columns, or set separator if the file was misread."
+            )
+        if not (useful := [part for part in parts if part.useful]):
+            warnings.warn(f"{self.source.name}: no column varies in training.", stacklevel=2)
+        return useful or parts
+
+    def _encoder(self, features: list[Feature], schema: list[dict[str, str]]) -> TableEncoder:
+        parsers = [column.parser for column in self.columns.values()]
+        commas = any(isinstance(parser, Numbers) and parser.decimal == "," for parser in parsers)
+        form = replace(
+            self.source.form,
+            separator=self.source.separator,
+            header=self.source.header,
+            skip_rows=None,
+            decimal="," if commas else ".",
+            binding=False,
+        )
+        ids = [row["column"] for row in schema if row["kind"] == "id"]
+        return TableEncoder(features, self.source.names, self.targets, ids, form, self.dtype.name)  # type: ignore[arg-type]
+
+
+def _joined(parts: list[FittedColumn], encoder: TableEncoder) -> np.ndarray:
+    x = encoder.empty(len(parts[0].values))
+    step = max(32 * CACHED_VALUES // x.shape[1], 256)
+
+    def fill(start: int) -> None:
+        rows = slice(start, start + step)
+        for part in parts:
+            part.fill(rows, x[rows, encoder.slices[part.feature.column]])
+
+    with ThreadPoolExecutor(2) as pool:  # Much of the time goes into the system's fresh pages.
+        list(pool.map(fill, range(0, len(x), step)))
+    return x

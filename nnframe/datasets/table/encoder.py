@@ -1,10 +1,10 @@
-"""From new rows to a model's inputs, as the training rows were turned into them."""
+"""Encodes new rows as a model's inputs, in the same way as the training rows."""
 
 import itertools
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal
 
@@ -12,17 +12,21 @@ import numpy as np
 
 from nnframe.backends.memory import check_fits
 from nnframe.datasets.encoders import Chunk, Encoder
-from nnframe.datasets.table.cells.numbers import unit_shown
-from nnframe.datasets.table.cells.parser import BadCell, Parser
-from nnframe.datasets.table.cells.words import as_text, missing_words
+from nnframe.datasets.table.cells.numbers import BadCell, Parser, detect_unit
+from nnframe.datasets.table.cells.words import ColumnFinder, as_text, missing_words, words
+from nnframe.datasets.table.columns import (
+    bad_cell_error,
+    date_parser,
+    number_parser,
+    warn_if_ambiguous,
+)
 from nnframe.datasets.table.features import HUGE, Category, Code, Date, Feature, Number
 from nnframe.datasets.table.files import open_table
 from nnframe.datasets.table.files.source import Block, Format, Source
-from nnframe.datasets.table.names import Places, words
-from nnframe.datasets.table.parsers import date_parser, number_parser, refusal, warn_if_in_doubt
 from nnframe.datasets.table.target import LabelMatcher
 from nnframe.datasets.targets import Classes, Target, Values
 from nnframe.errors import NNFrameError, SettingError, brief, suggest
+from nnframe.text import some
 
 Reader = Callable[[Block], np.ndarray]
 
@@ -83,66 +87,80 @@ class TableEncoder(Encoder, builtin=True):
 
     def chunks(self, rows: Any, target: Target) -> Iterator[Chunk]:
         with open_table(rows, self.format, self.names) as source:
-            places = self.locate(source)
-            surprises = _Surprises()
-            readers = [_reader(f, source, places[f.column], surprises) for f in self.features]
-            matcher, read_target = self._target_reader(source, places, target)
+            indices = self.locate(source)
+            drift = _DriftCounter()
+            readers = [_reader(f, source, indices[f.column], drift) for f in self.features]
+            matcher, read_target = self._target_reader(source, indices, target)
             for block in source.blocks():
                 x = self._encode(readers, block)
                 y = read_target(block) if read_target else None
-                yield Chunk(x, self.id_cells(block, places), y)
-            surprises.warn(source.name)
+                yield Chunk(x, self.id_cells(block, indices), y)
+            drift.warn(source.name)
             if matcher:
                 matcher.warn(source.name)
 
-    def id_cells(self, block: Block, places: dict[str, int]) -> dict[str, list[str]]:
+    def id_cells(self, block: Block, indices: dict[str, int]) -> dict[str, list[str]]:
         return {
-            name: [cell.strip() for cell in as_text(block.columns[places[name]])]
+            name: [cell.strip() for cell in as_text(block.columns[indices[name]])]
             for name in self.ids
-            if name in places
+            if name in indices
         }
 
     def locate(self, source: Source) -> dict[str, int]:
         """Where the source has the training table's columns. It must have every feature."""
         needed = [name for name in self.names if name in self.slices]
         if source.header and self.format.header:
-            finder, taken = Places(source.names), set(self.names)
+            finder, taken = ColumnFinder(source.names), set(self.names)
             found = {name: finder.find(name) for name in self.names}
-            places = {
-                name: place
-                for name, place in found.items()
-                if place is not None
-                and (source.names[place] == name or source.names[place] not in taken)
+            indices = {
+                name: index
+                for name, index in found.items()
+                if index is not None
+                and (source.names[index] == name or source.names[index] not in taken)
             }
-            if absent := [name for name in needed if name not in places]:
+            if absent := [name for name in needed if name not in indices]:
                 spare = [name for name in source.names if name not in taken]
                 hint = suggest(absent[0], spare) if spare else ""
+                remedy = hint if hint.startswith("Did") else "Add it; its cells may be empty."
+                listed = some(list(map(repr, absent)), 10)
+                noun = "columns" if len(absent) > 1 else "column"
                 raise NNFrameError(
-                    f"{source.name} lacks {_columns(absent)}, which the model needs. "
-                    + (hint if hint.startswith("Did") else "Add it; its cells may be empty.")
+                    f"{source.name} lacks the {noun} {listed}, which the model needs. {remedy}"
                 )
-            return places
+            return indices
         inputs = [name for name in self.names if name not in self.targets]
         for names in self.names, inputs, needed:
             if len(names) == len(source.names):
-                return {name: place for place, name in enumerate(names)}
+                return {name: index for index, name in enumerate(names)}
         raise NNFrameError(
             f"{source.name} has {len(source.names)} columns. Without names on both sides they are "
             f"matched by position, so it needs the training table's {len(self.names)}, or "
             f"{len(inputs)} without the target."
         )
 
+    def inherit(self, saved: "TableEncoder", source: Source) -> "TableEncoder":
+        """A copy with a saved model's features, under the names that the source has for them."""
+        indices = saved.locate(source)
+        features = [replace(f, column=source.names[indices[f.column]]) for f in saved.features]
+        used = {feature.column for feature in features}
+        if both := [name for name in self.targets if name in used]:
+            raise NNFrameError(
+                f"{source.name}: the target {both[0]!r} is an input of the model in init_from. "
+                "Choose another target, or remove init_from."
+            )
+        return replace(self, features=features, ids=[name for name in self.ids if name not in used])
+
     def _target_reader(
-        self, source: Source, places: dict[str, int], target: Target
+        self, source: Source, indices: dict[str, int], target: Target
     ) -> tuple[LabelMatcher | None, Reader | None]:
-        if not self.targets or not all(name in places for name in self.targets):
+        if not self.targets or not all(name in indices for name in self.targets):
             return None, None
-        at = [places[name] for name in self.targets]
+        at = [indices[name] for name in self.targets]
         if isinstance(target, Classes):
             matcher = LabelMatcher(target, missing_words(self.format.missing))
             return matcher, lambda block: matcher.read(block.columns[at[0]])
         assert isinstance(target, Values)
-        parsers = [number_parser(source, source.first.columns[place]) for place in at]
+        parsers = [number_parser(source, source.first.columns[index]) for index in at]
 
         def read(block: Block) -> np.ndarray:
             y = np.stack(
@@ -153,7 +171,7 @@ class TableEncoder(Encoder, builtin=True):
         return None, read
 
 
-class _Surprises:
+class _DriftCounter:
     """Counts the cells that are unlike any in training, for one warning at the end."""
 
     def __init__(self) -> None:
@@ -181,16 +199,16 @@ class _Surprises:
             )
 
 
-def _reader(feature: Feature, source: Source, place: int, surprises: _Surprises) -> Reader:
-    """From a block to what `feature` takes."""
-    name, first = feature.column, source.first.columns[place]
+def _reader(feature: Feature, source: Source, index: int, drift: _DriftCounter) -> Reader:
+    """Makes the function that reads a feature's floats or codes from a block."""
+    name, first = feature.column, source.first.columns[index]
     if isinstance(feature, Category):
         missing = missing_words(source.form.missing)
 
         def read_codes(block: Block) -> np.ndarray:
-            codes = feature.codes(block.columns[place], missing)
-            surprises.note(name, "unseen or rare", codes == 0, block.columns[place])
-            surprises.note(name, "missing", codes < 0)
+            codes = feature.codes(block.columns[index], missing)
+            drift.note(name, "unseen or rare", codes == 0, block.columns[index])
+            drift.note(name, "missing", codes < 0)
             return np.maximum(codes, 0)
 
         return read_codes
@@ -201,24 +219,19 @@ def _reader(feature: Feature, source: Source, place: int, surprises: _Surprises)
     else:
         # A unit that training did not have is taken only if the column's name has it: `mass (kg)`.
         sample = [] if isinstance(first, np.ndarray) else first[:100]
-        shown = unit_shown(sample)
+        shown = detect_unit(sample)
         unit = feature.unit or (shown if shown and shown.casefold() in words(name) else "")
         parser = number_parser(source, first, unit)
-        warn_if_in_doubt(source, name, parser, sample)
+        warn_if_ambiguous(source, name, parser, sample)
 
     def read_floats(block: Block) -> np.ndarray:
         try:
-            values = parser.read(block.columns[place])
+            values = parser.read(block.columns[index])
         except BadCell as bad:
-            raise refusal(source, place, parser, bad.cell, block.lines[bad.index]) from None
-        surprises.note(name, "far out of range", feature.far_out(values), block.columns[place])
+            raise bad_cell_error(source, index, parser, bad.cell, block.lines[bad.index]) from None
+        drift.note(name, "far out of range", feature.far_out(values), block.columns[index])
         if not feature.indicator:
-            surprises.note(name, "missing", np.isnan(values))
+            drift.note(name, "missing", np.isnan(values))
         return values
 
     return read_floats
-
-
-def _columns(names: list[str]) -> str:
-    more = f" and {len(names) - 10} more" if len(names) > 10 else ""
-    return f"the column{'s' * (len(names) > 1)} {', '.join(map(repr, names[:10]))}{more}"

@@ -1,22 +1,28 @@
-"""The part that the settings give to each column."""
+"""Finds the columns that the settings name, and reads those that a split goes by."""
 
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
+from nnframe.datasets.table.cells.words import ColumnFinder, missing_words
+from nnframe.datasets.table.columns import Column
 from nnframe.datasets.table.files.source import Source
-from nnframe.datasets.table.names import Places
-from nnframe.errors import Key, SettingError, brief, suggest
+from nnframe.datasets.table.inference import merge_spellings
+from nnframe.errors import Key, NNFrameError, SettingError, brief, suggest
 
 Name = str | int
 
 
 def listed(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else [] if value is None else [value]
+    if value is None:
+        return []
+    return value if isinstance(value, list) else [value]
 
 
 @dataclass
 class Roles:
-    """Columns, by their places in the table."""
+    """The indices of the columns that the settings name."""
 
     targets: list[int]
     weight: int | None
@@ -26,10 +32,10 @@ class Roles:
 
     @classmethod
     def of(cls, table: Any, source: Source) -> "Roles":
-        places = Places(source.names)
+        finder = ColumnFinder(source.names)
 
         def find(name: Name, *key: str) -> int:
-            return _find(name, source, places, key)
+            return _find(name, source, finder, key)
 
         split = table.split if isinstance(table.split, dict) else {}
         by = {how: find(name, "split", how) for how, name in split.items()}
@@ -38,18 +44,18 @@ class Roles:
         kinds = dict.fromkeys(source.categories, "category")
         kinds |= {find(name, "columns"): kind for name, kind in table.columns.items()}
         kinds |= {find(name, "drop"): "drop" for name in listed(table.drop)}
-        unused = [place for place, kind in kinds.items() if kind in ("drop", "ignored", "id")]
+        unused = [index for index, kind in kinds.items() if kind in ("drop", "ignored", "id")]
         others: dict[str, list] = {
             "target": [],
             "weight": [weight],
             "split": list(by.values()),
             "drop": unused,
         }
-        for i, place in enumerate(targets):
+        for i, index in enumerate(targets):
             for setting, taken in (others | {"target": targets[:i]}).items():
-                if place in taken:
+                if index in taken:
                     raise SettingError(
-                        f"names {source.names[place]!r}, which is already the target.", (setting,)
+                        f"names {source.names[index]!r}, which is already the target.", (setting,)
                     )
         if weight is not None and weight == by.get("group"):
             problem = f"names {source.names[weight]!r}, which holds the groups of the split."
@@ -59,16 +65,51 @@ class Roles:
         return cls(targets, weight, by.get("group"), by.get("time"), kinds)
 
 
-def _find(name: Name, source: Source, places: Places, key: Key) -> int:
+def _find(name: Name, source: Source, finder: ColumnFinder, key: Key) -> int:
     count = len(source.names)
     if not source.header and isinstance(name, int) and -count <= name < count:
         return name % count
-    if (place := places.find(str(name))) is not None:
-        return place
+    if (index := finder.find(str(name))) is not None:
+        return index
     how = f" (read as {', '.join(source.notes)})" if source.notes else ""
     if source.header:
         remedy = suggest(name, source.names)
-        remedy += " If its first row is data, set header: false." * isinstance(name, int)
+        if isinstance(name, int):
+            remedy += " If its first row is data, set header: false."
     else:
         remedy = f"Number its columns from 0 to {count - 1}, or set header: true."
     raise SettingError(f"{source.name}{how} has no column {brief(name)}. {remedy}", key)
+
+
+def groups_of(column: Column, rows: np.ndarray) -> np.ndarray:
+    """A number for each row's group. The rows that have none make one group."""
+    texts = list(column.texts)
+    missing = missing_words(column.source.form.missing, texts)
+    codes: dict[str, int] = {}
+    names = merge_spellings(texts, np.zeros(len(texts)), missing)
+    groups = np.array([codes.setdefault(name, len(codes)) for name in names])[column.values[rows]]
+    return _if_varied(column, groups)
+
+
+def times_of(column: Column, rows: np.ndarray) -> np.ndarray:
+    if column.parser is None:
+        raise NNFrameError(
+            f"{column.source.name}: column {column.name!r} holds text, so it cannot order the "
+            "rows in time. Split by a column of dates or numbers."
+        )
+    times = column.values[rows]
+    if (blank := np.isnan(times)).any():
+        raise NNFrameError(
+            f"{column.where(rows[blank.argmax()])}: this row has no {column.name!r}, which the "
+            "split by time needs. Fill the cell, or remove the row."
+        )
+    return _if_varied(column, times)
+
+
+def _if_varied(column: Column, values: np.ndarray) -> np.ndarray:
+    if values.min() == values.max():
+        raise NNFrameError(
+            f"{column.source.name}: column {column.name!r} has one value only, so it cannot divide "
+            "the rows. Split by another column."
+        )
+    return values

@@ -1,4 +1,4 @@
-"""The target: whether it holds classes or values, and its cells as a model's targets."""
+"""Reads a table's target as classes or values, and the weights of its rows and classes."""
 
 import warnings
 from typing import Any
@@ -7,26 +7,24 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from nnframe.datasets.table.cells.numbers import Numbers, is_number
-from nnframe.datasets.table.cells.words import Cells, as_text, key, missing_words, spell
-from nnframe.datasets.table.columns import Column
+from nnframe.datasets.table.cells.words import Cells, as_text, key, missing_words, to_text, words
+from nnframe.datasets.table.columns import Column, number_parser, subsample
 from nnframe.datasets.table.features import HUGE, MAX_Z
 from nnframe.datasets.table.files.source import Source
-from nnframe.datasets.table.names import words
-from nnframe.datasets.table.parsers import number_parser, spread
-from nnframe.datasets.table.understanding import merge_spellings
-from nnframe.datasets.targets import Classes, Values, has_target
-from nnframe.errors import NNFrameError, brief
+from nnframe.datasets.table.inference import merge_spellings
+from nnframe.datasets.targets import Classes, Target, Values, has_target
+from nnframe.errors import NNFrameError, SettingError, brief, examples, suggest
 
 MAX_CLASSES = 10_000
 CLASS_WORDS = {"class", "label", "category", "type", "digit", "cluster", "code", "id"}
 
 
-def reading_of(source: Source, place: int, task: str | None) -> str | None:
+def target_kind(source: Source, index: int, task: str | None) -> str | None:
     """The kind to read a target as. It stays text while it may hold labels, for their spelling."""
     if task:
         return "number" if task == "regression" else "category"
-    cells = as_text(source.first.columns[place])
-    sample = spread(cells, 1000)
+    cells = as_text(source.first.columns[index])
+    sample = subsample(cells, 1000)
     values = {value for value in map(number_parser(source, cells).parse, sample) if value == value}
     if None in values or len(values) <= 2:
         return "category"
@@ -37,7 +35,7 @@ def reading_of(source: Source, place: int, task: str | None) -> str | None:
 def infer_task(column: Column, hint: str | None) -> tuple[str, str]:
     """The task and the reason for it. If it is regression, the column then holds numbers."""
     if column.parser is None:
-        probe = column.as_guessed()
+        probe = column.with_inferred_type()
         if not isinstance(probe.parser, Numbers):
             return "classification", "it holds text"
         values = probe.values
@@ -45,7 +43,7 @@ def infer_task(column: Column, hint: str | None) -> tuple[str, str]:
         values = column.values
     distinct, counts = np.unique(values[~np.isnan(values)], return_counts=True)
     whole = bool((distinct == np.floor(distinct)).all())
-    reason = f"it holds {len(distinct):,} different {'whole ' * whole}numbers"
+    reason = f"it holds {len(distinct):,} different {'whole numbers' if whole else 'numbers'}"
     if column.parser or (not whole and len(distinct) > 2):
         return "regression", reason
     if hint:
@@ -80,7 +78,7 @@ def classes_of(column: Column) -> tuple[np.ndarray, Classes]:
     if len(labels) > MAX_CLASSES or len(labels) > max(0.9 * counts.sum(), 50):
         raise NNFrameError(
             f"{where} has {len(labels):,} different values in {counts.sum():,} rows, such as "
-            f"{_some(labels)}, which is too many for classes. Choose another target, or set "
+            f"{examples(labels)}, which is too many for classes. Choose another target, or set "
             "task: regression."
         )
     if len(labels) == 1:
@@ -117,7 +115,7 @@ def values_of(columns: list[Column]) -> np.ndarray:
     """Shape (rows, targets), with NaN where a cell is missing."""
     for column in columns:
         column.kind = "number"
-        column.settle(last=True)
+        column.infer_type(last=True)
         if (bad := np.flatnonzero(abs(column.values) > HUGE)).size:
             raise NNFrameError(
                 f"{column.where(bad[0])}: the target {column.name!r} is "
@@ -139,11 +137,6 @@ def rows_with_target(source: str, targets: list[str], y: np.ndarray) -> np.ndarr
     return np.flatnonzero(known)
 
 
-def fit_values(names: list[str], y: np.ndarray) -> Values:
-    scale = y.std(axis=0)
-    return Values(names, y.mean(axis=0).tolist(), np.where(scale > 0, scale, 1).tolist())
-
-
 def standardised(y: np.ndarray, values: Values, dtype: DTypeLike) -> np.ndarray:
     with np.errstate(over="ignore"):
         return ((y - values.mean) / values.scale).clip(-MAX_Z, MAX_Z).astype(dtype)
@@ -153,10 +146,10 @@ class LabelMatcher:
     """Finds the classes of another file's labels, and remembers those that it could not."""
 
     def __init__(self, classes: Classes, missing: set[str]) -> None:
-        self.labels = list(map(spell, classes.labels))
+        self.labels = list(map(to_text, classes.labels))
         self.index = dict.fromkeys(missing, -1) | {key(t): i for i, t in enumerate(self.labels)}
         self.unknown: set[str] = set()
-        self.stopped: set[str] = set()
+        self.with_full_stop: set[str] = set()
 
     def read(self, cells: Cells) -> np.ndarray:
         cells, found = list(as_text(cells)), {}
@@ -164,23 +157,63 @@ class LabelMatcher:
             found[cell] = index = self.index.get(key(cell), -1)
             label = cell.strip()
             if index >= 0 and label.endswith(".") and not self.labels[index].endswith("."):
-                self.stopped.add(label)
+                self.with_full_stop.add(label)
             elif key(cell) not in self.index and len(self.unknown) < 100:
                 self.unknown.add(label)
         return np.fromiter(map(found.get, cells), np.int64, len(cells))
 
     def warn(self, name: str) -> None:
         for labels, outcome in (
-            (self.stopped, "They are read without their full stop."),
+            (self.with_full_stop, "They are read without their full stop."),
             (self.unknown, "Their rows are not scored."),
         ):
             if labels:
                 warnings.warn(f"{self.mismatch(name, labels)} {outcome}", stacklevel=2)
 
     def mismatch(self, name: str, labels: set[str]) -> str:
-        theirs, ours = _some(sorted(labels)), _some(self.labels)
+        theirs, ours = examples(sorted(labels)), examples(self.labels)
         return f"{name}: the labels {theirs} match no training label ({ours})."
 
 
-def _some(labels: list[str]) -> str:
-    return ", ".join(brief(label, 40) for label in labels[:8]) + ", ..." * (len(labels) > 8)
+def inherit_target(own: Target, y: np.ndarray, saved: Target) -> tuple[Target, np.ndarray]:
+    """Re-encodes `y` for a saved model's target, unless that does not cover the table's own."""
+    if isinstance(own, Classes) and isinstance(saved, Classes):
+        classes = LabelMatcher(saved, set()).read(list(map(to_text, own.labels)))
+        if (classes >= 0).all():
+            return Classes(saved.labels), classes[y]
+    if isinstance(own, Values) and isinstance(saved, Values) and own.names == saved.names:
+        return saved, y
+    return own, y
+
+
+def row_weights(column: Column, rows: np.ndarray) -> np.ndarray:
+    weights = column.values[rows]
+    if (bad := np.flatnonzero(~((weights >= 0) & (weights < 1e30)))).size:
+        found = "missing" if np.isnan(weights[bad[0]]) else f"{weights[bad[0]]:g}"
+        raise NNFrameError(
+            f"{column.where(rows[bad[0]])}: the weight in column {column.name!r} "
+            f"is {found}. Give each row a finite weight of 0 or more."
+        )
+    return weights
+
+
+def class_weights(setting: str | dict[Any, float], target: Target, y: np.ndarray) -> np.ndarray:
+    """A weight for each class. `y` holds the training rows' classes."""
+    if not isinstance(target, Classes):
+        raise SettingError(
+            "is for classes, and the task is regression. Remove it, or set task: classification.",
+            ("class_weights",),
+        )
+    if isinstance(setting, str):
+        counts = np.bincount(y, minlength=target.width())
+        return len(y) / (np.count_nonzero(counts) * np.maximum(counts, 1))
+    index = {key(to_text(label)): i for i, label in enumerate(target.labels)}
+    weights = np.ones(target.width())
+    for label, weight in setting.items():
+        if key(to_text(label)) not in index:
+            raise SettingError(
+                f"there is no class {brief(label)}. {suggest(label, target.labels)}",
+                ("class_weights",),
+            )
+        weights[index[key(to_text(label))]] = weight
+    return weights

@@ -13,7 +13,7 @@ from nnframe.component.user_classes import type_name
 from nnframe.component.writer import to_config
 from nnframe.errors import Key, SettingError, brief, dotted
 from nnframe.experiments.records import default_settings
-from nnframe.text import spelled
+from nnframe.text import as_yaml
 
 EDGE = 0.1  # The share of a range, at either end, that counts as its edge.
 
@@ -152,4 +152,4 @@ def _label(value: Any) -> str:
         return f"{name}({fields})" if name and fields else name or f"{{{fields}}}"
     if isinstance(value, list):
         return f"[{', '.join(map(_label, value))}]"
-    return spelled(value)
+    return as_yaml(value)

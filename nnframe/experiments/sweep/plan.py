@@ -15,7 +15,7 @@ from nnframe.errors import SettingError, dotted, within
 from nnframe.experiments.base import _without_handed_down
 from nnframe.experiments.sweep.axes import Axis, as_written, read_axes
 from nnframe.experiments.training.train import Train
-from nnframe.text import spelled
+from nnframe.text import as_yaml
 
 MAX_TRIALS = 10_000
 DEFAULT_POINTS = 20
@@ -180,7 +180,7 @@ def _wanted_refit(ours: bool | None, theirs: bool | None, axes: list[Axis]) -> b
             problem = "cannot be varied, as scores are taken before a refit. Set it on the sweep."
             raise SettingError(problem, axis.key)
     if None not in (ours, theirs) and ours != theirs:
-        problem = f"is {spelled(ours)}, but experiment.refit is {spelled(theirs)}. Give one."
+        problem = f"is {as_yaml(ours)}, but experiment.refit is {as_yaml(theirs)}. Give one."
         raise SettingError(problem, ("refit",))
     return theirs if ours is None else ours
 

@@ -204,8 +204,8 @@ class Search:
         if prunable:
             for epoch, row in enumerate(record.history, 1):
                 self.tuner.report(n, epoch, row.get(f"validation_{self.metric}", math.nan))
-        if len(group.runs) == len(trials) or (prunable and group.trouble()):
-            score = math.nan if group.trouble() else group.mean("validation", self.metric)
+        if len(group.runs) == len(trials) or (prunable and group.failures()):
+            score = math.nan if group.failures() else group.mean("validation", self.metric)
             self.tuner.tell(n, score)
         elif prunable:
             self._queue(trials[1:])

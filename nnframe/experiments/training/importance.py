@@ -4,7 +4,7 @@ import numpy as np
 
 from nnframe.datasets.targets import Classes
 from nnframe.experiments.training.run import Run
-from nnframe.reports.evidence import Importance
+from nnframe.reports.run_page import Importance
 
 # The budget counts passes of one row through one model, not seconds, so that a run is repeatable.
 SHARE = 0.1  # Of those made in training, each of which costs about three times as much.

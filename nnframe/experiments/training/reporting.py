@@ -9,8 +9,7 @@ from nnframe.datasets.targets import Classes, Values
 from nnframe.experiments.training.importance import permutation_importance
 from nnframe.experiments.training.result import Result
 from nnframe.experiments.training.run import Run
-from nnframe.reports.evidence import Predictions
-from nnframe.reports.run_page import RunReport
+from nnframe.reports.run_page import Predictions, RunReport
 from nnframe.text import count, some
 
 

@@ -4,9 +4,8 @@ from datetime import UTC, datetime
 import numpy as np
 import pytest
 
-from nnframe.datasets.table.cells.dates import Dates, day_first_shown, is_date
-from nnframe.datasets.table.cells.numbers import Numbers, decimal_shown
-from nnframe.datasets.table.cells.parser import BadCell
+from nnframe.datasets.table.cells.dates import Dates, detect_day_first, is_date
+from nnframe.datasets.table.cells.numbers import BadCell, Numbers, detect_decimal
 from nnframe.datasets.table.cells.words import key
 
 
@@ -49,7 +48,7 @@ def test_missing_numbers():
     [(["1,234"], None), (["1,234", "0,123"], ","), (["1.234.567"], ","), (["1,234.5"], ".")],
 )
 def test_the_decimal_sign_is_taken_only_from_cells_that_show_it(cells, sign):
-    assert decimal_shown(cells) == sign
+    assert detect_decimal(cells) == sign
 
 
 @pytest.mark.parametrize(
@@ -80,7 +79,7 @@ def test_what_is_not_a_date(cell):
 
 def test_the_order_of_day_and_month_is_taken_only_from_cells_that_show_it():
     columns = ["1/2/24"], ["1/2/24", "13/2/24"], ["1/2/24", "2/13/24"], ["01.02.2024"]
-    assert [day_first_shown(cells) for cells in columns] == [None, True, False, True]
+    assert [detect_day_first(cells) for cells in columns] == [None, True, False, True]
 
 
 def test_spellings_of_one_category_share_a_key():

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from nnframe.datasets.table.cells.spans import Spans
 from nnframe.datasets.table.cells.words import map_cells
-from nnframe.datasets.table.files.dialect import Dialect
+from nnframe.datasets.table.files.delimited import Dialect
 from nnframe.datasets.table.files.scanner import scan
 from nnframe.errors import NNFrameError
 

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from nnframe.datasets.table.cells.parser import Parser
-from nnframe.datasets.table.cells.words import tidy
+from nnframe.datasets.table.cells.numbers import Parser
+from nnframe.datasets.table.cells.words import normalize
 
 MONTHS = "january february march april may june july august september october november december"
 MONTH_NUMBERS = {name[:n]: i + 1 for i, name in enumerate(MONTHS.split()) for n in (3, 4, 9)}
@@ -47,7 +47,7 @@ class Dates(Parser):
             raise ValueError
         return (np.array(cells, "M8[us]") - np.datetime64(EPOCH)) / np.timedelta64(1, "s")
 
-    def _parse(self, cell: str) -> float | None:
+    def parse_normalized(self, cell: str) -> float | None:
         if BARE_NUMBER.fullmatch(cell):
             return _from_number(cell)
         day, seconds = _split(cell)
@@ -79,7 +79,7 @@ def _from_number(cell: str) -> float | None:
     if 10_000 <= number < 80_000:  # A spreadsheet's days since 1900.
         return float(round((number - 25_569) * 86_400))
     if 19_000_101 <= number <= 21_001_231:
-        return Dates([])._parse(f"{cell[:4]}-{cell[4:6]}-{cell[6:8]}")
+        return Dates([]).parse_normalized(f"{cell[:4]}-{cell[4:6]}-{cell[6:8]}")
     if 1e8 <= number < 4e9 or 1e11 <= number < 4e12:  # Unix time, in seconds or milliseconds.
         return number if number < 4e9 else number / 1000
     return None
@@ -91,20 +91,20 @@ def _split(cell: str) -> tuple[str, float | None]:
     if not (clock := CLOCK.search(cell)):
         return cell, None
     hours, minutes, seconds, half, sign, zone_hours, zone_minutes = clock.groups("0")
-    hour = int(hours) if half == "0" else int(hours) % 12 + 12 * (half == "pm")
+    hour = int(hours) if half == "0" else int(hours) % 12 + (12 if half == "pm" else 0)
     offset = (int(zone_hours) * 60 + int(zone_minutes)) * (-1 if sign == "-" else 1)
     time = (hour * 60 + int(minutes) - offset) * 60 + float(seconds.replace(",", "."))
     return cell[: clock.start()], time
 
 
 def is_date(cell: str) -> bool:
-    """A bare number is not, though a column that is known to hold dates can read it."""
-    if BARE_NUMBER.fullmatch(cell := tidy(cell)):
+    """A bare number does not count, though a column that is known to hold dates can read it."""
+    if BARE_NUMBER.fullmatch(cell := normalize(cell)):
         return False
-    return any(Dates([], first)._parse(cell) is not None for first in (True, False))
+    return any(Dates([], first).parse_normalized(cell) is not None for first in (True, False))
 
 
-def day_first_shown(cells: Iterable[str]) -> bool | None:
+def detect_day_first(cells: Iterable[str]) -> bool | None:
     """Whether the day comes before the month, if the cells tell: 31/01/24 and 01.02.24 do."""
     dotted = None
     for cell in cells:

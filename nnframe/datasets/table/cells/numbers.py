@@ -1,16 +1,69 @@
-"""Numbers as people write them: `1.234,5`, `$1,200`, `(3.5)`, `12%`, `40 kg`."""
+"""The base of the parsers, and the one for numbers such as `1.234,5`, `$1,200` and `40 kg`."""
 
+import contextlib
+import math
 import re
 from collections.abc import Iterable, Sequence
+from typing import ClassVar
 
 import numpy as np
 
-from nnframe.datasets.table.cells.parser import BadCell, Parser
 from nnframe.datasets.table.cells.spans import Spans
-from nnframe.datasets.table.cells.words import Cells, tidy
+from nnframe.datasets.table.cells.words import Cells, as_text, key, missing_numbers, normalize
 
 CURRENCY = r"(?:[A-Z]{0,2}\$|[¢-¥₠-₿]|(?:USD|EUR|GBP|CHF|JPY|INR) )"
 UNIT = re.compile(r"\d ?((?:[^\W\d_]|°)[^\d ]{0,9}[23]?)$")
+
+
+class BadCell(Exception):
+    """A cell that a parser cannot read. The caller knows its line, and makes the message."""
+
+    def __init__(self, index: int, cell: str) -> None:
+        self.index = index
+        self.cell = cell
+
+
+class Parser:
+    """Reads one column of one file. A missing cell gives NaN."""
+
+    kind: ClassVar[str]
+
+    def __init__(self, missing: list[str] | None) -> None:
+        self.missing = missing_numbers(missing)
+        self.blanks = {"": "nan"}  # The missing cells that were met so far, as typed.
+
+    def read(self, cells: Cells) -> np.ndarray:
+        """Raises `BadCell` for the first cell that is neither readable nor missing."""
+        cells = list(as_text(cells))
+        with contextlib.suppress(ValueError):
+            return self.read_plain(cells)
+        values = {cell: self.parse(cell) for cell in dict.fromkeys(cells)}
+        for cell, value in values.items():
+            if value is None:
+                raise BadCell(cells.index(cell), cell)
+        return np.fromiter(map(values.get, cells), float, len(cells))
+
+    def read_leniently(self, cells: Cells) -> np.ndarray:
+        """With NaN for each cell that is not a finite value."""
+        try:
+            values = self.read(cells)
+        except BadCell:
+            values = np.array(list(map(self.parse, as_text(cells))), float)
+        return np.where(np.isfinite(values), values, np.nan)
+
+    def parse(self, cell: str) -> float | None:
+        """None if the cell is neither readable nor missing."""
+        if key(cell) in self.missing:
+            self.blanks[cell] = "nan"
+            return math.nan
+        return self.parse_normalized(normalize(cell))
+
+    def read_plain(self, cells: Sequence[str]) -> np.ndarray:
+        """The fast path. It raises ValueError unless all cells are in the commonest form."""
+        raise NotImplementedError
+
+    def parse_normalized(self, cell: str) -> float | None:
+        raise NotImplementedError
 
 
 def _pattern(point: str, comma: str) -> re.Pattern[str]:
@@ -36,12 +89,14 @@ class Numbers(Parser):
         super().__init__(missing)
         self.decimal = decimal
         self.unit = unit
-        self.sentinels = [n for cell in missing or () if (n := self._parse(cell)) is not None]
+        self.sentinels = [
+            n for cell in missing or () if (n := self.parse_normalized(cell)) is not None
+        ]
 
     def read(self, cells: Cells) -> np.ndarray:
         if isinstance(cells, np.ndarray):
             values = cells.astype(float)
-        elif isinstance(cells, Spans) and cells.place in cells.grid.numbers(self.decimal):
+        elif isinstance(cells, Spans) and cells.column in cells.grid.numbers(self.decimal):
             values = self._read_spans(cells)
         else:
             values = super().read(cells)
@@ -51,9 +106,9 @@ class Numbers(Parser):
 
     def _read_spans(self, cells: Spans) -> np.ndarray:
         """The grid has read the plain cells. Of the others, the empty ones are NaN already."""
-        values = cells.grid.numbers(self.decimal)[cells.place]
+        values = cells.grid.numbers(self.decimal)[cells.column]
         others = np.isnan(values).nonzero()[0]
-        if len(others := others[cells.grid.lengths[others, cells.place] > 0]):
+        if len(others := others[cells.grid.lengths[others, cells.column] > 0]):
             try:
                 values[others] = super().read(cells[others])
             except BadCell as bad:
@@ -70,7 +125,7 @@ class Numbers(Parser):
             raise ValueError
         return np.fromiter(map(float, map(self.blanks.get, cells, cells)), float, count)
 
-    def _parse(self, cell: str) -> float | None:
+    def parse_normalized(self, cell: str) -> float | None:
         cell = cell.removesuffix(self.unit).rstrip().replace("\u2212", "-")
         if not (match := PATTERNS[self.decimal].fullmatch(cell)):
             return float(cell) if cell.lower() in ("inf", "-inf", "infinity", "-infinity") else None
@@ -82,22 +137,22 @@ class Numbers(Parser):
 
 
 def is_number(cell: str) -> bool:
-    cell = tidy(cell).replace("\u2212", "-")
+    cell = normalize(cell).replace("\u2212", "-")
     return any(pattern.fullmatch(cell) for pattern in PATTERNS.values())
 
 
-def decimal_shown(cells: Iterable[str]) -> str | None:
+def detect_decimal(cells: Iterable[str]) -> str | None:
     """The decimal sign, if the cells tell it: `12,5` and `1,234.5` do, but `1,234` does not."""
     votes = 0
     for cell in cells:
         if "," in cell or "." in cell:
-            cell = tidy(cell).lstrip("\u2212")
+            cell = normalize(cell).lstrip("\u2212")
             cell = cell[: unit.start(1)].rstrip() if (unit := UNIT.search(cell)) else cell
             votes += bool(PATTERNS["."].fullmatch(cell)) - bool(PATTERNS[","].fullmatch(cell))
     return None if not votes else "." if votes > 0 else ","
 
 
-def decimal_likely(cells: Sequence[str]) -> str | None:
+def guess_decimal(cells: Sequence[str]) -> str | None:
     """Beside 950 and 12, the sign in 1.234 is for thousands: decimals would vary in number."""
     if sum(cell.strip(" -").lstrip("0").isdigit() for cell in cells) > 1:
         for sign, other in ".,", ",.":
@@ -106,7 +161,7 @@ def decimal_likely(cells: Sequence[str]) -> str | None:
     return None
 
 
-def unit_shown(cells: Sequence[str]) -> str:
+def detect_unit(cells: Sequence[str]) -> str:
     """The unit that follows most of the numbers, if there is just one."""
-    units = [match[1] for cell in cells if (match := UNIT.search(tidy(cell)))]
+    units = [match[1] for cell in cells if (match := UNIT.search(normalize(cell)))]
     return units[0] if len(set(units)) == 1 and 2 * len(units) > len(cells) else ""

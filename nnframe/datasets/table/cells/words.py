@@ -1,8 +1,9 @@
-"""Cells as words: when two are the same, and when one stands for no value."""
+"""Cells and column names as text: when two are the same, and when one stands for no value."""
 
 import re
 import unicodedata
 from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -19,9 +20,10 @@ NO_NUMBER = {"none", "nil", "n.a", "nat", "missing", "-", "--", "\u2013", "\u201
 SPREADSHEET_ERRORS = {"#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!"}
 CODE = re.compile(r"\s*(?!NA)[A-Z][A-Z]\s*")
 NUMBER = re.compile(r"(-?)0*([1-9][0-9]*(?:\.[0-9]+)?|0(?:\.[0-9]+)?)")
+WORD_SEPARATORS = re.compile(r"[\s_]+|(?<=\w)[-.](?=\w)")
 
 
-def spell(value: Any) -> str:
+def to_text(value: Any) -> str:
     """A value from a workbook or a data frame, as a CSV file would have it."""
     if isinstance(value, str):
         return value
@@ -33,28 +35,28 @@ def spell(value: Any) -> str:
 
 
 def as_text(cells: Cells) -> Sequence[str]:
-    return list(map(spell, cells.tolist())) if isinstance(cells, np.ndarray) else cells
+    return list(map(to_text, cells.tolist())) if isinstance(cells, np.ndarray) else cells
 
 
 def map_cells(function: Callable[[str], Any], cells: Cells, dtype: DTypeLike) -> np.ndarray:
-    """`function` of each cell, in order. It may be called just once for cells that are alike."""
+    """`function` of each cell, in order. It may be called just once for equal cells."""
     if not isinstance(cells, Spans):
         return np.fromiter(map(function, as_text(cells)), dtype, len(cells))
-    first = cells.grid.alike(cells.place)
+    first = cells.grid.first_equal_rows(cells.column)
     rows = np.flatnonzero(first == np.arange(len(first)))
     results = np.empty(len(first), dtype)
     results[rows] = map_cells(function, cells[rows], dtype)
     return results[first]
 
 
-def tidy(cell: str) -> str:
-    """Without the differences that the eye does not see."""
+def normalize(cell: str) -> str:
+    """Applies Unicode's NFKC form, and collapses white space."""
     return " ".join(unicodedata.normalize("NFKC", cell).split())
 
 
 def key(cell: str) -> str:
-    """The same for all spellings of a category: `Male` and `male.`, `7.0` and `007`."""
-    cell = tidy(cell)
+    """Returns one key for all spellings of a category: `Male` and `male.`, `7.0` and `007`."""
+    cell = normalize(cell)
     if cell[-1:] == "." and cell[-2:-1].isalnum():
         cell = cell[:-1]
     if number := NUMBER.fullmatch(cell):
@@ -74,3 +76,31 @@ def missing_words(missing: list[str] | None, among: Iterable[str] = ()) -> set[s
 def missing_numbers(missing: list[str] | None) -> set[str]:
     """The keys that stand for no value in a column of numbers or dates."""
     return missing_words(missing) | (NO_NUMBER | SPREADSHEET_ERRORS if missing is None else set())
+
+
+@lru_cache(4096)
+def name_key(name: str) -> str:
+    """The same for `Body Mass`, `body_mass` and `bodyMass`."""
+    return WORD_SEPARATORS.sub("", normalize(name)).casefold()
+
+
+def words(name: str) -> list[str]:
+    return re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold())
+
+
+class ColumnFinder:
+    """Where each column of a table is."""
+
+    def __init__(self, names: list[str]) -> None:
+        self.exact = {name: index for index, name in enumerate(names)}
+
+    @cached_property
+    def near(self) -> dict[str, int | None]:
+        near: dict[str, int | None] = {}
+        for name, index in self.exact.items():
+            near[name_key(name)] = None if name_key(name) in near else index
+        return near
+
+    def find(self, name: str) -> int | None:
+        """The column with that name, or else the only one that is spelled much like it."""
+        return self.exact[name] if name in self.exact else self.near.get(name_key(name))

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from nnframe.datasets.table.files import delimited, frames, workbooks
+from nnframe.datasets.table.files import delimited, frames
 from nnframe.datasets.table.files.source import Format, Source
 from nnframe.errors import NNFrameError
 
@@ -31,6 +31,6 @@ def open_table(rows: Any, form: Format, known: Sequence[str]) -> Iterator[Source
         if magic == b"PAR1":
             yield frames.from_parquet(file, str(path), form)
         elif magic in WORKBOOK_MAGIC:
-            yield workbooks.from_workbook(file, str(path), form, known)
+            yield frames.from_workbook(file, str(path), form, known)
         else:
             yield delimited.from_text(file, str(path), form, known, stack)

@@ -1,18 +1,20 @@
-"""Text files with a separator between cells."""
+"""Reads CSV and other delimited text files, and detects their separator and quote."""
 
 import contextlib
 import csv
 import itertools
 import re
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
-from typing import IO
+from typing import IO, Any, NamedTuple
 
+from nnframe.datasets.table.cells.numbers import is_number
 from nnframe.datasets.table.cells.spans import Spans
-from nnframe.datasets.table.files.dialect import MAX_CELL, Dialect, describe, sniff
+from nnframe.datasets.table.cells.words import name_key
 from nnframe.datasets.table.files.layout import Row, find_layout, to_block, without_totals
-from nnframe.datasets.table.files.scanner import scan
-from nnframe.datasets.table.files.source import Block, Format, Source
+from nnframe.datasets.table.files.scanner import MAX_CELL, scan
+from nnframe.datasets.table.files.source import SEPARATOR_NAMES, Block, Format, Source
 from nnframe.datasets.table.files.text import Text
 from nnframe.errors import NNFrameError
 
@@ -20,6 +22,25 @@ FIRST_CHARACTERS = 2**17
 BLOCK_CHARACTERS = 2**20
 ROOM_PER_COLUMN = 2000  # Each column has a cost for each block, so a wide table gets larger ones.
 MARKUP = re.compile(r'\s*(\[\s*[{\[]|\{\s*"|<[!?]|<html|@relation)', re.IGNORECASE)
+EXCEL_HINT = re.compile(r'"?sep=(.)"?')
+SINGLE_QUOTED = re.compile(r"(?:^|[,;\t| ])'[^']*'(?=$|[,;\t| ])")
+
+
+class Dialect(NamedTuple):
+    separator: str  # A space stands for any run of spaces and tabs.
+    quote: str
+
+    def reader(self, lines: Iterable[str], strict: bool = False) -> Any:
+        if self.separator == " ":
+            lines = (line.replace("\t", " ").strip() for line in lines)
+        return csv.reader(
+            (line + "\n" for line in lines),
+            delimiter=self.separator,
+            quotechar=self.quote or None,
+            quoting=csv.QUOTE_MINIMAL if self.quote else csv.QUOTE_NONE,
+            skipinitialspace=True,
+            strict=strict,
+        )
 
 
 def from_text(
@@ -35,7 +56,8 @@ def from_text(
     first = to_block(name, rows[start:], starts[start:], len(names))
     others = _blocks(text, dialect, len(names), stack.enter_context(ThreadPoolExecutor(1)))
     blocks = without_totals(name, itertools.chain([first], others))
-    notes = [text.encoding, describe(dialect), *notes]
+    separator = SEPARATOR_NAMES.get(dialect.separator, repr(dialect.separator))
+    notes = [text.encoding, f"{separator}-separated", *notes]
     expected = min(int(1.02 * text.size * len(lines) / sum(len(line) + 1 for line in lines)), 2**24)
     return Source(
         name, names, header, next(blocks), blocks, form, notes, dialect.separator, expected
@@ -49,12 +71,13 @@ def _first_lines(text: Text, skip: int) -> list[str]:
     while len(lines) < 20 and size < BLOCK_CHARACTERS and (more := text.read(FIRST_CHARACTERS)):
         lines += more.split("\n")[:-1]
         lines = lines[len(lines) - max(text.count - skip, 0) :]
-        size += len(more) * bool(lines)
+        if lines:
+            size += len(more)
     return lines
 
 
 def _blocks(text: Text, dialect: Dialect, width: int, pool: Executor) -> Iterator[Block]:
-    """Each is made while the one before is still to be used, so `pool` has time to read it."""
+    """Makes each block one step ahead of its use, so that `pool` has time to parse it."""
     decimals: set[str] = set()
     size = min(max(BLOCK_CHARACTERS, ROOM_PER_COLUMN * width), 2**23)
     while True:
@@ -64,7 +87,7 @@ def _blocks(text: Text, dialect: Dialect, width: int, pool: Executor) -> Iterato
         if found := scan(block, dialect, width):
             grid, lines = found
             grid.read_ahead(pool, decimals)
-            yield Block([Spans(grid, place) for place in range(width)], first_line + lines)
+            yield Block([Spans(grid, index) for index in range(width)], first_line + lines)
         else:
             yield to_block(text.name, *_rows(block.split("\n")[:-1], text, dialect), width)
 
@@ -102,3 +125,68 @@ def _rows(lines: list[str], text: Text, dialect: Dialect) -> tuple[list[Row], li
             f"the limit of {MAX_CELL:,} characters). Close it, or set quote: '' if quotes are text."
         ) from None
     return rows, starts
+
+
+def sniff(lines: list[str], form: Format, known: Sequence[str]) -> Dialect:
+    """The dialect that divides the first lines most evenly."""
+    sample, size = [], 0
+    for line in filter(str.strip, lines):
+        sample.append(line[: 2**18])
+        if (size := size + len(line)) > 2**18 or len(sample) == 200:
+            break
+    quote = form.quote
+    if quote is None:
+        single = sum(bool(SINGLE_QUOTED.search(line)) and '"' not in line for line in sample)
+        quote = "'" if single > len(sample) / 2 else '"'
+    if form.separator and form.binding:
+        return Dialect(form.separator, quote)
+    if sample and (hint := EXCEL_HINT.fullmatch(sample[0])) and hint[1] != quote:
+        return Dialect(hint[1], quote)
+    if not form.binding and _is_one_column(sample, set(map(name_key, known))):
+        return Dialect("\t", quote)
+    # On a tie the first wins: commas turn up within cells more than the others do.
+    separators = dict.fromkeys(["\t", ";", "|", ",", form.separator or ",", " "])
+    scores = {sign: _score(Dialect(sign, quote), sample) for sign in separators}
+    best = max(scores, key=scores.__getitem__)
+    return Dialect(best if scores[best] > 0 else ",", quote)
+
+
+def _is_one_column(sample: list[str], names: set[str]) -> bool:
+    """Whether the first line is a column's name, and not a title above a header."""
+    below = (cell for line in sample[1:20] for cell in re.split("[,;\t|]", line)[:200])
+    return (
+        bool(sample)
+        and name_key(sample[0].strip('"')) in names
+        and not any(name_key(cell.strip('"')) in names and not is_number(cell) for cell in below)
+    )
+
+
+def _score(dialect: Dialect, sample: list[str]) -> float:
+    if dialect.separator != " " and not any(dialect.separator in line for line in sample):
+        return 0
+    try:
+        rows = list(dialect.reader(sample))
+    except csv.Error:
+        return 0.01
+    rows = [row for row in rows if row and not row[0].startswith("#")] or rows
+    widths = Counter(len(row) - (len(row) > 2 and not row[-1]) for row in rows)
+    for row in rows:  # An empty last cell may be a cell, or follow a trailing separator.
+        widths[len(row)] += len(row) > 2 and not row[-1]
+    width, count = max(widths.items(), key=lambda item: item[::-1], default=(1, 0))
+    if width < 2:
+        return 0
+    cells = [cell for row in rows[-20:] for cell in row[:100]]
+    unsplit = sum(_has_separator(cell, dialect.separator) for cell in cells) / len(cells)
+    score = count / len(rows) - unsplit / 2
+    if dialect.separator == " ":  # Most text has spaces, so they have to be plainly better.
+        score *= 0.99 if sum(map(is_number, cells)) > len(cells) / 2 else 0.6
+    return score
+
+
+def _has_separator(cell: str, used: str) -> bool:
+    if is_number(cell) and not cell.endswith(","):
+        return False
+    parts = cell.split()[:3]
+    return any(s in cell for s in SEPARATOR_NAMES if s not in (used, " ")) or (
+        len(parts) == 3 and all(map(is_number, parts))
+    )

@@ -1,24 +1,27 @@
-"""Tables whose columns have types: data frames, dicts of columns, arrays and Parquet files."""
+"""Tables that another library reads or holds: data frames, arrays, Parquet files and workbooks."""
 
 import contextlib
 import itertools
 import numbers
-from collections.abc import Iterable, Iterator, Mapping
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import IO, Any
 
 import numpy as np
 
-from nnframe.datasets.table.cells.words import Cells, spell
+from nnframe.datasets.table.cells.words import Cells, name_key, to_text
+from nnframe.datasets.table.files.layout import find_layout, to_block, without_totals
 from nnframe.datasets.table.files.source import Block, Format, Source, check_width, column_names
 from nnframe.datasets.table.files.text import check_expansion
-from nnframe.errors import NNFrameError, require
+from nnframe.errors import NNFrameError, SettingError, require, suggest
 
 BLOCK_ROWS = 8192
 NAME = "The table"
+MAX_SHEET_CELLS = 50_000_000
 
 
-class SpelledIntegers(list[str]):
+class IntegersAsText(list[str]):
     """Integers as text, since some are missing. As labels they are integers again."""
 
     dtype = np.dtype(np.int64)
@@ -40,7 +43,7 @@ def from_memory(rows: Any, form: Format) -> Source:
 
 def from_parquet(file: IO[bytes], name: str, form: Format) -> Source:
     parquet = require("pyarrow.parquet", "pyarrow", f"Reading {name}")
-    with refusing_damage(name):
+    with reader_errors(name):
         table = parquet.ParquetFile(file)
         about, schema = table.metadata, table.schema_arrow
         check_width(name, about.num_columns)
@@ -54,7 +57,7 @@ def from_parquet(file: IO[bytes], name: str, form: Format) -> Source:
 
     def pieces() -> Iterator[list[Any]]:
         wanted = set(labels)
-        with refusing_damage(name):
+        with reader_errors(name):
             for batch in (
                 table.iter_batches(BLOCK_ROWS) if about.num_rows else [schema.empty_table()]
             ):
@@ -72,8 +75,8 @@ def _from_arrow(column: Any) -> np.ndarray:
 
 
 @contextlib.contextmanager
-def refusing_damage(name: str) -> Iterator[None]:
-    """For calls into another library's reader, whose exceptions are its own affair."""
+def reader_errors(name: str) -> Iterator[None]:
+    """Turns whatever another library's reader raises into one message."""
     try:
         yield
     except (NNFrameError, KeyboardInterrupt, GeneratorExit, SystemExit):
@@ -126,7 +129,7 @@ def _source(
 
     if not labels:
         raise NNFrameError(f"{name} has no columns.")
-    names = column_names(name, list(map(spell, labels)))
+    names = column_names(name, list(map(to_text, labels)))
     header = names != [str(i) for i in range(len(names))]
     rest = blocks()
     return Source(name, names, header, next(rest), rest, form, expected_rows=rows, has_lines=False)
@@ -153,10 +156,10 @@ def _cells(name: str, label: Any, column: Any) -> Cells:
         return typed
     if types == {str}:
         return values
-    texts = [spell(None if value is np.ma.masked else value) for value in values]
+    texts = [to_text(None if value is np.ma.masked else value) for value in values]
     known = (value for value, text in zip(values, texts, strict=True) if text)
     whole = any(texts) and all(isinstance(value, numbers.Integral) for value in known)
-    return SpelledIntegers(texts) if whole else texts
+    return IntegersAsText(texts) if whole else texts
 
 
 def _array(values: Any) -> np.ndarray:
@@ -174,3 +177,71 @@ def _unmasked(column: "np.ma.MaskedArray") -> np.ndarray:
     if column.dtype.kind in "fmM":
         return column.filled(np.nan if column.dtype.kind == "f" else column.dtype.type("NaT"))
     return np.where(column.mask, np.array(None), column.data)
+
+
+def from_workbook(file: IO[bytes], name: str, form: Format, known: Sequence[str]) -> Source:
+    with reader_errors(name):
+        if file.read(2) == b"PK":
+            _check_archive(file, name)
+        calamine = require("python_calamine", "python-calamine", f"Reading {name}")
+        file.seek(0)
+        sheet = _sheet(calamine.CalamineWorkbook.from_filelike(file), name, form, known)
+        values = sheet.to_python()
+    top = sheet.start[0] + 1 if values else 1
+    lines = [top + i for i, row in enumerate(values) if any(str(cell).strip() for cell in row)]
+    lines = [line for line in lines if line > (form.skip_rows or 0)]
+    rows = [list(map(to_text, values[line - top])) for line in lines]
+    names, header, start, notes = find_layout(name, rows, lines, form, known)
+    pieces = (slice(i, i + BLOCK_ROWS) for i in range(start, max(len(rows), start + 1), BLOCK_ROWS))
+    blocks = without_totals(name, (to_block(name, rows[i], lines[i], len(names)) for i in pieces))
+    return Source(
+        name, names, header, next(blocks), blocks, form, [f"sheet {sheet.name!r}", *notes]
+    )
+
+
+def _sheet(book: Any, name: str, form: Format, known: Sequence[str]) -> Any:
+    """The sheet that was asked for, else the first that names a known column, else the largest."""
+    titles = book.sheet_names
+    if str(form.sheet) in titles:
+        return book.get_sheet_by_name(str(form.sheet))
+    if form.sheet is not None and form.binding:
+        if form.sheet in range(len(titles)):
+            return book.get_sheet_by_index(form.sheet)
+        raise SettingError(
+            f"{name} has no sheet {form.sheet!r}. {suggest(form.sheet, titles)}", ("sheet",)
+        )
+    wanted = set(map(name_key, known))
+
+    def preference(sheet: Any) -> tuple[int, int]:
+        rows = sheet.to_python(nrows=20)
+        named = any(name_key(c) in wanted for row in rows for c in row if c and isinstance(c, str))
+        return named and sheet.width > 1, sheet.height * sheet.width
+
+    return max(map(book.get_sheet_by_name, titles), key=preference)
+
+
+def _check_archive(file: IO[bytes], name: str) -> None:
+    import zipfile
+
+    archive = zipfile.ZipFile(file)
+    members = archive.infolist()
+    if not any(m.filename.startswith("xl/") or m.filename == "content.xml" for m in members):
+        raise NNFrameError(f"{name} is a zip archive, not a table. Unzip it first.")
+    check_expansion(name, file.seek(0, 2), sum(member.file_size for member in members))
+    # The reader allocates the rectangle around all cells, however few they are.
+    for member in (m for m in members if m.filename.startswith("xl/worksheets/")):
+        height, width, stream = 0, 0, archive.open(member)
+        while text := stream.read(2**22):
+            if places := re.findall(rb'c r="([A-Z]{1,3})(\d{1,9})"[^>/]*>', text):
+                letters, numbers = map(set, zip(*places, strict=True))
+                width = max(width, *map(_column_number, letters))
+                height = max(height, *map(int, numbers))
+        if height * width > MAX_SHEET_CELLS:
+            raise NNFrameError(
+                f"{name}: a sheet spans {height:,} rows and {width:,} columns, and the limit is "
+                f"{MAX_SHEET_CELLS:,} cells. Clear stray cells, or save the table as a CSV file."
+            )
+
+
+def _column_number(letters: bytes) -> int:
+    return sum((letter - ord("@")) * 26**i for i, letter in enumerate(reversed(letters)))

@@ -8,9 +8,8 @@ from typing import NamedTuple
 
 from nnframe.datasets.table.cells.dates import is_date
 from nnframe.datasets.table.cells.numbers import is_number
-from nnframe.datasets.table.cells.words import key, missing_numbers, missing_words
+from nnframe.datasets.table.cells.words import key, missing_numbers, missing_words, name_key
 from nnframe.datasets.table.files.source import Block, Format, check_width, column_names
-from nnframe.datasets.table.names import loose
 from nnframe.errors import NNFrameError, brief
 
 Row = list[str]
@@ -30,7 +29,7 @@ def find_layout(
     name: str, rows: list[Row], lines: list[int], form: Format, known: Sequence[str]
 ) -> Layout:
     """`rows` are the first that are neither blank nor skipped; `lines` tell where they start."""
-    wanted = set(map(loose, known))
+    wanted = set(map(name_key, known))
     if len(rows) > 1 and rows[0][0] == "#" and len(rows[0]) == len(rows[1]) + 1:
         rows = [rows[0][1:], *rows[1:]]  # As numpy.savetxt writes a header, with spaces.
     top = _title_rows(rows[:SAMPLE_ROWS], wanted) if form.skip_rows is None else 0
@@ -53,11 +52,13 @@ def find_layout(
     first = first[:width]
     if len(body) > 1 and all(len(row) == width + 1 for row in body) and _has_row_names(body):
         first = ["", *first]
-    first[0] = first[0].removeprefix("# ")  # And with commas.
+    first[0] = first[0].removeprefix("# ")  # As numpy.savetxt writes it with commas.
     names = column_names(f"{name}:{lines[top]}", first)
-    if units := len(body) > 2 and _holds_units(body[0], body[1:]):
+    start = top + 1
+    if len(body) > 2 and _holds_units(body[0], body[1:]):
         warnings.warn(f"{name}:{lines[top + 1]}: left out this row of units.", stacklevel=2)
-    return Layout(names, True, top + 1 + units, notes)
+        start += 1
+    return Layout(names, True, start, notes)
 
 
 def to_block(name: str, rows: list[Row], lines: list[int], width: int) -> Block:
@@ -156,7 +157,7 @@ def _repeats(i: int, first: Row, body: list[Row]) -> int:
 
 def _names_a_column(first: Row, body: list[Row], wanted: set[str]) -> bool:
     return any(
-        loose(cell) in wanted
+        name_key(cell) in wanted
         and cell.strip()
         and not is_number(cell)
         and _repeats(i, first, body) < 2

@@ -3,12 +3,12 @@
 import numpy as np
 
 from nnframe.datasets.table.cells.spans import PADDING, Grid
-from nnframe.datasets.table.files.dialect import MAX_CELL, Dialect
 
+MAX_CELL = 131_072  # The csv module's own limit, which is shared by the whole process.
 NEWLINE, SPACE = b"\n "
 
 
-def scan(text: str, dialect: Dialect, width: int) -> tuple[Grid, np.ndarray] | None:
+def scan(text: str, dialect: tuple[str, str], width: int) -> tuple[Grid, np.ndarray] | None:
     """The cells of whole lines, and the line on which each row starts, counting from 0.
 
     Gives None, and leaves the block to the csv module, for anything unusual: a stray quote, a cell

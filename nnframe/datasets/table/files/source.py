@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from nnframe.component import Component, Natural
-from nnframe.datasets.table.cells.numbers import decimal_shown
+from nnframe.datasets.table.cells.numbers import detect_decimal
 from nnframe.datasets.table.cells.words import Cells
 from nnframe.errors import NNFrameError, SettingError, brief
 
@@ -20,9 +20,9 @@ SEPARATOR_NAMES = {",": "comma", ";": "semicolon", "\t": "tab", "|": "bar", " ":
 
 @dataclass
 class Format(Component, builtin=True):
-    """How a file is written, in the fields that `Table` describes. What is None is worked out.
+    """How a file is written, in the fields that `Table` describes. What is None is detected.
 
-    Unless `binding`, they tell how the training file was written, and only settle a doubt.
+    Unless `binding`, they tell how the training file was written, and only break a tie.
     """
 
     separator: str | None = None
@@ -63,7 +63,7 @@ class Block(NamedTuple):
 
 @dataclass
 class Source:
-    """A table whose first block has been read. It can be gone through once."""
+    """A table whose first block has been read. It can be iterated once."""
 
     name: str
     names: list[str]  # Without a header: "0", "1", ...
@@ -71,7 +71,7 @@ class Source:
     first: Block
     rest: Iterator[Block]
     form: Format
-    notes: list[str] = field(default_factory=list)  # What was worked out, for the log.
+    notes: list[str] = field(default_factory=list)  # What was detected, for the log.
     separator: str | None = None
     expected_rows: int = 0  # A guess, to allocate by.
     has_lines: bool = True  # Else rows are counted from 0.
@@ -87,7 +87,7 @@ class Source:
     def decimal(self) -> str | None:
         """The decimal sign that some columns show and none contradicts."""
         texts = (cells[:100] for cells in self.first.columns[:200] if isinstance(cells, Sequence))
-        signs = set(map(decimal_shown, texts)) - {None}
+        signs = set(map(detect_decimal, texts)) - {None}
         return signs.pop() if len(signs) == 1 else None
 
 
@@ -101,11 +101,11 @@ def check_width(where: str, width: int) -> None:
 
 def column_names(where: str, cells: Sequence[str]) -> list[str]:
     names = [" ".join(cell.split()) or f"unnamed_{i}" for i, cell in enumerate(cells)]
-    places: dict[str, int] = {}
-    for place, name in enumerate(names):
-        if places.setdefault(name, place) != place:
+    indices: dict[str, int] = {}
+    for index, name in enumerate(names):
+        if indices.setdefault(name, index) != index:
             raise NNFrameError(
-                f"{where}: columns {places[name] + 1} and {place + 1} are both called "
+                f"{where}: columns {indices[name] + 1} and {index + 1} are both called "
                 f"{brief(name)}. Rename one, or set header: false if this row is data."
             )
     return names

@@ -22,7 +22,7 @@ MAX_EXPANSION, FREE_BYTES = 200, 2**26
 PROGRESS_BYTES = 2**25
 
 COMPRESSIONS = {b"\x1f\x8b": "gzip", b"BZh91AY": "bz2", b"\xfd7zXZ": "lzma"}
-MARKS = {
+BYTE_ORDER_MARKS = {
     codecs.BOM_UTF32_LE: "utf-32",
     codecs.BOM_UTF32_BE: "utf-32",
     codecs.BOM_UTF16_LE: "utf-16",
@@ -47,7 +47,7 @@ class Text:
 
     def __init__(self, file: IO[bytes], name: str, form: Format, stack: contextlib.ExitStack):
         self.name, self.file, self.count = name, file, 0
-        stream, self.size = _unpacked(file, name)
+        stream, self.size = _decompressed(file, name)
         codec, self.encoding = _encoding(stream.peek(2**16), form)
         errors = "nnframe.windows-1252" if codec == "utf-8" else "strict"
         self.text = stack.enter_context(io.TextIOWrapper(stream, codec, errors))
@@ -94,8 +94,8 @@ def check_expansion(name: str, packed: int, unpacked: int) -> None:
         )
 
 
-def _unpacked(file: Any, name: str) -> tuple[Any, int]:
-    """The bytes, and how many. A packed file is gone through first, to refuse it before work."""
+def _decompressed(file: Any, name: str) -> tuple[Any, int]:
+    """The bytes, and how many. A compressed file is read twice, to refuse it early."""
     kind = next((k for magic, k in COMPRESSIONS.items() if file.peek(8).startswith(magic)), None)
     if kind is None:
         return file, os.fstat(file.fileno()).st_size
@@ -116,7 +116,9 @@ def _unpacked(file: Any, name: str) -> tuple[Any, int]:
 def _encoding(start: bytes, form: Format) -> tuple[str, str]:
     """The codec to read with, and the encoding's name."""
     name = form.encoding if form.binding else None
-    name = name or next((name for mark, name in MARKS.items() if start.startswith(mark)), None)
+    name = name or next(
+        (name for mark, name in BYTE_ORDER_MARKS.items() if start.startswith(mark)), None
+    )
     even, odd = start[::2].count(0), start[1::2].count(0)
     if not name and abs(even - odd) > len(start) / 10:  # In UTF-16, ASCII has a zero byte.
         name = "utf-16-be" if even > odd else "utf-16-le"

@@ -1,5 +1,6 @@
-"""What each column is: a number, a date, a category, an id, or of no use."""
+"""Infers each column's kind (number, date, category, id or ignored), and logs the schema."""
 
+import logging
 from collections import Counter
 from typing import NamedTuple
 
@@ -7,19 +8,23 @@ import numpy as np
 
 from nnframe.datasets.table.cells.dates import Dates
 from nnframe.datasets.table.cells.numbers import Numbers
-from nnframe.datasets.table.cells.words import key, missing_words, spell
+from nnframe.datasets.table.cells.words import key, missing_words, to_text, words
 from nnframe.datasets.table.columns import MAX_TEXTS, Column
 from nnframe.datasets.table.features import Category, Date, Feature, Number, OneHot, fit_category
-from nnframe.datasets.table.names import words
-from nnframe.errors import brief
+from nnframe.datasets.table.files.source import Source
+from nnframe.datasets.targets import Classes, Target
+from nnframe.errors import examples
 
 ID_WORDS = {"id", "uuid", "guid"}
 # These end the names of ids, but also of counts and measures, so only unique values settle it.
 WEAK_ID_WORDS = {"no", "nr", "num", "number", "key", "code", "index", "ref", "name", "unnamed"}
 MIN_ROWS = 20  # With fewer, it is no surprise if no value repeats.
+MAX_COLUMNS = 60
+
+log = logging.getLogger("nnframe")
 
 
-class Verdict(NamedTuple):
+class Inference(NamedTuple):
     kind: str
     reason: str
     feature: Feature | None = None
@@ -31,19 +36,19 @@ def has_id_name(name: str) -> bool:
     return bool(ID_WORDS & {*parts[:1], *parts[-1:]})
 
 
-def understand(column: Column, train: np.ndarray, embed: bool) -> Verdict:
-    """A column's type shows in all of its rows, but only `train` rows are learned from."""
-    if column.too_varied:
-        return Verdict("id", f"over {MAX_TEXTS:,} different values")
+def infer_column(column: Column, train: np.ndarray, embed: bool) -> Inference:
+    """The type is inferred from all rows, but the feature is fitted to `train` rows only."""
+    if column.too_many_values:
+        return Inference("id", f"over {MAX_TEXTS:,} different values")
     if column.parser is None:
         return _text(column, list(column.texts), column.values, train, embed)
     values, numbers = column.values, isinstance(column.parser, Numbers)
-    if numbers and column.kind is None and _are_whole(values[:100]) and _are_whole(values):
+    if numbers and column.kind is None and _are_integers(values[:100]) and _are_integers(values):
         if reason := _numeric_id(column, values):
-            return Verdict("id", reason)
+            return Inference("id", reason)
         if has_id_name(column.name):
             distinct, codes = np.unique(values, return_inverse=True)
-            return _text(column, list(map(spell, distinct.tolist())), codes, train, embed)
+            return _text(column, list(map(to_text, distinct.tolist())), codes, train, embed)
     learned = values.take(train)
     feature = (Number if numbers else Date).fit(column.name, learned)
     finite = np.isfinite(values)
@@ -52,18 +57,19 @@ def understand(column: Column, train: np.ndarray, embed: bool) -> Verdict:
     if isinstance(column.parser, Numbers):
         feature.unit = column.parser.unit
         reason = f"{feature.low:.6g} to {feature.high:.6g} {feature.unit}".strip()
-        reason += ", decimal comma" * (column.parser.decimal == ",")
+        if column.parser.decimal == ",":
+            reason += ", decimal comma"
     elif isinstance(column.parser, Dates) and isinstance(feature, Date):
         feature.day_first = column.parser.day_first
-        reason = " to ".join(_moment(seconds) for seconds in (feature.low, feature.high))
+        reason = " to ".join(_format_time(seconds) for seconds in (feature.low, feature.high))
         reason += {None: "", True: ", day first", False: ", month first"}[feature.day_first]
     if column.kind is None and missing == len(values):
-        return Verdict("ignored", "empty", feature, values)
+        return Inference("ignored", "empty", feature, values)
     if column.kind is None and feature.low == feature.high and _is_constant(learned):
-        return Verdict("ignored", "constant in the training rows", feature, values)
+        return Inference("ignored", "constant in the training rows", feature, values)
     for count, what in (missing, "missing"), (len(odd) - missing, "infinite"):
         reason += f", {count:,} {what}" if count else ""
-    return Verdict(feature.kind, reason, feature, values)
+    return Inference(feature.kind, reason, feature, values)
 
 
 def merge_spellings(texts: list[str], counts: np.ndarray, missing: set[str]) -> list[str]:
@@ -76,26 +82,29 @@ def merge_spellings(texts: list[str], counts: np.ndarray, missing: set[str]) -> 
 
 def _text(
     column: Column, texts: list[str], codes: np.ndarray, train: np.ndarray, embed: bool
-) -> Verdict:
+) -> Inference:
     missing = missing_words(column.source.form.missing, texts)
     learned = np.bincount(codes[train], minlength=len(texts))
     labels = merge_spellings(texts, learned, missing)
     everywhere = _tally(labels, np.bincount(codes))
     blank = everywhere.pop("", 0)
-    if column.kind is None and (verdict := _useless_text(column.name, everywhere)):
-        return verdict
+    if column.kind is None and (inference := _id_or_free_text(column.name, everywhere)):
+        return inference
     counts = _tally(labels, learned)
     feature: Category = fit_category(column.name, counts, embed)
     code_of = {label: code for code, label in enumerate(feature.labels, 1)}
     values = np.array([code_of.get(label, 0) for label in labels], np.intc)[codes]
     if column.kind is None and (len(counts) < 2 or not feature.labels):
         reason = "constant in the training rows" if len(counts) < 2 else "no value repeats"
-        return Verdict("ignored", reason, feature, values)
-    shown = ", ".join(brief(label, 24) for label, _ in everywhere.most_common(3))
-    reason = f"{len(everywhere):,} values ({shown}{', ...' * (len(everywhere) > 3)})"
+        return Inference("ignored", reason, feature, values)
+    reason = (
+        f"{len(everywhere):,} values ({examples([k for k, _ in everywhere.most_common(4)], 3, 24)})"
+    )
     if not isinstance(feature, OneHot):
         reason += ", embedded" if embed else ", by frequency"
-    return Verdict("category", reason + (f", {blank:,} missing" if blank else ""), feature, values)
+    return Inference(
+        "category", reason + (f", {blank:,} missing" if blank else ""), feature, values
+    )
 
 
 def _tally(labels: list[str], counts: np.ndarray) -> Counter[str]:
@@ -106,18 +115,18 @@ def _tally(labels: list[str], counts: np.ndarray) -> Counter[str]:
     return tally
 
 
-def _useless_text(name: str, counts: Counter[str]) -> Verdict | None:
+def _id_or_free_text(name: str, counts: Counter[str]) -> Inference | None:
     rows = counts.total()
     if not rows:
         return None
     varied = len(counts) / rows
     if varied > 0.5 and has_id_name(name):
-        return Verdict("id", "named like an id")
+        return Inference("id", "named like an id")
     wordy = sum(label.count(" ") + 1 for label in counts) / len(counts) >= 5
     if wordy and varied > 0.1 and len(counts) >= 8:
-        return Verdict("ignored", "free text")
+        return Inference("ignored", "free text")
     if varied > 0.9 and (rows >= MIN_ROWS or (rows > 1 and _has_weak_id_name(name))):
-        return Verdict("id", "nearly every row has its own value")
+        return Inference("id", "nearly every row has its own value")
     return None
 
 
@@ -126,7 +135,7 @@ def _has_weak_id_name(name: str) -> bool:
 
 
 def _numeric_id(column: Column, values: np.ndarray) -> str:
-    """Why a column of whole numbers holds ids, if it does."""
+    """The reason to take a column of integers for ids, or an empty string."""
     name, rows = column.name, len(values)
     named = has_id_name(name)
     if named or _has_weak_id_name(name) or name.lower().endswith("id"):
@@ -149,7 +158,7 @@ def _numeric_id(column: Column, values: np.ndarray) -> str:
     return ""
 
 
-def _are_whole(values: np.ndarray) -> bool:
+def _are_integers(values: np.ndarray) -> bool:
     return bool((values == np.floor(values)).all() and np.isfinite(values).all())
 
 
@@ -157,6 +166,25 @@ def _is_constant(values: np.ndarray) -> bool:
     return bool(np.isnan(values).all() or (values == values[0]).all())
 
 
-def _moment(seconds: float) -> str:
+def _format_time(seconds: float) -> str:
     text = str(np.datetime64(round(seconds), "s")).removesuffix("T00:00:00")
     return text.removeprefix("1970-01-01T").replace("T", " ")
+
+
+def log_summary(source: Source, rows: int, columns: list[dict[str, str]], target: Target) -> None:
+    notes = f" ({', '.join(source.notes)})" if source.notes else ""
+    lines = [f"{source.name}: {rows:,} rows, {len(columns):,} columns{notes}"]
+    shown = columns
+    if len(columns) > MAX_COLUMNS:  # Then the surprising ones come first.
+        order = {"target": 0, "weight": 1, "id": 2, "date": 3, "category": 4, "ignored": 5}
+        shown = sorted(columns, key=lambda row: order.get(row["kind"], 6))[: MAX_COLUMNS // 2]
+    width = min(max(len(row["column"]) for row in shown), 32)
+    lines += [f"  {row['column']:{width}}  {row['kind']:8}  {row['reason']}" for row in shown]
+    if len(shown) < len(columns):
+        lines.append(f"  and {len(columns) - len(shown):,} more")
+    task, other = "regression", "classification"
+    if isinstance(target, Classes):
+        task, other = f"classification into {target.width():,} classes", "regression"
+    lines.append(f"The task is {task}. To override it: dataset.task={other}")
+    lines.append("To override a kind: dataset.columns.NAME=number, category, date, id or ignored")
+    log.info("\n".join(lines))

@@ -1,20 +1,32 @@
-"""nnframe info, and opening the model that a command names."""
+"""The commands that take a saved model: nnframe predict, export and info."""
 
+import csv
 import importlib.util
+import logging
 import platform
+import sys
 from argparse import Namespace
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 
 from nnframe.backends import CPU
+from nnframe.cli.streams import data_output
 from nnframe.cli.terminal import score_table, table
 from nnframe.component.user_classes import import_class
+from nnframe.datasets.targets import has_target
 from nnframe.errors import NNFrameError
 from nnframe.predictor import Predictor, load
+from nnframe.storage import atomic
+from nnframe.storage.predictions import prediction_columns
 from nnframe.storage.run_directory import RESULT, RunDirectory
+from nnframe.text import escape_formula
 from nnframe.version import __version__
 
+log = logging.getLogger("nnframe")
+
+SCORED_VALUES = 2_000_000  # Scoring keeps at most this many outputs, so that memory stays flat.
 EXTRAS = {
     "excel": "python_calamine",
     "mpi": "mpi4py",
@@ -25,6 +37,44 @@ EXTRAS = {
     "sklearn": "sklearn",
     "tensorboard": "tensorboardX",
 }
+
+
+def predict(arguments: Namespace) -> None:
+    with suppress(BrokenPipeError):  # As in `nnframe predict ... | head`.
+        _predict(arguments)
+
+
+def _predict(arguments: Namespace) -> None:
+    predictor = open_model(arguments)
+    target, count = predictor.target, 0
+    known: list[tuple[np.ndarray, np.ndarray]] = []
+    with atomic.writing(arguments.out, text=True) if arguments.out else data_output() as file:
+        writer = csv.writer(file, lineterminator="\n")
+        for number, chunk in enumerate(predictor.encoder.chunks(arguments.file, target)):
+            outputs = predictor.raw_outputs(chunk.x)
+            columns = [(name, list(map(escape_formula, ids))) for name, ids in chunk.ids.items()]
+            columns += prediction_columns(target, outputs)
+            if number == 0:
+                writer.writerow(escape_formula(name) for name, _ in columns)
+            writer.writerows(zip(*(cells for _, cells in columns), strict=True))
+            count += len(outputs)
+            if chunk.y is not None and sum(kept.size for kept, _ in known) < SCORED_VALUES:
+                there = has_target(chunk.y)
+                known.append((outputs[there], chunk.y[there]))
+    if scored := sum(len(y) for _, y in known):
+        outputs, y = map(np.concatenate, zip(*known, strict=True))
+        print(score_table({f"{scored:,} rows": target.score(outputs, y, None)}), file=sys.stderr)
+    if arguments.out:
+        log.info(f"Wrote {count:,} predictions to {arguments.out}")
+
+
+def export(arguments: Namespace) -> None:
+    from nnframe.export import save_onnx
+
+    if arguments.out.suffix.lower() != ".onnx":
+        raise NNFrameError(f"{arguments.out}: the file to write must have a name ending in .onnx.")
+    save_onnx(open_model(arguments), arguments.out)
+    log.info(f"Wrote {arguments.out}")
 
 
 def open_model(arguments: Namespace) -> Predictor:

@@ -1,0 +1,115 @@
+"""Tests whether the difference between a group's scores and the best group's could be chance."""
+
+import math
+from collections.abc import Sequence
+from statistics import fmean, variance
+from typing import NamedTuple
+
+import numpy as np
+
+from nnframe.metrics import HIGHER_IS_BETTER
+from nnframe.reports.groups import Group
+
+COUNTED = ("accuracy", "balanced_accuracy", "f1")  # One row moves these by a whole step.
+LARGE = 0.1  # A gap matters if it is this share of the best group's error.
+UNKNOWN = "noise unknown"
+TOO_FEW = "too few trials to tell"
+LEVEL = 0.05
+
+WELCH = (
+    "Welch's t-test over the runs. Runs that share a split show the noise of training, "
+    "but not that of the choice of rows"
+)
+PAIRED = "a t-test paired by split, with Nadeau and Bengio's correction for training rows in common"
+
+
+class Verdict(NamedTuple):
+    text: str
+    p: float | None = None
+    method: str = ""
+
+
+def compare_with_best(group: Group, best: Group, split: str, metric: str) -> Verdict:
+    """Both groups must have been scored on the same rows."""
+    if not (test := _test(group, best, split, metric)):
+        return Verdict(UNKNOWN)
+    p, method = test
+    ours, theirs = group.mean(split, metric), best.mean(split, metric)
+    error = 1 - theirs if metric in HIGHER_IS_BETTER else abs(theirs)
+    if p < LEVEL:
+        word = "worse"
+    elif abs(ours - theirs) > LARGE * error:
+        word = TOO_FEW
+    else:
+        word = "within noise"
+    chance = "p < 0.001" if p < 0.001 else f"p = {p:.3f}" if p < 0.1 else f"p = {p:.2f}"
+    return Verdict(f"{word} ({chance})", p, method)
+
+
+def _test(group: Group, best: Group, split: str, metric: str) -> tuple[float, str] | None:
+    """The p-value and its method, if the runs can show the noise."""
+    ours, theirs = group.scores(split, metric), best.scores(split, metric)
+    if min(len(ours), len(theirs)) < 2:
+        return None
+    rows = [run.result["rows"] for run in group.runs]
+    scored = fmean(max(each[split], 1) for each in rows)
+    step = 1 / scored if metric in COUNTED else 0
+    a, b = group.by_rows(split, metric), best.by_rows(split, metric)
+    if len(a) == 1:
+        return welch(ours, theirs, step), WELCH
+
+    sides = [group.by_seed(split, metric), best.by_seed(split, metric)]
+    reused = [side for side in sides if all(len(scores) > 1 for scores in side.values())]
+    if any(len(side) == 1 for side in reused) and sides[0].keys() != sides[1].keys():
+        return None  # The whole difference could be one seed's luck.
+    seeds = [list(map(fmean, side.values())) for side in reused if len(side) > 1]
+    held_out = scored / fmean(each["train"] for each in rows)
+    p = paired([a[key] - b[key] for key in a], held_out, step, seeds)
+    if len(seeds) < len(reused):
+        return p, f"{PAIRED}. One seed for all splits does not show the noise of the seed"
+    return p, PAIRED
+
+
+def welch(a: Sequence[float], b: Sequence[float], step: float = 0) -> float:
+    """The two-sided p-value for two independent samples.
+
+    Scores that move by a `step` often tie by chance. Their noise is then taken as half a step.
+    """
+    parts = [((variance(each) or step**2 / 4) / len(each), len(each) - 1) for each in (a, b)]
+    return _p_value(float(np.mean(a) - np.mean(b)), *_total(parts))
+
+
+def paired(
+    differences: Sequence[float],
+    held_out: float,
+    step: float = 0,
+    seeds: Sequence[Sequence[float]] = (),
+) -> float:
+    """The same for one difference per split. `held_out` is scored rows over training rows.
+
+    A seed that serves every split moves all the differences alike, so they cannot show its noise.
+    For each side that has such seeds, `seeds` holds their mean scores.
+    """
+    splits = len(differences)
+    parts = [(max(variance(differences), step**2 / 4) * (1 / splits + held_out), splits - 1)]
+    parts += [(variance(each) / len(each), len(each) - 1) for each in seeds]
+    return _p_value(float(np.mean(differences)), *_total(parts))
+
+
+def _total(parts: list[tuple[float, int]]) -> tuple[float, float]:
+    """The sum of variances with these degrees of freedom, and its own (Satterthwaite, 1946)."""
+    total = sum(part for part, _ in parts)
+    spread = sum(part**2 / freedom for part, freedom in parts)
+    return total, total**2 / spread if spread else 1
+
+
+def _p_value(difference: float, squared_error: float, freedom: float) -> float:
+    if abs(difference) < 1e-12 or not squared_error:
+        return float(abs(difference) < 1e-12)
+
+    # With t = sqrt(freedom) * tan(angle), Student's density is cos(angle) ** (freedom - 1).
+    def beyond(angle: float) -> float:
+        angles = np.linspace(angle, math.pi / 2, 2001)
+        return float(np.trapezoid(np.cos(angles) ** (freedom - 1), angles))
+
+    return beyond(math.atan(abs(difference) / math.sqrt(squared_error * freedom))) / beyond(0)
