@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 
 
 def main(argv: list[str] | None = None) -> NoReturn:
-    _on_stop_signals(_exit_at_once)  # Before the imports, which take most of the start.
+    _on_stop_signals(_exit_at_once)  # The imports below take most of the start-up.
     from nnframe.cli.arguments import parse
     from nnframe.cli.streams import guarded_streams
 
@@ -19,7 +19,7 @@ def main(argv: list[str] | None = None) -> NoReturn:
             arguments = parse(sys.argv[1:] if argv is None else argv)
             from nnframe.cli.terminal import Terminal
 
-            # A command's module is imported only now, so that each pays for its own needs alone.
+            # A command's module is imported only now, so that each loads only what it needs.
             module, function = arguments.command.split(":")
             command = getattr(importlib.import_module(f"nnframe.cli.{module}"), function)
             terminal = Terminal(arguments.quiet)
@@ -27,7 +27,7 @@ def main(argv: list[str] | None = None) -> NoReturn:
             status = terminal.run(command, arguments)
     finally:
         _on_stop_signals(signal.default_int_handler)
-    gc.freeze()  # Or Python would search every module for garbage on its way out.
+    gc.freeze()  # Otherwise Python would search every module for garbage on its way out.
     sys.exit(status)
 
 

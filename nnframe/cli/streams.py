@@ -44,7 +44,7 @@ class Stream:
         try:
             yield
         except OSError as error:
-            with open(os.devnull, "wb") as null:  # Or Python's last flush would fail again.
+            with open(os.devnull, "wb") as null:  # Otherwise Python's last flush would fail.
                 os.dup2(null.fileno(), self.file.fileno())
             if not isinstance(error, self.ignored):
                 raise

@@ -17,7 +17,7 @@ HANDED_DOWN = {"rng_seed": "seed", "batch_size": "batch_size"}
 
 
 class Origin(NamedTuple):
-    location: str  # For messages.
+    location: str  # Messages start with it.
     folder: Path  # What a relative path is relative to.
 
 
@@ -61,7 +61,7 @@ class Document(Reader):
 
     @contextmanager
     def located(self) -> Iterator[None]:
-        """Adds the file and line to the settings that the enclosed code complains of."""
+        """Adds the file and line to a SettingError from the enclosed code."""
         try:
             yield
         except SettingError as error:

@@ -10,7 +10,7 @@ import numpy as np
 from nnframe.errors import SettingError
 
 DEFAULT_PCT = 20
-MIN_FOLDS = 5  # With these, the members of a small ensemble still train on most of the rows.
+MIN_FOLDS = 5  # With this many, the members of a small ensemble still train on most of the rows.
 
 
 class Fold(NamedTuple):

@@ -16,7 +16,7 @@ from nnframe.text import count, escape_formula, metric_name
 
 
 class NotComparable(Exception):
-    """Says why no scores on common rows can be had."""
+    """Says why the runs cannot be scored on common rows."""
 
 
 @dataclass
@@ -102,7 +102,7 @@ class HeldOut:
 
 
 def on_common_rows(groups: list[Group], split: str, metric: str) -> tuple[list[Group], str]:
-    """The groups with scores that compare, and a sentence on what that took, if anything.
+    """Returns the groups with comparable scores, and a note on any rescoring.
 
     Each fold or split that all the groups have is taken by itself, so that they stay paired.
     """

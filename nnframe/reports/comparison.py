@@ -86,7 +86,7 @@ class Comparison:
         return found
 
     def method(self) -> str:
-        """How the figures and the verdicts came about."""
+        """Explains how the figures and the verdicts were computed."""
         ties = "" if self.metric == "cost" else "; ties go to the lower cost"
         text = f"Ranked by {self.split} {metric_name(self.metric)}{ties}."
         if self._note:

@@ -85,7 +85,7 @@ def paired(
     step: float = 0,
     seeds: Sequence[Sequence[float]] = (),
 ) -> float:
-    """The same for one difference per split. `held_out` is scored rows over training rows.
+    """The p-value for one difference per split. `held_out` is scored rows over training rows.
 
     A seed that serves every split moves all the differences alike, so they cannot show its noise.
     For each side that has such seeds, `seeds` holds their mean scores.

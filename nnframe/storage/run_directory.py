@@ -156,7 +156,7 @@ class RunDirectory:
     def load_checkpoint(self) -> tuple[Tensors, Any] | None:
         """The last good checkpoint, or None if the run never got as far as one."""
         last, previous = self.path / CHECKPOINT, self.path / PREVIOUS
-        if not last.exists():  # As after a kill between the two renames.
+        if not last.exists():  # A kill between the two renames leaves none.
             return tensor_file.load(previous, "checkpoint") if previous.exists() else None
         try:
             return tensor_file.load(last, "checkpoint")
@@ -166,7 +166,7 @@ class RunDirectory:
             except NNFrameError:
                 raise damage from None
             warnings.warn(f"{damage} Resuming from the checkpoint before it.", stacklevel=2)
-            with suppress(OSError):  # Or the next save would keep it in place of the good one.
+            with suppress(OSError):  # The next save must not keep it in place of the good one.
                 os.replace(last, last.with_suffix(".damaged"))
             return saved
 

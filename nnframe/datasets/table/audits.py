@@ -15,7 +15,7 @@ MIN_AUTOCORRELATION = 0.1
 
 
 def sample_rows(train: np.ndarray) -> np.ndarray:
-    """The rows in which to look for leaks. Shuffled, since a file may be sorted by its target."""
+    """The rows in which to look for leaks. They are shuffled, as the file may be sorted."""
     return np.random.default_rng(0).choice(train, min(len(train), MAX_ROWS), replace=False)
 
 
@@ -38,7 +38,7 @@ def warn_of_leaks(
     verb = "each give" if len(leaks) > 1 else "gives"
     if not leaks and y.dtype.kind == "f":
         leaks = _terms_of_sum({feature.column: values for feature, values in sample.items()}, y)
-        if len(dates.intersection(leaks)) == 1:  # That is a trend, where two give a duration.
+        if len(dates.intersection(leaks)) == 1:  # One date is a trend, but two are a duration.
             leaks = [name for name in leaks if name not in dates]
         verb = "together give" if len(leaks) > 1 else verb
     if leaks:
@@ -50,7 +50,7 @@ def warn_of_leaks(
 
 
 def warn_of_series(sample: dict[Feature, np.ndarray], y: np.ndarray, target: str) -> None:
-    """For a split that ignores time: rows of nearly the same date then train and test."""
+    """A split that ignores time puts rows of nearly the same date into training and test."""
     autocorrelations = {}
     for feature, values in sample.items():
         if isinstance(feature, Date) and _is_time_axis(values):

@@ -31,7 +31,7 @@ ZERO_PADDED = re.compile(r"\s*0\d{2,}\s*")
 
 
 class GrowingArray:
-    """Unlike a list of blocks it is one large allocation, which the system gets back when freed."""
+    """Unlike a list of blocks, it is one allocation, which the system gets back when freed."""
 
     def __init__(self, values: np.ndarray, expected: int = 0) -> None:
         self._buffer = self.values = values
@@ -73,7 +73,7 @@ class Column:
 
     @property
     def values(self) -> np.ndarray:
-        """For each row a float, or the code of its text."""
+        """Holds a float for each row, or the code of its text."""
         return self._store.values
 
     def where(self, row: int) -> str:
@@ -150,7 +150,7 @@ class Column:
         numbers = number_parser(self.source, sample)
         if sum(numbers.parse(text) is None for text in sample) <= len(sample) / 2:
             if any(map(ZERO_PADDED.fullmatch, texts)) and not any("." in text for text in texts):
-                return None, []  # Postcodes and part numbers.
+                return None, []  # These are postcodes or part numbers.
             parser, values = _parse(number_parser(self.source, texts), texts)
             if self._has_few_words([value is None for value in values]):
                 return parser, values
@@ -179,7 +179,7 @@ def _parse(parser: Parser, texts: list[str]) -> tuple[Parser, list]:
 
 
 def read_columns(source: Source, kinds: dict[int, str | None]) -> dict[int, Column]:
-    """The columns at those indices."""
+    """Reads the columns whose indices are the keys of `kinds`."""
     lines = GrowingArray(np.empty(0, np.uint32), source.expected_rows)
     columns = {index: Column(source, index, kind, lines) for index, kind in kinds.items()}
     for number, block in enumerate(source.blocks()):
@@ -225,19 +225,19 @@ def date_parser(source: Source, cells: Cells, usual: bool | None = None) -> Date
 
 
 def warn_if_ambiguous(source: Source, name: str, parser: Parser, cells: Sequence[str]) -> None:
-    """`1,234` and `1.234` do not tell their size, though the separator may leave little doubt."""
+    """`1,234` and `1.234` are ambiguous, unless the file's separator implies the decimal sign."""
     signs = {";": ",.", "\t": ",", "|": ",", " ": ","}.get(source.separator or "", "")
     form = source.form
-    told = form.decimal and (form.binding or form.separator == source.separator)
-    if not (signs and isinstance(parser, Numbers)) or told or source.decimal:
+    is_known = form.decimal and (form.binding or form.separator == source.separator)
+    if not (signs and isinstance(parser, Numbers)) or is_known or source.decimal:
         return
-    doubtful = [cell for cell in cells if any(sign in cell for sign in signs) and is_number(cell)]
-    if doubtful and not detect_decimal(doubtful):
+    ambiguous = [cell for cell in cells if any(sign in cell for sign in signs) and is_number(cell)]
+    if ambiguous and not detect_decimal(ambiguous):
         other = "," if parser.decimal == "." else "."
         remedy = f"set decimal: '{other}'" if form.binding else "save it without thousands signs"
         warnings.warn(
-            f"{source.name}: {brief(doubtful[0].strip())} in column {name!r} is read as "
-            f"{parser.parse(doubtful[0])}. If that is wrong, {remedy}.",
+            f"{source.name}: {brief(ambiguous[0].strip())} in column {name!r} is read as "
+            f"{parser.parse(ambiguous[0])}. If that is wrong, {remedy}.",
             stacklevel=2,
         )
 

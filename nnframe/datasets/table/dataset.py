@@ -29,7 +29,7 @@ from nnframe.datasets.table.second_pass import IdReader, SplitColumns, add_test_
 from nnframe.datasets.targets import Classes, Target, Values
 from nnframe.errors import NNFrameError, SettingError
 
-CACHED_VALUES = 2**15  # Worked on this many at a time, temporaries stay in the cache.
+CACHED_VALUES = 2**15  # With blocks of this size, temporaries stay in the cache.
 INPUT_ORDER = {Code: 0, Number: 1, Date: 2}
 
 
@@ -231,7 +231,7 @@ class Preparation:
     ) -> tuple[list[dict[str, str]], list[FittedColumn]]:
         """Each column is freed in turn, so the table is never in memory twice."""
         schema, parts, file_rows = [], [], self.kept[train]
-        self.merged = np.zeros(self.count, np.uint64)  # Tells apart rows that are encoded alike.
+        self.merged = np.zeros(self.count, np.uint64)  # It tells equal encodings apart.
         for index, name in enumerate(self.source.names):
             kind, reason, feature, values = self._infer_column(index, file_rows, why)
             schema.append({"column": name, "kind": kind, "reason": reason})
@@ -313,6 +313,6 @@ def _joined(parts: list[FittedColumn], encoder: TableEncoder) -> np.ndarray:
         for part in parts:
             part.fill(rows, x[rows, encoder.slices[part.feature.column]])
 
-    with ThreadPoolExecutor(2) as pool:  # Much of the time goes into the system's fresh pages.
+    with ThreadPoolExecutor(2) as pool:  # Page faults take much of the time.
         list(pool.map(fill, range(0, len(x), step)))
     return x

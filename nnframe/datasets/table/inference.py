@@ -16,7 +16,7 @@ from nnframe.datasets.targets import Classes, Target
 from nnframe.errors import examples
 
 ID_WORDS = {"id", "uuid", "guid"}
-# These end the names of ids, but also of counts and measures, so only unique values settle it.
+# These end the names of ids, but also of counts and measures, so the values must be unique.
 WEAK_ID_WORDS = {"no", "nr", "num", "number", "key", "code", "index", "ref", "name", "unnamed"}
 MIN_ROWS = 20  # With fewer, it is no surprise if no value repeats.
 MAX_COLUMNS = 60
@@ -175,7 +175,7 @@ def log_summary(source: Source, rows: int, columns: list[dict[str, str]], target
     notes = f" ({', '.join(source.notes)})" if source.notes else ""
     lines = [f"{source.name}: {rows:,} rows, {len(columns):,} columns{notes}"]
     shown = columns
-    if len(columns) > MAX_COLUMNS:  # Then the surprising ones come first.
+    if len(columns) > MAX_COLUMNS:  # The columns that are not plain numbers come first.
         order = {"target": 0, "weight": 1, "id": 2, "date": 3, "category": 4, "ignored": 5}
         shown = sorted(columns, key=lambda row: order.get(row["kind"], 6))[: MAX_COLUMNS // 2]
     width = min(max(len(row["column"]) for row in shown), 32)

@@ -69,7 +69,7 @@ def run_sweep(
         if resume:
             started -= _resume(directory, record, plan)
         else:
-            directory.refuse_if_used()  # Again: another process may have been quicker.
+            directory.refuse_if_used()  # Another process may have started meanwhile.
         directory.write(CONFIG, yaml_text.dump(settings))
         save()
         try:
@@ -95,7 +95,7 @@ def run_sweep(
 def _dry_run(plan: Plan, point: Point) -> dict[str, Any]:
     """Sets one trial up, so that what would fail them all is reported once, with its line.
 
-    It also settles what the plan leaves to the data: `refit`, `metric` and the number of folds.
+    It also resolves what the plan leaves to the data: `refit`, `metric` and the number of folds.
     """
     train = plan.train(plan.trials(0, point)[0])
     train.refit = plan.refit

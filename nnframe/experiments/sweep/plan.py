@@ -58,12 +58,12 @@ class Plan:
         self.axes, self.seeds, self.folds = read_axes(vary), seeds, folds
         self.folder, self.workers = folder, workers
         self.threads = experiment.backend.threads if experiment.backend else None
-        self.metric = metric or experiment.monitor or ""  # If empty, the dry run settles it.
+        self.metric = metric or experiment.monitor or ""  # If empty, the dry run sets it.
         ranged = [axis for axis in self.axes if axis.range]
         self.search = search or ("random" if ranged or points else "grid")
         self.size = self._size(points, ranged)
         self.seed = experiment.seed or experiment._from_backend("rng_seed") or 0
-        self.refit = _wanted_refit(refit, experiment.refit, self.axes)  # The dry run settles None.
+        self.refit = _wanted_refit(refit, experiment.refit, self.axes)  # The dry run resolves None.
         self.seed_per_fold = True  # Otherwise one lucky seed would win on every fold.
         # A class from a file is found by its file. Others may be known nowhere but here.
         kinds = map(type, components([experiment, vary]))

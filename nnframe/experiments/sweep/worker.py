@@ -54,13 +54,13 @@ class Epoch(NamedTuple):
 
 
 class Ended(NamedTuple):
-    """How a job ended. Unless it went wrong, that is for the trial's directory to say."""
+    """How a job ended. An empty status means that the trial's directory has the answer."""
 
     status: str = ""
     error: str = ""
 
 
-Message = Epoch | Ended | str  # The last is a warning.
+Message = Epoch | Ended | str  # A str is a warning.
 
 
 class Worker:

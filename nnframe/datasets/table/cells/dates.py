@@ -58,7 +58,7 @@ class Dates(Parser):
         year, day_number = int(match["year"]), int(match.groupdict().get("day", 1))
         month = int(m) if (m := match["month"]).isdigit() else MONTH_NUMBERS.get(m, 0)
         if len(match["year"]) == 2:
-            year += 2000 if year < 69 else 1900  # As POSIX has it.
+            year += 2000 if year < 69 else 1900  # POSIX sets this pivot.
         if match.re is EITHER_ORDER:
             if match["mark"] == "." and len(match["year"]) == 2 and len(day) < 8:
                 return None  # 1.2.10 is a version.

@@ -9,7 +9,7 @@ import numpy as np
 
 MAX_CHARACTERS = 32
 PADDING = bytes(MAX_CHARACTERS)  # Follows the last cell, so that every window stays in bounds.
-CACHED_CELLS = 2**15  # Read this many at a time, the temporaries stay in the cache.
+CACHED_CELLS = 2**15  # With blocks of this size, temporaries stay in the cache.
 MASKS = np.array([256**size - 1 for size in range(9)], "<u8")
 SCALES = np.array([sign * float(10**k) for sign in (1, -1) for k in range(MAX_CHARACTERS)])
 

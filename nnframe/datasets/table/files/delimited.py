@@ -65,7 +65,7 @@ def from_text(
 
 
 def _first_lines(text: Text, skip: int) -> list[str]:
-    """Enough lines to judge the file by, even if they are long."""
+    """Reads enough lines to detect the file's format, even if they are long."""
     lines: list[str] = []
     size = 0
     while len(lines) < 20 and size < BLOCK_CHARACTERS and (more := text.read(FIRST_CHARACTERS)):

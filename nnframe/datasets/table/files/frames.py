@@ -113,7 +113,7 @@ def columns_of(rows: Any) -> tuple[list[Any], list[Any]]:
 
 
 def _is_coded_category(column: Any) -> bool:
-    """Numbers that pandas holds as categories. Text shows what it is by itself."""
+    """Numbers that pandas holds as categories. Text needs no such declaration."""
     categories = getattr(getattr(column, "dtype", None), "categories", None)
     return getattr(getattr(categories, "dtype", None), "kind", "") in ("i", "u", "f")
 

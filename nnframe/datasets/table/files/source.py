@@ -73,8 +73,8 @@ class Source:
     form: Format
     notes: list[str] = field(default_factory=list)  # What was detected, for the log.
     separator: str | None = None
-    expected_rows: int = 0  # A guess, to allocate by.
-    has_lines: bool = True  # Else rows are counted from 0.
+    expected_rows: int = 0  # This estimate sizes the buffers.
+    has_lines: bool = True  # Otherwise messages count rows from 0.
     categories: Sequence[int] = ()  # The columns that a data frame declares to be categories.
 
     def blocks(self) -> Iterator[Block]:
