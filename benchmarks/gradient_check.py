@@ -10,16 +10,18 @@ import sys
 from pathlib import Path
 
 import numpy as np
-from gradient_cases.bugs import BUGS
-from gradient_cases.correct import CORRECT, random_case
-from gradient_cases.later_bugs import LATER_BUGS
 from harness import print_table, race
 
 import nnframe as nn
-from nnframe.gradcheck.check import first_rows
+from nnframe.gradcheck.batches import first_rows
 from nnframe.gradcheck.methods import Method
-from nnframe.gradcheck.subject import INPUT, CostSubject, LayerSubject, Point, Raised
-from nnframe.gradcheck.twin import Twin, in_float64, no_trace
+from nnframe.gradcheck.model_copy import ModelCopy, in_float64, isolated
+from nnframe.gradcheck.targets import INPUT, CallFailed, CostTarget, LayerTarget, Point
+
+sys.path.append(str(Path(__file__).parents[1] / "tests/gradcheck"))
+from cases.bugs import BUGS  # noqa: E402
+from cases.correct import CORRECT, random_case  # noqa: E402
+from cases.later_bugs import LATER_BUGS  # noqa: E402
 
 PENGUINS = Path(__file__).parents[1] / "experiments/penguins.yaml"
 CHECKS = ["default", "sampled", "full", "layerwise", "torch"]
@@ -30,7 +32,7 @@ def blamed(check, model, x, y, seed=0):
     if check == "torch":
         return blamed_by_torch(model, x, y, seed)
     try:
-        report = Method(method=check)._check(model, x, y, seed)
+        report = Method(method=check).check(model, x, y, seed)
     except nn.NNFrameError as error:
         return {".".join(str(error).split(".")[:2]) if str(error).startswith("layers.") else ""}
     return {finding.where for finding in report.findings}
@@ -41,39 +43,39 @@ def blamed_by_torch(model, x, y, seed):
     import torch
 
     torch.manual_seed(seed)
-    with no_trace():
-        twin, (x, y), found = (
-            Twin(model._root, in_float64(model.backend), {}),
+    with isolated():
+        model_copy, (x, y), found = (
+            ModelCopy(model.root, in_float64(model.backend), {}),
             first_rows(model, x, y),
             set(),
         )
-        subjects = [LayerSubject(twin, layer.path) for layer in model.layers]
-        for subject in [*subjects, CostSubject(model.cost, y, twin.backend)]:
-            values = {wrt: slot.first_value() for wrt, slot in subject.slots.items()}
+        check_targets = [LayerTarget(model_copy, layer.path) for layer in model.layers]
+        for target in [*check_targets, CostTarget(model.cost, y, model_copy.backend)]:
+            values = {wrt: handle.original_value() for wrt, handle in target.handles.items()}
             point = Point({INPUT: x.astype(float) if x.dtype.kind == "f" else x} | values)
             try:
-                x = subject.outputs(point)
-                if point.floats and not passes_torch(subject, point):
-                    found.add(subject.where)
-            except Raised:
-                return found | {subject.where}
+                x = target.outputs(point)
+                if point.floats and not passes_torch(target, point):
+                    found.add(target.where)
+            except CallFailed:
+                return found | {target.where}
     return found
 
 
-def passes_torch(subject, point):
+def passes_torch(target, point):
     import torch
 
     class Function(torch.autograd.Function):
         @staticmethod
         def forward(ctx, *tensors):
-            ctx.point = point.but(
+            ctx.point = point.with_values(
                 {k: t.numpy().copy() for k, t in zip(point.floats, tensors, strict=True)}
             )
-            return torch.from_numpy(subject.outputs(ctx.point))
+            return torch.from_numpy(target.outputs(ctx.point))
 
         @staticmethod
         def backward(ctx, dy):
-            gradients = subject.run(ctx.point, dy.numpy())[1]
+            gradients = target.run(ctx.point, dy.numpy())[1]
             return tuple(
                 None if gradients[k] is None else torch.from_numpy(gradients[k])
                 for k in point.floats
@@ -123,10 +125,12 @@ def network(name, check="default", rows=8):
 
 def penguins():
     from nnframe.config.document import Document
+    from nnframe.experiments.settings import resolve, targets_for
 
-    train = Document.read(PENGUINS).build(nn.Train, "Train")
-    ready, x, y = nn.GradientChecker().transfer(train)._batch()
-    return functools.partial(blamed, "default", ready.model, x, y)
+    train = resolve(Document.read(PENGUINS).build(nn.Train, "Train"))
+    data, rows = train.dataset.data, np.arange(8)
+    y = targets_for(train.model, data)[rows]
+    return functools.partial(blamed, "default", train.model, data.inputs(rows), y)
 
 
 def times():

@@ -159,7 +159,9 @@ def _methods(cls: type, base: type | None) -> Iterator[str]:
             listed = inspect.isfunction(function) or inspect.isdatadescriptor(member)
             listed &= owner not in (Component, *getattr(base, "__mro__", ()))
             listed &= inspect.getattr_static(cls, name) is member and not name.startswith("_")
-            listed &= not hasattr(getattr(member, "fget", member), "is_internal")
+            listed &= not hasattr(
+                getattr(member, "fget", getattr(member, "func", member)), "is_internal"
+            )
             if listed and (text := docstrings.prose(function)) and not issubclass(cls, tuple):
                 title = _call(function) if callable(function) else name
                 yield f"- `{title}`: {_text(' '.join(text.split()))}"

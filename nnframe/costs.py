@@ -1,16 +1,19 @@
 """Costs: one loss for each row, and its gradient. The model takes the mean."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import ClassVar, Literal, cast
+from typing import ClassVar, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from nnframe.backends.memory import Workspace
 from nnframe.backends.numpy_ops import NumpyOps
-from nnframe.backends.numpy_ops.activations import sigmoid, softplus
-from nnframe.component import Component, Fraction, NonNegativeFloat, PositiveFloat
+from nnframe.backends.numpy_ops.rows import LOSSES
+from nnframe.component import Component, Fraction, NonNegativeFloat, PositiveFloat, internal
 from nnframe.errors import NNFrameError, SettingError
+from nnframe.layers.calls import read_only, shaped
 
 __all__ = [
     "BinaryCrossEntropy",
@@ -21,7 +24,11 @@ __all__ = [
     "MeanSquaredError",
 ]
 
+Array = np.ndarray
 Task = Literal["classification", "binary", "regression"]
+
+# Each row's loss, and the function from a weight for each row to d cost / d outputs.
+Losses = tuple[np.ndarray, Callable[[np.ndarray], np.ndarray]]
 
 PADDING = -1  # The label of a time step that is not there.
 
@@ -35,9 +42,6 @@ class Cost(Component, abstract=True):
     """
 
     task: ClassVar[Task | None] = None
-    _ops = NumpyOps()  # A model gives its backend's.
-    _only_ops = False  # This and the next are as for a layer.
-    _op_settings: ClassVar[tuple[str, ...]] = ()
 
     def fprop(self, outputs: np.ndarray, targets: np.ndarray) -> np.ndarray:
         """Returns one loss for each row."""
@@ -47,8 +51,22 @@ class Cost(Component, abstract=True):
         """Takes one weight for each row's loss, and returns d cost / d outputs."""
         raise NNFrameError(f"{type(self).__name__} must define bprop(dloss).")
 
-    def __getstate__(self) -> dict[str, object]:
-        return {key: value for key, value in vars(self).items() if key != "_ops"}
+
+def is_handwritten(cost: Cost) -> bool:
+    return (type(cost).fprop, type(cost).bprop) != (OpCost.fprop, OpCost.bprop)
+
+
+def call_cost(cost: Cost, outputs: np.ndarray, targets: np.ndarray, space: Workspace) -> Losses:
+    """Calls a cost. A user's gets read-only arrays, and what it returns is checked and copied."""
+    if isinstance(cost, OpCost) and not is_handwritten(cost):
+        return cost.forward(outputs, targets, space)
+    name = f"cost ({type(cost).__name__})"
+    losses = cost.fprop(read_only(outputs), read_only(targets))
+
+    def backward(dloss: np.ndarray) -> np.ndarray:
+        return space.copy(shaped(cost.bprop(read_only(dloss)), outputs.shape, f"{name}: bprop"))
+
+    return space.copy(shaped(losses, (len(outputs),), f"{name}: fprop")), backward
 
 
 def check_targets(
@@ -61,9 +79,10 @@ def check_targets(
     labels = y.dtype.kind != "f" and y.shape == shape[:-1]
     if cost.task == "classification" or (cost.task is None and labels and shape[-1] > 1):
         if not labels:
+            remedy = " For one-hot rows, pass y.argmax(axis=-1)." if y.shape == shape else ""
             raise NNFrameError(
                 f"{name} needs integer labels of shape {shape[:-1]} for outputs of shape {shape}, "
-                f"got {y.dtype} of shape {y.shape}."
+                f"got {y.dtype} of shape {y.shape}.{remedy}"
             )
         _check_range(name, y, 0 if y.ndim == 1 else PADDING, shape[-1] - 1)
         return np.ascontiguousarray(y, np.int64)
@@ -82,23 +101,44 @@ def _check_range(name: str, y: np.ndarray, low: int, high: int) -> None:
         place = tuple(np.argwhere(~((y >= low) & (y <= high)))[0])
         raise NNFrameError(
             f"The label of row {place[0]} is {y[place]}, out of the range 0 to {high} that {name} "
-            "takes here. Number the classes from 0, and give the last layer an output for each."
+            "takes here. Number the classes from 0, and give the last layer an output for each. "
+            "For counts, use floats or a cost for values, such as MeanSquaredError."
         )
 
 
-class Sloped(Cost, abstract=True):
-    """A cost whose `fprop` also finds `_slopes`: each row's loss's derivative by its outputs."""
+class OpCost(Cost, abstract=True):
+    """A cost that computes through the ops alone, and keeps nothing on `self` in a model."""
 
-    _slopes = cast(np.ndarray, None)
+    @internal
+    def forward(self, outputs: np.ndarray, targets: np.ndarray, space: Workspace) -> Losses:
+        losses, slopes = space.empty(outputs.shape[:1]), space.empty(outputs.shape)
+        self._fill(outputs, targets, losses, slopes, space)
+
+        def backward(dloss: np.ndarray) -> np.ndarray:
+            space.ops.scale_rows(slopes, dloss, dy := space.empty(slopes.shape))
+            return dy
+
+        return losses, backward
+
+    def _fill(self, y: Array, t: Array, losses: Array, slopes: Array, space: Workspace) -> None:
+        """Finds each row's loss, and its derivative by that row's outputs."""
+        raise NotImplementedError
+
+    def fprop(self, outputs: np.ndarray, targets: np.ndarray) -> np.ndarray:
+        """Returns one loss for each row."""
+        space = Workspace(NumpyOps(), np.promote_types(outputs.dtype, np.float32))
+        targets = check_targets(self, targets, outputs.shape, space.dtype)
+        losses, self._slopes = space.empty(outputs.shape[:1]), space.empty(outputs.shape)
+        self._fill(space.floats(outputs), targets, losses, self._slopes, space)
+        return losses
 
     def bprop(self, dloss: np.ndarray) -> np.ndarray:
-        dy = np.empty_like(self._slopes)
-        self._ops.scale_rows(self._slopes, dloss, dy)
-        return dy
+        """Takes one weight for each row's loss, and returns d cost / d outputs."""
+        return (self._slopes.T * dloss).T.astype(self._slopes.dtype, order="C")
 
 
 @dataclass
-class CrossEntropy(Sloped, builtin=True):
+class CrossEntropy(OpCost, builtin=True):
     """Softmax and the negative log-likelihood of the true class, from logits.
 
     Over sequences, a row's loss is the mean over its steps; those labelled -1 are padding.
@@ -112,81 +152,53 @@ class CrossEntropy(Sloped, builtin=True):
     class_weights: list[NonNegativeFloat] | None = None
 
     task = "classification"
-    _op_settings = ("label_smoothing", "class_weights")
 
-    def fprop(self, outputs: np.ndarray, targets: np.ndarray) -> np.ndarray:
-        if targets.shape != outputs.shape[:-1] or targets.dtype != np.int64:
-            targets = check_targets(self, targets, outputs.shape, outputs.dtype)
-        self._only_ops = outputs.ndim == 2
-        if outputs.ndim == 2:
-            return self._losses(outputs, targets)
-        steps = math.prod(targets.shape[1:])
-        losses = self._losses(outputs.reshape(-1, outputs.shape[-1]), targets.ravel())
-        real = np.maximum((targets.reshape(-1, steps) != PADDING).sum(axis=1), 1)
-        share = (1 / real).astype(outputs.dtype)
-        self._slopes = self._slopes.reshape(outputs.shape)
-        self._ops.scale_rows(self._slopes, share, self._slopes)
-        return losses.reshape(-1, steps).sum(axis=1) * share
-
-    def _losses(self, logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
-        weights = None if self.class_weights is None else np.array(self.class_weights, logits.dtype)
-        if weights is not None and len(weights) != logits.shape[1]:
-            raise SettingError(
-                f"has {len(weights)} entries, but there are {logits.shape[1]} classes.",
-                ("cost", "class_weights"),
-            )
-        losses, self._slopes = np.empty(len(logits), logits.dtype), np.empty_like(logits)
-        self._ops.softmax_cross_entropy(
-            logits, labels, weights, self.label_smoothing, losses, self._slopes
+    def _fill(self, y: Array, t: Array, losses: Array, slopes: Array, space: Workspace) -> None:
+        classes, ops = y.shape[-1], space.ops
+        weights = None if self.class_weights is None else np.array(self.class_weights, y.dtype)
+        if weights is not None and len(weights) != classes:
+            problem = f"has {len(weights)} entries, but there are {classes} classes."
+            raise SettingError(problem, ("cost", "class_weights"))
+        each = losses if y.ndim == 2 else space.empty((t.size,))
+        flat_y, flat_slopes = y.reshape(-1, classes), slopes.reshape(-1, classes)
+        ops.softmax_cross_entropy(
+            flat_y, t.ravel(), weights, self.label_smoothing, each, flat_slopes
         )
-        return losses
+        if y.ndim > 2:
+            steps = len(y), math.prod(t.shape[1:])
+            ops.average_steps(
+                t.reshape(steps), each.reshape(steps), losses, slopes.reshape(*steps, classes)
+            )
 
 
-class Elementwise(Sloped, abstract=True):
+class Elementwise(OpCost, abstract=True):
     """A cost whose row loss is the mean of a formula over the row's outputs."""
 
     task: ClassVar[Task] = "regression"
+    _formula: ClassVar[str]
 
-    def _formula(self, y: np.ndarray, t: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The loss of each output y against its target t, and its slope."""
-        raise NotImplementedError
-
-    def fprop(self, outputs: np.ndarray, targets: np.ndarray) -> np.ndarray:
-        if targets.shape != outputs.shape or targets.dtype != outputs.dtype:
-            targets = check_targets(self, targets, outputs.shape, outputs.dtype)
-        return self._losses(outputs, targets)
-
-    def _losses(self, y: np.ndarray, t: np.ndarray) -> np.ndarray:
-        (losses, slopes), width = self._formula(y, t), math.prod(y.shape[1:])
-        self._slopes = slopes / width
-        return losses.reshape(-1, width).sum(axis=1) / width
+    def _fill(self, y: Array, t: Array, losses: Array, slopes: Array, space: Workspace) -> None:
+        delta = self.delta if isinstance(self, Huber) else 0.0
+        space.ops.elementwise_loss(y, t, LOSSES[self._formula], delta, losses, slopes)
 
 
 class BinaryCrossEntropy(Elementwise, builtin=True):
     """The sigmoid and the negative log-likelihood of targets in [0, 1], from logits."""
 
     task = "binary"
-
-    def _formula(self, y: np.ndarray, t: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return t * softplus(-y) + (1 - t) * softplus(y), sigmoid(y) - t
+    _formula = "logistic"
 
 
 class MeanSquaredError(Elementwise, builtin=True):
     """(output - target)²."""
 
-    _only_ops = True
-
-    def _losses(self, y: np.ndarray, t: np.ndarray) -> np.ndarray:
-        losses, self._slopes = np.empty(len(y), y.dtype), np.empty_like(y)
-        self._ops.squared_error(y, t, losses, self._slopes)
-        return losses
+    _formula = "squared"
 
 
 class MeanAbsoluteError(Elementwise, builtin=True):
     """|output - target|."""
 
-    def _formula(self, y: np.ndarray, t: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return np.abs(y - t), np.sign(y - t)
+    _formula = "absolute"
 
 
 @dataclass
@@ -199,6 +211,4 @@ class Huber(Elementwise, builtin=True):
 
     delta: PositiveFloat = 1.0
 
-    def _formula(self, y: np.ndarray, t: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        slope = np.clip(y - t, -self.delta, self.delta)
-        return slope * (y - t - slope / 2), slope
+    _formula = "huber"

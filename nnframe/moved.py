@@ -12,6 +12,13 @@ MOVED = {
     "experiments.result": "experiments.training.result",
     "experiments.run": "experiments.training.run",
     "experiments.train": "experiments.training.train",
+    "gradcheck.function": "gradcheck.methods",
+    "layers.dense": "layers.simple",
+    "layers.embedding": "layers.simple",
+    "layers.piecewise": "layers.columns",
+    "rules.adam": "rules.formulas",
+    "rules.adaptive": "rules.formulas",
+    "rules.sgd": "rules.formulas",
 }
 
 

@@ -1,7 +1,7 @@
 """Parameters, their gradients, and the flat arrays that hold them."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,8 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from nnframe.backends.memory import ALIGNMENT, Shape, aligned_zeros
 from nnframe.backends.numpy_ops import NumpyOps
-from nnframe.errors import NNFrameError
+from nnframe.component import internal
+from nnframe.errors import NNFrameError, brief
 
 __all__ = ["Parameter", "SparseRows"]
 
@@ -36,6 +37,12 @@ class SparseRows:
 
     def __repr__(self) -> str:
         return f"SparseRows({self.indices!r}, {self.values!r})"
+
+    def __add__(self, other: "SparseRows") -> "SparseRows":
+        if not isinstance(other, SparseRows):
+            return NotImplemented
+        indices = np.concatenate([self.indices, other.indices])
+        return SparseRows(indices, np.concatenate([self.values, other.values]))
 
     def copy(self) -> "SparseRows":
         return SparseRows(self.indices.copy(), self.values.copy())
@@ -110,46 +117,46 @@ class Parameter:
         self.learning_rate_factor = learning_rate_factor
         self.shape: Shape = value.shape
         self.size = value.size
-        self._wanted = True  # Whether the next backward pass must find its gradient.
-        self._current: np.ndarray | SparseRows | None = None
+        self.current_grad: np.ndarray | SparseRows | None = None
         dtype = value.dtype if value.dtype.kind == "f" else float
-        self._place(Store(padded(self.size), dtype, NumpyOps()), 0)
-        self.value = value
+        self.place(Store(padded(self.size), dtype, NumpyOps()), 0)
+        if value.size and (
+            any(value.strides) or value.flat[0] != 0
+        ):  # Untouched zeros take no memory.
+            self.value = value
 
     def __repr__(self) -> str:
-        return f"Parameter({self.name!r}, shape={self.shape}, dtype={self._store.dtype})"
+        return f"Parameter({self.name!r}, shape={self.shape}, dtype={self.store.dtype})"
 
     @property
     def value(self) -> np.ndarray:
-        return self._data.astype(self._store.dtype, copy=False)
+        return self.array.astype(self.store.dtype, copy=False)
 
     @value.setter
     def value(self, value: ArrayLike) -> None:
-        self._master[...] = self._checked(value, "value")
-        self._round()
+        self.master[...] = self.checked(value, "value")
+        self.round()
 
     @property
     def grad(self) -> Any:
         """An array, `SparseRows`, or None, in which case the parameter does not move."""
-        return self._current
+        return self.current_grad
 
     @grad.setter
     def grad(self, grad: ArrayLike | SparseRows | None) -> None:
         if grad is None:
-            self._current = None
+            self.current_grad = None
         elif isinstance(grad, SparseRows):
-            self._check_rows(grad)
-            self._current = SparseRows(grad.indices.copy(), grad.values.astype(self._grad.dtype))
+            self.check_rows(grad)
+            self.current_grad = SparseRows(
+                grad.indices.copy(), grad.values.astype(self.grad_buffer.dtype)
+            )
         else:
-            self._grad[...] = self._checked(grad, "gradient")
-            self._current = self._grad
+            self.grad_buffer[...] = self.checked(grad, "gradient")
+            self.current_grad = self.grad_buffer
 
-    def _grad_buffer(self) -> np.ndarray | None:
-        """The array that an op should write the gradient to, or None if it is not wanted."""
-        buffer = self._current = self._grad if self._wanted else None
-        return buffer
-
-    def _checked(self, array: ArrayLike, what: str) -> np.ndarray:
+    @internal
+    def checked(self, array: ArrayLike, what: str) -> np.ndarray:
         array = np.asarray(array)
         if array.shape != self.shape or array.dtype.kind not in "biuf":
             raise NNFrameError(
@@ -158,7 +165,8 @@ class Parameter:
             )
         return array
 
-    def _check_rows(self, grad: SparseRows) -> None:
+    @internal
+    def check_rows(self, grad: SparseRows) -> None:
         if not self.shape or grad.values.shape[1:] != self.shape[1:]:
             raise NNFrameError(
                 f"{self.name}: a sparse gradient's rows must have shape {self.shape[1:]}, "
@@ -171,30 +179,65 @@ class Parameter:
                 f"got {outside[0]}."
             )
 
-    def _round(self, rows: Any = ...) -> None:
-        if self._data is not self._master:
-            self._data[rows] = self._master[rows].astype(np.float16)
+    @internal
+    def round(self, rows: Any = ...) -> None:
+        if self.array is not self.master:
+            self.array[rows] = self.master[rows].astype(np.float16)
 
-    def _within(self, flat: np.ndarray) -> np.ndarray:
+    @internal
+    def part_of(self, flat: np.ndarray) -> np.ndarray:
         """This parameter's part of an array laid out like its store."""
-        return flat[self._start : self._start + self.size].reshape(self.shape)
+        return flat[self.offset : self.offset + self.size].reshape(self.shape)
 
-    def _place(self, store: Store, start: int) -> None:
-        self._store, self._start = store, start
-        self._master, self._grad = self._within(store.values), self._within(store.grads)
-        self._data = self._master if store.rounded is store.values else self._within(store.rounded)
+    @internal
+    def place(self, store: Store, start: int) -> None:
+        """`master` is the array that rules step, and `array` the one that layers compute with."""
+        self.store, self.offset = store, start
+        self.master, self.grad_buffer = self.part_of(store.values), self.part_of(store.grads)
+        self.array = self.master if store.rounded is store.values else self.part_of(store.rounded)
 
     def __getstate__(self) -> dict[str, Any]:
         # A copy of a view would no longer be part of the store, so views are made again.
-        dense = self._current is self._grad
-        views = dict.fromkeys(["_master", "_grad", "_data"])
-        return vars(self) | views | {"_current": True if dense else self._current}
+        dense = self.current_grad is self.grad_buffer
+        views = dict.fromkeys(["master", "grad_buffer", "array"])
+        return vars(self) | views | {"current_grad": True if dense else self.current_grad}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-        self._place(self._store, self._start)
-        if state["_current"] is True:
-            self._current = self._grad
+        self.place(self.store, self.offset)
+        if state["current_grad"] is True:
+            self.current_grad = self.grad_buffer
+
+
+def check_parameters(parameters: Iterable[object]) -> list[Parameter]:
+    """The trainable ones, of a list in which each must be a Parameter and stand once."""
+    seen: dict[Parameter, None] = {}
+    for p in parameters:
+        if not isinstance(p, Parameter):
+            raise TypeError(
+                f"Only a Parameter can be trained, got {brief(p)}. Use Parameter(value)."
+            )
+        if p in seen:
+            raise NNFrameError(
+                f"{p.name} is listed twice. List it once, with its gradients summed."
+            )
+        seen[p] = None
+    return [p for p in seen if p.trainable]
+
+
+def set_gradients(pairs: Iterable[tuple[Any, Parameter]]) -> list[Parameter]:
+    """Gives the trainable parameters their gradients and returns them. Bad input sets nothing."""
+    pairs = list(pairs)
+    trainable = check_parameters(p for _, p in pairs)
+    for grad, p in pairs:
+        if isinstance(grad, SparseRows):
+            p.check_rows(grad)
+        elif grad is not None:
+            p.checked(grad, "gradient")
+    for grad, p in pairs:
+        if p.trainable:
+            p.grad = grad
+    return trainable
 
 
 def padded(size: int) -> int:
@@ -206,22 +249,22 @@ def pack(parameters: Sequence[Parameter], dtype: DTypeLike, ops: NumpyOps) -> No
     """Moves the parameters into one store, in order."""
     store, start = Store(sum(padded(p.size) for p in parameters), dtype, ops), 0
     for parameter in parameters:
-        value = parameter._master
-        parameter._place(store, start)
+        value = parameter.master
+        parameter.place(store, start)
         parameter.value, parameter.grad = value, None
         start += padded(parameter.size)
 
 
-def stretches(
+def contiguous_runs(
     parameters: Sequence[Parameter], alike: Callable[[Parameter, Parameter], bool]
 ) -> list[tuple[Parameter, slice]]:
-    """Joins neighbours in a store that are `alike`. Returns each stretch's first, and its range."""
+    """Joins neighbours in a store that are `alike`. Returns each run's first one, and its range."""
     found: list[tuple[Parameter, slice]] = []
     for p in parameters:
-        first, start = p, p._start
+        first, start = p, p.offset
         if found:
             last, span = found[-1]
-            if last._store is p._store and span.stop == start and alike(last, p):
+            if last.store is p.store and span.stop == start and alike(last, p):
                 first, start = found.pop()[0], span.start
-        found.append((first, slice(start, p._start + padded(p.size))))
+        found.append((first, slice(start, p.offset + padded(p.size))))
     return found

@@ -1,26 +1,31 @@
-"""A trained model with its preprocessing and labels, and the file that holds it."""
+"""A trained model with its preprocessing and labels, and opening the file that holds it."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
-from pathlib import Path, PureWindowsPath
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from nnframe.backends import CPU
-from nnframe.backends.threads import fork_safe_lock
+from nnframe.backends.memory import check_fits
 from nnframe.component import Component, Count, Natural, internal
 from nnframe.component.reader import Reader
 from nnframe.datasets.encoders import Encoder
 from nnframe.datasets.targets import Classes, Flags, Target
 from nnframe.errors import Key, NNFrameError
-from nnframe.layers.site import Site
+from nnframe.layers.built import BuildContext
 from nnframe.model import MLP
-from nnframe.model.state import get_weights, prefixed, set_weights, under
+from nnframe.model.file import member_prefix, save_models, users_types
+from nnframe.model.state import Tensors, under
+from nnframe.storage import tensor_file
 from nnframe.storage.run_directory import RunDirectory
 
 __all__ = ["Predictor", "load"]
+
+# The fields that only training reads.
+FOR_TRAINING = ("cost", "learning_rule", "constraints", "initializer")
 
 
 class Predictor:
@@ -31,10 +36,6 @@ class Predictor:
 
     def __init__(self, models: list[MLP], encoder: Encoder, target: Target) -> None:
         self.models, self.encoder, self.target = models, encoder, target
-        self._lock = fork_safe_lock()  # A model computes in buffers of its own.
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Predictor, (self.models, self.encoder, self.target)
 
     @property
     def labels(self) -> list[Any] | None:
@@ -53,35 +54,14 @@ class Predictor:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the one file that `nnframe.load` needs."""
-        from nnframe.storage import tensor_file
-
-        first = self.models[0]
-        tensors: dict[str, np.ndarray] = {}
-        for i, model in enumerate(self.models):
-            tensors |= prefixed(self._prefix(i), get_weights(model, master=False))
-        content = Content(
-            first,
-            [model.backend.rng_seed for model in self.models],
-            first.backend.dtype,
-            first.input_shape,
-            first._root._site.nout,
-            self.encoder,
-            self.target,
-        ).get_config()
-        for config in _own_types(content["model"]):
-            config["type"] = PureWindowsPath(config["type"]).name  # Takes both kinds of slash.
-        tensor_file.save(Path(path), "model", tensors, content)
-
-    def _prefix(self, member: int) -> str:
-        return f"members.{member}." if member else ""
+        save_models(Path(path), self.models, self.encoder, self.target)
 
     @internal
     def raw_outputs(self, x: np.ndarray) -> np.ndarray:
-        with self._lock:
-            if len(self.models) == 1:
-                return self.models[0].predict(x)
-            dtype = self.models[0].backend._work_dtype
-            return np.mean([model.predict(x) for model in self.models], axis=0, dtype=dtype)
+        if len(self.models) == 1:
+            return self.models[0].predict(x)
+        dtype = self.models[0].root.context.device.work_dtype
+        return np.mean([model.predict(x) for model in self.models], axis=0, dtype=dtype)
 
     def _all_outputs(self, rows: Any) -> np.ndarray:
         chunks = self.encoder.chunks(rows, self.target)
@@ -92,8 +72,8 @@ class Predictor:
 class Content(Component, builtin=True):
     """What a model file says besides its tensors."""
 
-    model: MLP
-    seeds: list[Natural]  # One for each member.
+    model: dict  # It is read once for each member.
+    seeds: list[Natural]
     dtype: str
     input_shape: tuple[Count, ...]
     nout: Count | None
@@ -110,25 +90,33 @@ class SafeReader(Reader):
         return self.classes[name]
 
 
+class ModelFile:
+    """A model file's tensors and content, before any model is built from them."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = RunDirectory(Path(path)).model_file() if Path(path).is_dir() else Path(path)
+        self.tensors, self.config = tensor_file.load(self.path, "model")
+
+    def read_content(self) -> Content:
+        content = SafeReader().component(self.config, Content, ())
+        if not 0 < len(content.seeds) <= max(len(self.tensors), 1):
+            raise NNFrameError(f"it declares {len(content.seeds)} members.")
+        return content
+
+    def weights(self, member: int) -> Tensors:
+        own = under(member_prefix(member), self.tensors)
+        return {name: tensor for name, tensor in own.items() if not name.startswith("members.")}
+
+
 def load(path: str | os.PathLike[str], classes: Iterable[type] = ()) -> Predictor:
     """Opens a model file, a run's model or a sweep's winner.
 
-    It runs no code: hand in your own `classes`.
+    It runs no code, so hand in the `classes` of your own layers. A cost, rule, schedule, constraint
+    or initializer of your own that you leave out is replaced by the default.
     """
-    from nnframe.storage import tensor_file
-
-    path = RunDirectory(Path(path)).model_file() if Path(path).is_dir() else Path(path)
-    tensors, config = tensor_file.load(path, "model")
-    reader = SafeReader(classes)
+    file = ModelFile(path)
     try:
-        needed = {own["type"] for own in _own_types(config.get("model"))}
-        if missing := sorted(name for name in needed if name.split(":")[-1] not in reader.classes):
-            raise NNFrameError(
-                f"it uses classes of its own, and a model file never runs code. Hand them in with "
-                f"load(path, classes=[{', '.join(name.split(':')[-1] for name in missing)}]), or "
-                + " ".join(f"--class {name}" for name in missing)
-            )
-        return _assemble(config, reader, tensors)
+        return _assemble(file, SafeReader(classes))
     except (
         ArithmeticError,
         AttributeError,
@@ -137,35 +125,45 @@ def load(path: str | os.PathLike[str], classes: Iterable[type] = ()) -> Predicto
         TypeError,
         ValueError,
     ) as error:
-        raise NNFrameError(f"{path} cannot be opened: {error}") from error
+        raise NNFrameError(f"{file.path} cannot be opened: {error}") from error
 
 
-def _assemble(config: Any, reader: Reader, tensors: dict[str, np.ndarray]) -> Predictor:
-    content = reader.component(config, Content, ())
-    predictor = Predictor([], content.encoder, content.target)
-    if not 0 < len(content.seeds) <= max(len(tensors), 1):
-        raise NNFrameError(f"it declares {len(content.seeds)} members.")
-    for i, seed in enumerate(content.seeds):
-        own = under(predictor._prefix(i), tensors)
-        own = {name: tensor for name, tensor in own.items() if not name.startswith("members.")}
-        backend = CPU.from_config({"rng_seed": seed, "dtype": content.dtype})
-        model = reader.component(config["model"], MLP, ("model",))
-        model._build(
-            Site(backend, content.nout, sum(t.size for t in own.values())), content.input_shape
+def _assemble(file: ModelFile, reader: Reader) -> Predictor:
+    content = file.read_content()
+    config = _without_training_classes(content.model, reader)
+    if missing := _missing(config, reader):
+        raise NNFrameError(
+            f"it uses classes of its own, and a model file never runs code. Hand them in with "
+            f"load(path, classes=[{', '.join(name.split(':')[-1] for name in missing)}]), or "
+            + " ".join(f"--class {name}" for name in missing)
         )
-        model._check_batch_fits(1)
-        if not content.target.suits(model.output_shape[-1]):
+    models = []
+    for i, seed in enumerate(content.seeds):
+        weights, model = file.weights(i), reader.component(config, MLP, ("model",))
+        backend = CPU.from_config({"rng_seed": seed, "dtype": content.dtype})
+        budget = sum(tensor.size for tensor in weights.values())
+        model.build(BuildContext(backend, content.nout, budget=budget), content.input_shape)
+        check_fits(16 * model.row_values, "One row's activations", "Is the file damaged?")
+        if not content.target.suits((1, *model.output_shape)[-1]):
             raise NNFrameError("its outputs do not match its target.")
-        set_weights(model, own)
-        predictor.models.append(model)
-    return predictor
+        if unfit := model.load_state_dict(weights, strict=False):
+            raise NNFrameError(f"its tensors do not match its layers at {unfit[0]}.")
+        models.append(model)
+    return Predictor(models, content.encoder, content.target)
 
 
-def _own_types(config: Any) -> Iterator[dict[str, Any]]:
-    """The configs, at any depth, of components that are not built in."""
-    if isinstance(config, dict):
-        if isinstance(config.get("type"), str) and ":" in config["type"]:
-            yield config
-        config = list(config.values())
-    for item in config if isinstance(config, list) else ():
-        yield from _own_types(item)
+def _missing(config: Any, reader: Reader) -> list[str]:
+    needed = {own["type"] for own in users_types(config)}
+    return sorted(name for name in needed if name.split(":")[-1] not in reader.classes)
+
+
+def _without_training_classes(config: Any, reader: Reader) -> Any:
+    if isinstance(config, list):
+        return [_without_training_classes(item, reader) for item in config]
+    if not isinstance(config, dict):
+        return config
+    return {
+        key: _without_training_classes(value, reader)
+        for key, value in config.items()
+        if not (key.endswith(FOR_TRAINING) and _missing(value, reader))
+    }

@@ -12,17 +12,21 @@ from numpy.typing import ArrayLike
 
 from nnframe.backends import CPU
 from nnframe.backends.memory import check_fits
+from nnframe.component import field_types
+from nnframe.component.reader import Reader
+from nnframe.component.writer import components, to_config
+from nnframe.config.paths import assign
 from nnframe.costs import Cost
 from nnframe.datasets import Table
 from nnframe.datasets.table.files.frames import columns_of
 from nnframe.datasets.table.inference import has_id_name
 from nnframe.datasets.targets import Classes
-from nnframe.errors import NNFrameError, SettingError, require
+from nnframe.errors import NNFrameError, SettingError, require, suggest
 from nnframe.experiments import Train
 from nnframe.experiments.ranks import alone
 from nnframe.layers import Layer
+from nnframe.layers.base import copy_of
 from nnframe.model import MLP
-from nnframe.model.state import blank_copy
 from nnframe.rules import LearningRule
 
 require("sklearn", "scikit-learn", "nnframe.sklearn")
@@ -81,6 +85,21 @@ class _Estimator(BaseEstimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.input_tags.sparse = tags.input_tags.string = True
         return tags
+
+    def set_params(self, **params: Any) -> Self:
+        """Also sets a field within a setting, such as `learning_rule__learning_rate`."""
+        nested = {key: params.pop(key) for key in list(params) if "__" in key}
+        super().set_params(**params)
+        for key, value in nested.items():
+            name, kinds = key.partition("__")[0], field_types(MLP) | {"backend": CPU}
+            if name not in kinds:
+                raise SettingError(f"has no fields to set. {suggest(name, kinds)}", (name,))
+            current = getattr(self, name) or {"learning_rule": "Adam", "backend": "CPU"}.get(name)
+            config = to_config({name: current}, lambda value, key: value)
+            assign({"model": config}, f"model.{key.replace('__', '.')}", value)
+            reader = Reader(map(type, components(current)))
+            setattr(self, name, reader.convert(config[name], kinds[name], (name,)))
+        return self
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "predictor_")
@@ -145,7 +164,7 @@ class _Estimator(BaseEstimator):
         given: dict[str, Any] = {"cost": self.cost, "learning_rule": self.learning_rule}
         given = {name: value for name, value in given.items() if value is not None}
         if self.layers is not None:
-            return blank_copy(MLP(self.layers, **given))
+            return copy_of(MLP(self.layers, **given))
         for name in given:
             raise SettingError("goes with layers of your own. Give layers too.", (name,))
         return None

@@ -8,9 +8,9 @@ from nnframe.backends.memory import Shape
 from nnframe.costs import Cost
 from nnframe.errors import NNFrameError, brief
 from nnframe.gradcheck import Report, check_model
-from nnframe.gradcheck.made_up import made_up_batch
-from nnframe.gradcheck.twin import clone, no_trace
-from nnframe.layers import Layer
+from nnframe.gradcheck.batches import random_batch
+from nnframe.gradcheck.model_copy import isolated
+from nnframe.layers.base import Layer, copy_of
 from nnframe.model import MLP
 
 __all__ = ["assert_gradients"]
@@ -32,7 +32,7 @@ def assert_gradients(
         input_shape: Of one sample; for a cost, of one row of the model's outputs.
         x: A few rows of inputs. By default any numbers, else positive ones, else the ids 0 and 1,
             whichever it takes.
-        targets: For a cost, one for each row of `x`. By default they are made up.
+        targets: For a cost, one for each row of `x`. By default they are random.
         backend: The dtype and the kernels that it would train with.
         seed: Seeds the points and the directions that are tried.
     """
@@ -41,11 +41,11 @@ def assert_gradients(
         raise NNFrameError(
             f"assert_gradients takes an instance of Layer or Cost, got {brief(layer)}."
         )
-    model = MLP([], cost=layer) if isinstance(layer, Cost) else MLP([clone(layer)])
-    with no_trace():
+    model = MLP([], cost=layer) if isinstance(layer, Cost) else MLP([copy_of(layer)])
+    with isolated():
         model.initialize(backend or CPU(seed), input_shape)
     if model.cost and targets is None:
-        targets = np.asarray(made_up_batch(model, seed)[1])
+        targets = np.asarray(random_batch(model, seed)[1])
         targets = targets if x is None else targets[np.arange(len(np.asarray(x))) % len(targets)]
     report = check_model(model, x, targets, seed=seed, input_grad=True)
     if not report.passed or any(row.verdict == "inconclusive" for row in report.rows):

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+import nnframe as nn
 from nnframe.experiments.sweep.result import SweepResult
 from nnframe.experiments.training.result import Result
 from nnframe.experiments.training.run import Run
@@ -23,6 +24,10 @@ def call(function):
     return str(inspect.Signature(bare))
 
 
+def is_internal(member):
+    return hasattr(getattr(member, "fget", getattr(member, "func", member)), "is_internal")
+
+
 def members(name, cls, public=()):
     """Its methods and properties, but for those that it has from a public or a foreign class."""
     bases = [b for b in cls.__mro__[1:] if b in public or not b.__module__.startswith("nnframe")]
@@ -32,7 +37,7 @@ def members(name, cls, public=()):
         if hidden or any(hasattr(base, attribute) for base in bases):
             continue
         value = inspect.getattr_static(cls, attribute)
-        if hasattr(getattr(value, "fget", value), "is_internal"):
+        if any(is_internal(vars(base).get(attribute)) for base in cls.__mro__):
             continue
         if inspect.isfunction(value) or isinstance(value, classmethod):
             yield f"{name}.{attribute}{call(getattr(cls, attribute))}"
@@ -68,6 +73,25 @@ def test_public_names_import_from_the_modules_that_they_were_released_in():
     for line in Path(__file__).with_name("released_modules.txt").read_text().splitlines():
         module, *names = line.split()
         assert set(names) <= vars(importlib.import_module(module)).keys(), module
+
+
+def test_documented_attributes_stay():
+    class Notes(nn.Callback):
+        def on_end(self, run):
+            self.run = run
+
+    layer, notes = nn.Dense(), Notes()
+    model = nn.MLP([layer])
+    result = nn.Train(nn.UniformRandom(128, 0, 3, 2), model, 1, callbacks=[notes]).run()
+    documented = {
+        notes.run: "model models epoch epochs epoch_steps history best_epoch step",
+        layer: "path input_shape output_shape rng needs_input_grad exact_gradient weights bias",
+        layer.weights: "name shape size trainable constraint learning_rate_factor",
+        model: "input_grad input_shape output_shape backend initialized",
+        result.predictor: "models",
+    }
+    for thing, names in documented.items():
+        assert not [name for name in names.split() if not hasattr(thing, name)]
 
 
 if __name__ == "__main__":

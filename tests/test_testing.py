@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 import nnframe as nn
-from benchmarks.gradient_cases import bugs
-from benchmarks.gradient_cases import layers as own
 from nnframe.component import builtin_types
 from nnframe.testing import assert_gradients
+from tests.gradcheck.cases import bugs
+from tests.gradcheck.cases import layers as own
 
 IMAGE, STEPS = (5, 6, 2), (4, 3)
 PADDED = np.random.default_rng(0).normal(size=(3, *STEPS)) * np.tri(3, 4, 1)[..., None]

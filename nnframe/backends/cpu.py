@@ -3,8 +3,7 @@
 import warnings
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -24,13 +23,14 @@ except ImportError:
 
 @dataclass
 class CPU(Component, builtin=True):
-    """Where and in what precision the arithmetic is done.
+    """Where and in what precision the arithmetic is done. It holds settings only.
 
     Attributes:
-        rng_seed: Seeds the weights, the splits, the order of the rows and dropout.
+        rng_seed: In Python only; a file has `seed` at its top level. It seeds the weights, the
+            splits, the order of the rows and dropout.
         dtype: The precision of weights and activations. With float16, sums, gradients and the
             rules' state are float32.
-        batch_size: Rows in a training step.
+        batch_size: In Python only, like `rng_seed`: the rows in a training step.
         threads: By default, as many as the CPU affinity, the container's quota and
             OMP_NUM_THREADS allow. The native kernels give the same bits with any number.
         kernels: `auto` takes the native kernels if they were built, and NumPy otherwise.
@@ -56,11 +56,6 @@ class CPU(Component, builtin=True):
             )
 
     @property
-    def _work_dtype(self) -> np.dtype:
-        """The dtype that the ops compute in."""
-        return np.promote_types(self.dtype, "float32")
-
-    @property
     def thread_count(self) -> int:
         return self.threads or available_cores()
 
@@ -70,23 +65,6 @@ class CPU(Component, builtin=True):
         native = BUILT and self.kernels != "numpy" and self.dtype != "float64"
         return "native" if native else "numpy"
 
-    @cached_property
-    def _ops(self) -> NumpyOps:
-        if self.matmul == "bfloat16" and not self._bfloat16 and self.dtype != "float64":
-            warnings.warn(
-                "matmul: bfloat16 needs the native kernels on a processor with AVX512-BF16. "
-                "Using float32.",
-                stacklevel=3,
-            )
-        if self.kernels_used == "numpy":
-            return NumpyOps()
-        return native.best_ops(self.thread_count, self._bfloat16)
-
-    @property
-    def _bfloat16(self) -> bool:
-        wanted = self.matmul == "bfloat16" and self.kernels_used == "native"
-        return wanted and native.can_run(native.instruction_set(), True)
-
     def describe(self) -> str:
         """The line with which a run states its kernels."""
         kernels = f"{self.kernels_used} kernels"
@@ -94,20 +72,35 @@ class CPU(Component, builtin=True):
             kernels += f" ({native.instruction_set()})"
         elif not BUILT:
             kernels += " (the native ones were not built: installing them needs a C compiler)"
-        precision = self.dtype + (" with bfloat16 products" if self._bfloat16 else "")
+        precision = self.dtype + (" with bfloat16 products" if _uses_bfloat16(self) else "")
         count = self.thread_count
         return f"{kernels}, {precision}, {count} thread{'s' if count > 1 else ''}"
 
-    def _generator(self, purpose: str) -> "np.random.Generator":
-        """A stream that depends on the seed and the purpose alone, so no use shifts another."""
-        return np.random.default_rng([self.rng_seed, *purpose.encode()])
 
-    def _running(self) -> AbstractContextManager[None]:
-        """Wraps a stretch of work, to keep BLAS's threads out of the way of ours."""
-        return limit_blas(1 if self.kernels_used == "native" else self.thread_count)
+class Device:
+    """What a model computes with: the ops and the precision that its backend asks for."""
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {key: value for key, value in vars(self).items() if key != "_ops"}
+    def __init__(self, backend: CPU) -> None:
+        self.dtype, self.work_dtype = np.dtype(backend.dtype), work_dtype(backend.dtype)
+        self.ops, self.blas_threads = NumpyOps(), backend.thread_count
+        if backend.kernels_used == "native":
+            self.ops = native.best_ops(backend.thread_count, _uses_bfloat16(backend))
+            self.blas_threads = 1  # A second pool of threads would fight ours for the cores.
+        if backend.matmul == "bfloat16" and not (_uses_bfloat16(backend) or self.dtype == float):
+            warnings.warn(
+                "matmul: bfloat16 needs the native kernels on a processor with AVX512-BF16. "
+                "Using float32.",
+                stacklevel=2,
+            )
+
+    def running(self) -> AbstractContextManager[None]:
+        """Wraps a stretch of work, and limits BLAS's threads meanwhile."""
+        return limit_blas(self.blas_threads)
+
+
+def _uses_bfloat16(backend: CPU) -> bool:
+    wanted = backend.matmul == "bfloat16" and backend.kernels_used == "native"
+    return wanted and native.can_run(native.instruction_set(), True)
 
 
 def work_dtype(dtype: DTypeLike) -> np.dtype:

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from nnframe.backends.cgroups import memory_limits
+from nnframe.backends.numpy_ops import NumpyOps
 from nnframe.errors import NNFrameError
 
 ALIGNMENT = 64  # A cache line, and the widest vector.
@@ -45,7 +46,7 @@ def check_fits(size: int, what: str, remedy: str) -> None:
 def aligned_zeros(shape: Shape, dtype: DTypeLike) -> np.ndarray:
     """Zeros that start on a cache line. Pages that are never touched cost no memory."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
-    check_fits(size, f"An array of shape {shape}", "Lower batch_size, or use smaller layers.")
+    check_fits(size, "An array", "Lower batch_size, or use smaller layers.")
     raw = np.zeros(size + ALIGNMENT, np.uint8)
     start = -raw.ctypes.data % ALIGNMENT
     return raw[start : start + size].view(dtype).reshape(shape)
@@ -69,21 +70,40 @@ def by_blocks(
     return np.concatenate(results) if results else function(array, *more)
 
 
-class Buffer(dict[int, np.ndarray]):
-    """Room for a batch: `buffer[n]` is an array of n samples, and every size shares its memory.
+def first_not_finite(array: np.ndarray) -> tuple[int, ...] | None:
+    """The index of the first NaN or infinity, if there is one."""
+    if array.dtype.kind == "f":
+        for start, block in blocks(np.atleast_1d(array)):
+            if not (finite := np.isfinite(block)).all():
+                row, *rest = np.argwhere(~finite)[0].tolist()
+                return (start + row, *rest)[: array.ndim]
+    return None
 
-    It is a dict so that the usual case, a size seen before, runs no Python code.
-    """
 
-    def __init__(self, shape: Shape, dtype: DTypeLike) -> None:
-        self.shape = shape
-        self.dtype = dtype
+class Workspace:
+    """Hands out the arrays of one pass. The next pass gets the same memory, in the same order."""
 
-    def __missing__(self, rows: int) -> np.ndarray:
-        if rows > max(self, default=-1):
-            self.clear()
-            self[rows] = aligned_zeros((rows, *self.shape), self.dtype)
-        return self.setdefault(rows, self[max(self)][:rows])
+    def __init__(self, ops: NumpyOps, dtype: DTypeLike) -> None:
+        self.ops, self.dtype, self.used = ops, np.dtype(dtype), 0
+        self._memory: dict[int, np.ndarray] = {}
+        self._arrays: dict[tuple[int, Shape, Any], np.ndarray] = {}
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Buffer, (self.shape, self.dtype)
+    def empty(self, shape: Shape, dtype: Any = None) -> np.ndarray:
+        self.used += 1
+        key = self.used, shape, dtype
+        if key not in self._arrays:
+            size = math.prod(shape) * np.dtype(dtype or self.dtype).itemsize
+            if self.used not in self._memory or len(self._memory[self.used]) < size:
+                self._arrays.clear()
+                self._memory[self.used] = aligned_zeros((size,), np.uint8)
+            raw = self._memory[self.used][:size]
+            self._arrays[key] = raw.view(dtype or self.dtype).reshape(shape)
+        return self._arrays[key]
+
+    def floats(self, x: np.ndarray) -> np.ndarray:
+        """x in the dtype that the ops take."""
+        return x if x.dtype == self.dtype else self.copy(x)
+
+    def copy(self, x: np.ndarray) -> np.ndarray:
+        self.ops.convert(x, out := self.empty(x.shape))
+        return out

@@ -142,13 +142,13 @@ def _(result: Result) -> int:
     scores = result.metrics | {
         f"{split}, {name} baseline": s for name, s in result.baselines.items()
     }
-    if result._plan.out_of_fold and "validation" in scores:
+    if result.evaluation.plan.out_of_fold and "validation" in scores:
         scores = {"validation, out of fold": scores.pop("validation")} | scores
     rows = ", ".join(f"{count:,} {name}" for name, count in result.rows.items())
     print(f"Best epoch: {result.best_epoch} of {len(result.history)}. Rows: {rows}.")
     print(score_table(scores or {"train": {"cost": result.history[-1]["train_cost"]}}))
     if result.refit:
-        rows = f"{result._data.splitter.count:,}"
+        rows = f"{result.evaluation.data.splitter.count:,}"
         print(f"The scores are from before the refit: the saved model has seen all {rows} rows.")
     return 0
 

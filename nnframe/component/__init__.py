@@ -1,14 +1,7 @@
 """Components: dataclasses whose fields are their constructor, YAML keys and saved config."""
 
-from nnframe.component.base import (
-    Component,
-    builtin_types,
-    declares,
-    field_types,
-    internal,
-    is_builtin,
-)
-from nnframe.component.ranges import (
+from nnframe.component.base import Component, declares, internal, self_contained
+from nnframe.component.fields import (
     Count,
     Fraction,
     Natural,
@@ -16,20 +9,6 @@ from nnframe.component.ranges import (
     Percent,
     PositiveFloat,
     Range,
+    builtin_types,
+    field_types,
 )
-
-__all__ = [
-    "Component",
-    "Count",
-    "Fraction",
-    "Natural",
-    "NonNegativeFloat",
-    "Percent",
-    "PositiveFloat",
-    "Range",
-    "builtin_types",
-    "declares",
-    "field_types",
-    "internal",
-    "is_builtin",
-]

@@ -1,25 +1,33 @@
 """The base of every layer, cost, rule, schedule, initializer, constraint, dataset, experiment."""
 
+import copy
 import dataclasses
 import functools
 import inspect
-import typing
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar, cast
 
+from nnframe.component.fields import (
+    BUILTINS,
+    HasFields,
+    declared_fields,
+    field_types,
+    init_parameters,
+    shadowed,
+)
+from nnframe.component.reader import Reader
+from nnframe.component.writer import components, to_config
 from nnframe.errors import NNFrameError, SettingError
 
-C = TypeVar("C", bound="Component")
 T = TypeVar("T")
 
 # The methods that @dataclass and Component put into a subclass.
 GENERATED = {"__init__", "__repr__", "__eq__", "__hash__", "__replace__", "__annotate_func__"}
 
-_builtins: list[type["Component"]] = []
-
 
 @dataclasses.dataclass(eq=False)
-class Component:
+class Component(HasFields):
     """A dataclass that checks its fields against their annotations, and converts to plain data.
 
     A field that holds a component also takes what YAML would give for it: a bare name, or a mapping
@@ -27,35 +35,28 @@ class Component:
     """
 
     if TYPE_CHECKING:
-        _field_types: ClassVar[dict[str, Any]]
-        given_fields: set[str] = dataclasses.field(
-            init=False
-        )  # The fields not left to their defaults.
+        given_fields: set[str] = dataclasses.field(init=False)  # Those not left to their defaults.
+        init_arguments: dict[str, Any] = dataclasses.field(init=False)  # Those that are no fields.
 
-    # Fields that a class gained after users had written subclasses of it. Such a subclass may use
-    # the name for something else, and then keeps it.
-    _later_fields: ClassVar[tuple[str, ...]] = ()
-
-    # Whether its code keeps to its own arguments: no global generator, no state shared with other
-    # objects. Only then may an ensemble's members train on several threads.
+    # Whether its code keeps to its own arguments, with no global generator and no shared state.
+    # Only then do an ensemble's members train on several threads.
     self_contained: ClassVar[bool] = False
-    is_abstract: ClassVar[bool] = True
+    owning_model = cast(object, None)  # The token of the model that has built it.
 
     def __init_subclass__(cls, abstract: bool = False, builtin: bool = False) -> None:
         """`builtin` lets YAML and model files name the class without a path."""
         cls.is_abstract = abstract
-        if builtin:
-            cls.self_contained = True
-            _builtins.append(cls)
         # @dataclass leaves these alone only if it finds them in the class itself.
         cls.__eq__, cls.__hash__ = object.__eq__, object.__hash__  # type: ignore[method-assign]
-        for name in _declared(cls):
+        if builtin:
+            BUILTINS[cls.__name__], cls.self_contained = cls, True
+        for name in declared_fields(cls):
             if name not in cls.__dataclass_fields__ and _is_method(cls.__mro__[1], name):
                 raise NNFrameError(
                     f"{cls.__name__} has a field named {name!r}, which would hide "
                     f"{cls.__mro__[1].__name__}.{name}. Give the field another name."
                 )
-        if "_later_fields" not in vars(cls) and set(_declared(cls)) & set(cls._later_fields):
+        if "later_fields" not in vars(cls) and set(declared_fields(cls)) & set(cls.later_fields):
             _keep_field_order(cls)
         if own := vars(cls).get("__post_init__"):
 
@@ -67,14 +68,16 @@ class Component:
             cls.__post_init__ = check_then_own  # type: ignore[method-assign]
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
-        self = super().__new__(cls)
-        self.given_fields = {*list(field_types(cls))[: len(args)], *kwargs}
+        self, fields = super().__new__(cls), field_types(cls)
+        named = [p.name for p in init_parameters(cls).values() if p.kind < p.VAR_POSITIONAL]
+        given = dict(zip(named or fields, args, strict=False)) | kwargs
+        self.given_fields = set(given)
+        others = {name: value for name, value in given.items() if name not in fields}
+        self.init_arguments = to_config(others, lambda value, key: value)
         return self
 
     def __post_init__(self) -> None:
-        from nnframe.component.reader import Reader
-
-        for name in _shadowed(type(self)):
+        for name in shadowed(type(self)):
             vars(self).pop(name, None)
         for name, kind in field_types(type(self)).items():
             try:
@@ -83,17 +86,21 @@ class Component:
                 error.add_note(f"In the settings of {type(self).__name__}.")
                 raise
 
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        duplicate = memo[id(self)] = object.__new__(type(self))
+        for name, value in vars(self).items():
+            with suppress(TypeError, copy.Error):  # A module, a lock or an open file is shared.
+                value = copy.deepcopy(value, memo)
+            vars(duplicate)[name] = value
+        return duplicate
+
     def get_config(self) -> dict[str, Any]:
         """The type and the fields, as plain data that `from_config` takes."""
-        from nnframe.component.writer import to_config
-
         return to_config(self)
 
     @classmethod
     def from_config(cls, config: dict[str, Any] | str, classes: Iterable[type] = ()) -> Self:
         """The inverse of `get_config`. Own types are looked for in `classes`, then imported."""
-        from nnframe.component.reader import Reader
-
         return Reader([cls, *classes]).component(config, cls, ())
 
 
@@ -101,10 +108,15 @@ def declares(component: object, capability: str) -> bool:
     """Whether its class has this capability. A subclass that adds code must declare it anew."""
     for cls in type(component).__mro__:
         if capability in vars(cls):
-            return bool(vars(cls)[capability])
+            return vars(cls)[capability] is True
         if any(_is_method(cls, name) for name in vars(cls) if name not in GENERATED):
             break
     return False
+
+
+def self_contained(value: Any) -> bool:
+    """Whether every component within declares that it is."""
+    return all(declares(part, "self_contained") for part in components(value))
 
 
 def internal(member: T) -> T:
@@ -113,65 +125,16 @@ def internal(member: T) -> T:
     return member
 
 
-def is_builtin(cls: type) -> bool:
-    return cls.__module__.startswith("nnframe.")
-
-
-def _declared(cls: type) -> list[str]:
-    annotations = inspect.get_annotations(cls).items()
-    return [name for name, kind in annotations if "ClassVar" not in str(kind) and name != "_"]
-
-
-def _shadowed(cls: type[Component]) -> list[str]:
-    """The later fields whose name a subclass has given to a method or a constant."""
-    shadowed = []
-    for name in cls._later_fields:
-        owner = next(base for base in cls.__mro__ if name in (*vars(base), *_declared(base)))
-        if name not in _declared(owner):
-            shadowed.append(name)
-    return shadowed
-
-
 def _keep_field_order(cls: type[Component]) -> None:
     """@dataclass would move a redeclared field to the base's place, ahead of the subclass's others.
 
     It takes the order from the last base that has fields, so this adds one.
     """
-    inherited = cls.__dataclass_fields__
-    names = [name for name in inherited if name not in cls._later_fields] + _declared(cls)
-    order = dataclasses.make_dataclass("FieldOrder", dict.fromkeys(names, Any).items(), init=False)
-    cls.__bases__ += (order,)
+    names = [name for name in cls.__dataclass_fields__ if name not in cls.later_fields]
+    fields = dict.fromkeys(names + declared_fields(cls), Any).items()
+    cls.__bases__ += (dataclasses.make_dataclass("FieldOrder", fields, init=False),)
 
 
 def _is_method(cls: type, name: str) -> bool:
     found = inspect.getattr_static(cls, name, None)
     return inspect.isroutine(found) or isinstance(found, property)
-
-
-def field_types(cls: type[Component]) -> dict[str, Any]:
-    """The annotation of each constructor argument."""
-    if "_field_types" not in vars(cls):
-        cls._field_types = _read_field_types(cls)
-    return cls._field_types
-
-
-def _read_field_types(cls: type[Component]) -> dict[str, Any]:
-    for base in cls.__mro__:
-        if issubclass(base, Component) and "__dataclass_fields__" not in vars(base):  # noqa: SIM102
-            if names := _declared(base):
-                raise NNFrameError(
-                    f"{base.__name__} declares fields ({', '.join(names)}), so it needs "
-                    "@dataclass on the line above it (from dataclasses import dataclass)."
-                )
-    try:
-        hints = typing.get_type_hints(cls, include_extras=True)
-    except NameError:  # A name local to a function, in an annotation kept as text.
-        hints = {f.name: f.type for f in dataclasses.fields(cls) if not isinstance(f.type, str)}
-    fields = sorted(dataclasses.fields(cls), key=lambda field: bool(field.kw_only))
-    names = [field.name for field in fields if field.init and field.name not in _shadowed(cls)]
-    return {name: hints.get(name, Any) for name in names}
-
-
-def builtin_types(family: type[C]) -> dict[str, type[C]]:
-    """nnframe's own types that derive from `family`, by the name that YAML knows them by."""
-    return {cls.__name__: cls for cls in _builtins if issubclass(cls, family)}

@@ -11,9 +11,16 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 import numpy as np
 
-from nnframe.component.base import C, Component, builtin_types, field_types
-from nnframe.component.ranges import Range
+from nnframe.component.fields import (
+    C,
+    HasFields,
+    Range,
+    builtin_types,
+    field_types,
+    init_parameters,
+)
 from nnframe.component.user_classes import import_class, type_name
+from nnframe.component.writer import plain_config
 from nnframe.errors import Key, NNFrameError, SettingError, brief, suggest, within
 
 # For each annotation: the values that are meant for it, and what a message calls them.
@@ -33,7 +40,7 @@ FORMS: dict[Any, tuple[Any, str]] = {
 
 
 def is_component(kind: Any) -> bool:
-    return isinstance(kind, type) and issubclass(kind, Component)
+    return isinstance(kind, type) and issubclass(kind, HasFields)
 
 
 def options(kind: Any) -> tuple[Any, ...]:
@@ -51,7 +58,7 @@ def suits(value: Any, kind: Any) -> bool:
         return isinstance(value, origin | str | Mapping)
     if origin in (int, float) and isinstance(value, bool):
         return False
-    if origin is Callable and isinstance(value, type | Component):
+    if origin is Callable and isinstance(value, type | HasFields):
         return False
     return origin not in FORMS or isinstance(value, FORMS[origin][0])
 
@@ -93,6 +100,8 @@ class Reader:
         literals = [option for option in options(kind) if get_origin(option) is Literal]
         if literals and isinstance(value, str):
             hint = suggest(value, get_args(literals[0]))
+            if (key[-1:], value) == (("activation",), "softmax"):
+                hint = "Leave it out: CrossEntropy takes logits, and applies the softmax itself."
             raise SettingError(f"{brief(value)} is not a known choice. {hint}", key)
         wanted = " or ".join(map(describe, options(kind)))
         hint = f" Call it: {value.__name__}()." if is_component(value) else ""
@@ -132,7 +141,9 @@ class Reader:
             return config
         settings: dict[str, Any] = {"type": config} if isinstance(config, str) else dict(config)
         cls = self._class(settings.pop("type", None), family, key)
-        kinds = field_types(cls)
+        # A subclass with its own __init__ may take more than its fields, or fewer.
+        accepted = init_parameters(cls)
+        kinds = {name: Any for name in accepted if name != "**"} | field_types(cls)
         for name in settings:
             if name not in kinds:
                 raise SettingError(
@@ -140,7 +151,7 @@ class Reader:
                 )
         for field in dataclasses.fields(cls):
             required = field.default is field.default_factory is dataclasses.MISSING
-            if field.init and required and field.name not in settings:
+            if required and field.name in accepted and field.name not in settings:
                 raise SettingError(f"{cls.__name__} needs the field {field.name!r}.", key)
             if isinstance(field.default, Path):  # Relative to the file, like one written there.
                 settings.setdefault(field.name, field.default)
@@ -152,11 +163,38 @@ class Reader:
         }
         try:
             with within(*key):
-                return cls(**fields)
+                made = cls(**{k: v for k, v in fields.items() if k in accepted or "**" in accepted})
+            for name in fields.keys() - accepted.keys() - made.given_fields:  # type: ignore[attr-defined]
+                setattr(made, name, fields[name])
+            return made
         except SettingError:
             raise
         except (TypeError, ValueError) as error:
             raise SettingError(f"{cls.__name__}: {error}", key) from error
+
+    def update(self, component: Any, config: dict[str, Any]) -> None:
+        """Changes fields to agree with a `plain_config`. The components within stay in place."""
+        for name, kind in field_types(type(component)).items():
+            value = getattr(component, name)
+            if name in config and not self._update_within(value, config[name]):
+                setattr(component, name, self.convert(config[name], kind, (name,)))
+
+    def _update_within(self, value: Any, config: Any) -> bool:
+        """Returns whether `value` now agrees with `config`."""
+        if plain_config(value) == config:
+            return True
+        if isinstance(value, HasFields) and isinstance(config, dict):
+            if same := config["type"].rpartition(":")[2] == type(value).__name__:
+                self.update(value, config)
+            return same
+        if isinstance(value, np.ndarray):  # Other code may hold it, as a rate to change.
+            value[...] = config
+            return True
+        if isinstance(value, dict) and isinstance(config, dict) and value.keys() == config.keys():
+            return all(self._update_within(value[key], config[key]) for key in value)
+        if isinstance(value, list) and isinstance(config, list) and len(value) == len(config):
+            return all(map(self._update_within, value, config))
+        return False
 
     def _class(self, name: Any, family: type[C], key: Key) -> type[C]:
         builtins = builtin_types(family)

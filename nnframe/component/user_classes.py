@@ -8,7 +8,7 @@ import zlib
 from pathlib import Path
 from types import ModuleType
 
-from nnframe.component.base import Component, builtin_types
+from nnframe.component.fields import BUILTINS
 from nnframe.errors import NNFrameError, suggest
 
 FILE_PREFIX = "nnframe_user_"
@@ -16,7 +16,7 @@ FILE_PREFIX = "nnframe_user_"
 
 def type_name(cls: type) -> str:
     """What `type:` holds for this class."""
-    if builtin_types(Component).get(cls.__name__) is cls:
+    if BUILTINS.get(cls.__name__) is cls:
         return cls.__name__
     file = getattr(sys.modules.get(cls.__module__), "__file__", None)
     if file and cls.__module__.startswith(FILE_PREFIX):

@@ -1,12 +1,14 @@
 """From components to plain data."""
 
+import json
 import os
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
-from nnframe.component.base import Component, declares, field_types
+from nnframe.component.fields import HasFields, field_types
 from nnframe.component.user_classes import type_name
 from nnframe.errors import Key, SettingError
 
@@ -22,9 +24,14 @@ def refuse(value: object, key: Key) -> Any:
 
 def to_config(value: Any, unsaveable: Callable[[Any, Key], Any] = refuse, key: Key = ()) -> Any:
     """`value` as what JSON and YAML hold. What they cannot hold is handed to `unsaveable`."""
-    if isinstance(value, Component):
-        fields = {name: getattr(value, name) for name in field_types(type(value))}
-        return {"type": type_name(type(value)), **to_config(fields, unsaveable, key)}
+    if isinstance(value, HasFields):
+        fields = {n: getattr(value, n) for n in field_types(type(value)) if hasattr(value, n)}
+        config = {"type": type_name(type(value)), **to_config(fields, unsaveable, key)}
+        for name, argument in vars(value).get("init_arguments", {}).items():
+            # Only a layer must be made again in order to predict.
+            with suppress(*([] if hasattr(value, "built_layer") else [SettingError])):
+                config[name] = to_config(argument, unsaveable, (*key, name))
+        return config
     if isinstance(value, Mapping):
         return {name: to_config(item, unsaveable, (*key, name)) for name, item in value.items()}
     if isinstance(value, list | tuple):
@@ -38,16 +45,16 @@ def to_config(value: Any, unsaveable: Callable[[Any, Key], Any] = refuse, key: K
     return unsaveable(value, key)
 
 
-def components(value: Any) -> Iterator[Component]:
+def plain_config(value: Any) -> Any:
+    """`value` as JSON would give it back, with None for whatever cannot be saved."""
+    return json.loads(json.dumps(to_config(value, lambda value, key: None), skipkeys=True))
+
+
+def components(value: Any) -> Iterator[Any]:
     """`value` if it is a component, and every component in its fields, at any depth."""
-    if isinstance(value, Component):
+    if isinstance(value, HasFields):
         yield value
-        value = [getattr(value, name) for name in field_types(type(value))]
+        value = [getattr(value, name, None) for name in field_types(type(value))]
     if isinstance(value, list | tuple | dict):
         for item in value.values() if isinstance(value, dict) else value:
             yield from components(item)
-
-
-def self_contained(value: Any) -> bool:
-    """Whether every component within declares that it is."""
-    return all(declares(part, "self_contained") for part in components(value))

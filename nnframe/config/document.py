@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
-from nnframe.component.base import C
+from nnframe.component.fields import C
 from nnframe.component.reader import Reader
 from nnframe.config import paths, yaml_text
 from nnframe.errors import Key, NNFrameError, SettingError, brief

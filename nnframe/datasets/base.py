@@ -51,7 +51,7 @@ class Dataset(Component, abstract=True):
     split: SplitKind | dict[Literal["group", "time"], Literal["order"] | Path | Any] = "stratified"
     gap: Natural = 0
 
-    _later_fields: ClassVar[tuple[str, ...]] = ("split", "gap")
+    later_fields: ClassVar[tuple[str, ...]] = ("split", "gap")
 
     # `load_for_training` sets these two while it runs.
     _inherited = cast(Preprocessing | None, None)

@@ -1,4 +1,4 @@
-"""The base of every experiment."""
+"""The base of every experiment, and of those on one model and one dataset."""
 
 import os
 from dataclasses import KW_ONLY, dataclass
@@ -7,10 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from nnframe.component import Component
+from nnframe.backends import CPU
+from nnframe.component import Component, Count, Natural
 from nnframe.component.writer import refuse, to_config
 from nnframe.config.document import HANDED_DOWN
-from nnframe.errors import Key, NNFrameError
+from nnframe.datasets import Dataset
+from nnframe.errors import Key, NNFrameError, SettingError
+from nnframe.model import MLP
 
 Folder = str | os.PathLike[str]
 
@@ -34,24 +37,68 @@ class Experiment(Component, abstract=True):
         """Continues what `run` began in that directory."""
         raise NNFrameError(f"A {type(self).__name__} cannot be resumed. Run it again.")
 
-    def _settings(self) -> dict[str, Any]:
-        """What config.yaml holds."""
-        settings = to_config(self, _placeholder)
-        del settings["out"]
-        return _without_handed_down(settings)
+
+@dataclass
+class ModelExperiment(Experiment, abstract=True):
+    """An experiment on a model and a dataset.
+
+    Attributes:
+        dataset: The examples.
+        model: By default, one that suits the dataset.
+        seed: Seeds everything that is random; 0 by default.
+        batch_size: Rows in a step; 128 by default.
+        backend: Precision, threads and kernels. A model that is already initialized keeps its own.
+    """
+
+    dataset: Dataset | None = None
+    model: MLP | None = None
+    _: KW_ONLY
+    seed: Natural | None = None
+    batch_size: Count | None = None
+    backend: CPU | None = None
+
+    def __post_init__(self) -> None:
+        for name, value in given_in_backend(self).items():
+            if (own := getattr(self, name)) not in (None, value):
+                its = next(its for its, ours in HANDED_DOWN.items() if ours == name)
+                problem = f"is {own}, but the backend's {its} is {value}. Give one."
+                raise SettingError(problem, (name,))
+        built = self.model.backend if self.model and self.model.initialized else None
+        if built and self.backend and self.backend.dtype != built.dtype:
+            raise SettingError(
+                f"is {self.backend.dtype}, but the model is built in {built.dtype}. Give one.",
+                ("backend", "dtype"),
+            )
 
 
-def _placeholder(value: Any, key: Key) -> Any:
+def given_in_backend(experiment: ModelExperiment) -> dict[str, int]:
+    """The `seed` and the `batch_size` that its backend was given, by those names."""
+    backend = experiment.backend or CPU()
+    return {
+        name: getattr(backend, its)
+        for its, name in HANDED_DOWN.items()
+        if its in backend.given_fields or getattr(backend, its) != getattr(CPU, its)
+    }
+
+
+def saved_settings(experiment: Experiment) -> dict[str, Any]:
+    """What config.yaml holds."""
+    settings = to_config(experiment, placeholder)
+    del settings["out"]
+    return without_handed_down(settings)
+
+
+def placeholder(value: Any, key: Key) -> Any:
     """Data that lives in memory is left out: such a run is resumed from Python."""
     if "dataset" not in key:
         return refuse(value, key)
     return f"<{type(value).__name__} of shape {np.shape(value)}, given in Python>"
 
 
-def _without_handed_down(settings: Any) -> Any:
+def without_handed_down(settings: Any) -> Any:
     """In a file, the seed and the batch size stand beside `backend`, never within it."""
     if not isinstance(settings, dict):
         return settings
     if settings.get("type") == "CPU":
         return {k: v for k, v in settings.items() if k not in HANDED_DOWN}
-    return {key: _without_handed_down(value) for key, value in settings.items()}
+    return {key: without_handed_down(value) for key, value in settings.items()}

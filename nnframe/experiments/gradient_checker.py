@@ -9,17 +9,16 @@ from typing import Any, Self
 
 import numpy as np
 
-from nnframe.backends import CPU
 from nnframe.config import yaml_text
 from nnframe.errors import NNFrameError, SettingError, within
-from nnframe.experiments.base import Experiment, Folder
-from nnframe.experiments.model_experiment import ModelExperiment, targets_for
-from nnframe.gradcheck.made_up import made_up_batch
+from nnframe.experiments.base import Experiment, Folder, ModelExperiment, saved_settings
+from nnframe.experiments.settings import backend_of, resolve, targets_for
+from nnframe.gradcheck.batches import random_batch
 from nnframe.gradcheck.methods import Method
+from nnframe.gradcheck.model_copy import isolated
 from nnframe.gradcheck.points import ROWS
 from nnframe.gradcheck.report import Report
-from nnframe.gradcheck.twin import no_trace
-from nnframe.model.state import blank_copy
+from nnframe.layers.base import copy_of
 from nnframe.storage.run_directory import CONFIG, RunDirectory
 
 NIN, NOUT = 10, 5  # For a model that neither a dataset nor `initialize` has given shapes.
@@ -39,11 +38,11 @@ class GradientChecker(ModelExperiment, Method, builtin=True):
         directory = RunDirectory(Path(out)) if out else None
         if directory:
             directory.refuse_if_used()
-        with no_trace():
+        with isolated():
             ready, x, y = self._batch()
         assert ready.model
-        backend, settings = ready.model.backend, ready._settings() if directory else {}
-        report = self._check(ready.model, x, y, ready.seed or 0)
+        backend, settings = ready.model.backend, saved_settings(ready) if directory else {}
+        report = self.check(ready.model, x, y, ready.seed or 0)
         if directory:
             with directory:
                 directory.refuse_if_used()
@@ -70,12 +69,10 @@ class GradientChecker(ModelExperiment, Method, builtin=True):
         """A copy whose model is built, and the rows to check it on."""
         ready = copy.copy(self)
         if self.model:
-            ready.model = (
-                copy.copy(self.model) if self.model.initialized else blank_copy(self.model)
-            )
+            ready.model = copy.copy(self.model) if self.model.initialized else copy_of(self.model)
         if self.dataset is not None:
             ready.dataset = copy.copy(self.dataset)
-            ready = ready._ready()
+            ready = resolve(ready)
             assert ready.model and ready.dataset
             data = ready.dataset.data
             rows = (
@@ -87,9 +84,9 @@ class GradientChecker(ModelExperiment, Method, builtin=True):
             return ready, data.inputs(rows), targets_for(ready.model, few)
         if ready.model is None:
             raise SettingError("GradientChecker needs the field 'model', or 'dataset', or both.")
-        backend = self.backend or CPU()
-        ready.seed = backend.rng_seed if self.seed is None else self.seed
+        backend = backend_of(self)
+        ready.seed = backend.rng_seed
         if not ready.model.initialized:
             with within("model"):
-                ready.model.initialize(dataclasses.replace(backend, rng_seed=ready.seed), NIN, NOUT)
-        return ready, *made_up_batch(ready.model, ready.seed)
+                ready.model.initialize(backend, NIN, NOUT)
+        return ready, *random_batch(ready.model, ready.seed)

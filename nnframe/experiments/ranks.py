@@ -14,7 +14,8 @@ import numpy as np
 
 from nnframe.backends import CPU
 from nnframe.errors import NNFrameError, require
-from nnframe.parameter import Parameter, SparseRows, stretches
+from nnframe.layers.built import BuiltLayer
+from nnframe.parameter import Parameter, SparseRows, contiguous_runs
 
 T = TypeVar("T")
 
@@ -65,7 +66,11 @@ class Ranks:
                     "together, so give them all the same, or start them without mpiexec."
                 )
 
-    def sum_gradients(self, parameters: Sequence[Parameter], cost: float) -> float:
+    def share(self, rows: np.ndarray) -> tuple[np.ndarray, float]:
+        """This rank's part of a batch, and the share of the batch's cost that each row has."""
+        return rows, 1 / len(rows)
+
+    def combine(self, root: BuiltLayer, parameters: Sequence[Parameter], cost: float) -> float:
         """Adds up the ranks' gradients in place, and returns the sum of their costs."""
         return cost
 
@@ -118,10 +123,19 @@ class MPIRanks(Ranks):
     def any(self, flag: bool) -> bool:
         return self._sum(flag) > 0
 
-    def sum_gradients(self, parameters: Sequence[Parameter], cost: float) -> float:
-        dense = [p for p in parameters if p._current is p._grad]
-        for first, span in stretches(dense, lambda a, b: True):
-            self.world.Allreduce(self.mpi.IN_PLACE, first._store.grads[span])
+    def share(self, rows: np.ndarray) -> tuple[np.ndarray, float]:
+        own = np.array_split(rows, self.size)[self.rank]
+        # A rank left without rows takes one that counts for nothing: no layer sees an empty batch.
+        return (own, 1 / len(rows)) if len(own) else (rows[:1], 0.0)
+
+    def combine(self, root: BuiltLayer, parameters: Sequence[Parameter], cost: float) -> float:
+        # Ranks see different rows, and a checkpoint holds only rank 0's running statistics.
+        for built in root.walk():
+            for state in built.states.values():
+                state.value = self.broadcast(state.value)
+        dense = [p for p in parameters if p.current_grad is p.grad_buffer]
+        for first, span in contiguous_runs(dense, lambda a, b: True):
+            self.world.Allreduce(self.mpi.IN_PLACE, first.store.grads[span])
         for p in parameters:
             if isinstance(p.grad, SparseRows):
                 indices, values = zip(*self.gather((p.grad.indices, p.grad.values)), strict=True)

@@ -1,4 +1,4 @@
-"""An ONNX graph in the making, and the registry of what each component adds to one."""
+"""Builds an ONNX graph, with a registered converter for each kind of component."""
 
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -10,26 +10,36 @@ from numpy.typing import DTypeLike
 from nnframe.backends.memory import Shape
 from nnframe.component import Component
 from nnframe.errors import NNFrameError, require
+from nnframe.layers.base import Layer, label
 from nnframe.version import __version__
 
-Form = TypeVar("Form", bound=Callable[..., Any])
+Converter = TypeVar("Converter", bound=Callable[..., Any])
 
 OPSETS = {"": 17, "ai.onnx.ml": 2}  # 17 is the first with LayerNormalization.
 IR_VERSION = 8  # That of those opsets: a runtime refuses a version newer than itself.
 MAX_BYTES = 2**31 - 1  # Of a protobuf message.
 
-# By exact type: a subclass may compute something else.
-FORMS: dict[type, Callable[..., Any]] = {}
+CONVERTERS: dict[type, Callable[..., Any]] = {}
 
 
-def form(*kinds: type[Component]) -> Callable[[Form], Form]:
+def converter(*kinds: type[Component]) -> Callable[[Converter], Converter]:
     """Marks `function(component, graph, ...)` as what adds these kinds to a graph."""
 
-    def register(function: Form) -> Form:
-        FORMS.update(dict.fromkeys(kinds, function))
+    def register(function: Converter) -> Converter:
+        CONVERTERS.update(dict.fromkeys(kinds, function))
         return function
 
     return register
+
+
+def _computes_like(component: Component, base: type[Component]) -> bool:
+    """Whether it is a `base`, or a layer that changes only the settings and `build` of one."""
+    added = set(type(component).__mro__) - set(base.__mro__)
+    overridden = {name for cls in added for name in vars(cls) if hasattr(base, name)}
+    overridden -= {"build", "is_abstract", "self_contained", *base.__dataclass_fields__}
+    return not added or (
+        isinstance(component, Layer) and all(n.startswith("__") for n in overridden)
+    )
 
 
 class Graph:
@@ -54,13 +64,14 @@ class Graph:
         self.size = 0
 
     def add(self, component: Component, *args: Any) -> Any:
-        if type(component) not in FORMS:
-            name = getattr(component, "_label", type(component).__name__)
+        kind = next((cls for cls in type(component).__mro__ if cls in CONVERTERS), None)
+        if kind is None or not _computes_like(component, kind):
+            name = label(component) if isinstance(component, Layer) else type(component).__name__
             raise NNFrameError(
                 f"{name} cannot be exported: ONNX cannot run a class of your own. Use built-in "
                 "layers in its place, or predict with nnframe.load."
             )
-        return FORMS[type(component)](component, self, *args)
+        return CONVERTERS[kind](component, self, *args)
 
     def __getattr__(self, operator: str) -> Callable[..., str]:
         if not operator[0].isupper():

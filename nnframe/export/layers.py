@@ -5,28 +5,13 @@ from typing import Any
 
 import numpy as np
 
+import nnframe.layers as nn
 from nnframe.backends.numpy_ops.activations import LEAK
 from nnframe.errors import NNFrameError
-from nnframe.export.graph import Graph, form
-from nnframe.layers import (
-    Activation,
-    AveragePool2D,
-    BatchNorm,
-    Conv2D,
-    Dense,
-    Dropout,
-    Embedding,
-    Flatten,
-    GlobalAveragePool,
-    LayerNorm,
-    MaxPool2D,
-    Parallel,
-    Reshape,
-    Residual,
-    Sequential,
-    StopGradient,
-)
-from nnframe.layers.base import Chain, State
+from nnframe.export.graph import Graph, converter
+from nnframe.layers.base import label
+from nnframe.layers.built import State
+from nnframe.layers.recurrent import Recurrent
 from nnframe.parameter import Parameter
 
 MAX_IDS = 2**24  # Between layers ids are float32, which holds no more whole numbers in a row.
@@ -47,101 +32,194 @@ ACTIVATIONS: dict[str, Callable[[Graph, str], str]] = {
 }
 
 
-def single(holder: Parameter | State) -> np.ndarray:
+def float32_value(holder: Parameter | State) -> np.ndarray:
     """Its value in float32, the one precision in which runtimes have every operator."""
     return holder.value.astype(np.float32)
 
 
-@form(Chain)
-def chain(layer: Chain, graph: Graph, x: str) -> str:
-    for inner in layer.layers:
-        x = graph.add(inner, x)
+@converter(nn.Sequential)
+def sequential(layer: nn.Sequential, graph: Graph, x: str) -> str:
+    for built in layer.built_steps:
+        x = graph.add(built.layer, x)
     return x
 
 
-@form(Sequential)
-def sequential(layer: Sequential, graph: Graph, x: str) -> str:
-    return graph.add(layer._chain, x)
+@converter(nn.Residual)
+def residual(layer: nn.Residual, graph: Graph, x: str) -> str:
+    children = layer.built_layer.children
+    return graph.Add(*(graph.add(children[name].layer, x) for name in ("inner", "shortcut")))
 
 
-@form(Residual)
-def residual(layer: Residual, graph: Graph, x: str) -> str:
-    return graph.Add(graph.add(layer._inner, x), graph.add(layer._shortcut, x))
+@converter(nn.Parallel)
+def parallel(layer: nn.Parallel, graph: Graph, x: str) -> str:
+    return graph.Concat(*(graph.add(built.layer, x) for built in layer.built_branches), axis=-1)
 
 
-@form(Parallel)
-def parallel(layer: Parallel, graph: Graph, x: str) -> str:
-    return graph.Concat(*(graph.add(branch, x) for branch in layer._branches), axis=-1)
-
-
-@form(Dropout, StopGradient)
-def unchanged(layer: Dropout | StopGradient, graph: Graph, x: str) -> str:
+@converter(nn.Dropout, nn.StopGradient)
+def unchanged(layer: nn.Dropout | nn.StopGradient, graph: Graph, x: str) -> str:
     return x
 
 
-@form(Flatten, Reshape)
-def reshape(layer: Flatten, graph: Graph, x: str) -> str:
+@converter(nn.Flatten, nn.Reshape)
+def reshape(layer: nn.Flatten, graph: Graph, x: str) -> str:
     return graph.reshape(x, layer.output_shape)
 
 
-@form(Activation)
-def activation(layer: Activation, graph: Graph, x: str) -> str:
+@converter(nn.Activation)
+def activation(layer: nn.Activation, graph: Graph, x: str) -> str:
     return ACTIVATIONS[layer.activation](graph, x)
 
 
-@form(Dense)
-def dense(layer: Dense, graph: Graph, x: str) -> str:
-    z = graph.MatMul(x, single(layer.weights) * layer._scale)
-    z = graph.Add(z, single(layer.bias)) if layer.bias else z
+@converter(nn.Dense)
+def dense(layer: nn.Dense, graph: Graph, x: str) -> str:
+    weights = float32_value(layer.weights)
+    z = graph.MatMul(x, weights * len(weights) ** -0.5 if layer.scale_by_fan_in else weights)
+    z = graph.Add(z, float32_value(layer.bias)) if layer.bias else z
     return ACTIVATIONS[layer.activation or "linear"](graph, z)
 
 
-@form(Embedding)
-def embedding(layer: Embedding, graph: Graph, x: str) -> str:
+@converter(nn.Embedding)
+def embedding(layer: nn.Embedding, graph: Graph, x: str) -> str:
     if layer.size > MAX_IDS:
-        raise NNFrameError(f"{layer._label} cannot be exported: its size is over {MAX_IDS:,}.")
-    rows, ids = single(layer.weights), graph.cast(x, np.int64)
+        raise NNFrameError(f"{label(layer)} cannot be exported: its size is over {MAX_IDS:,}.")
+    rows, ids = float32_value(layer.weights), graph.cast(x, np.int64)
     if layer.padding_id is not None:
         rows[layer.padding_id] = 0
     # Gather refuses an id that is too large, but would count a negative one from the end.
     return graph.Gather(rows, graph.Where(graph.Less(ids, 0), layer.size, ids))
 
 
-@form(BatchNorm)
-def batch_norm(layer: BatchNorm, graph: Graph, x: str) -> str:
-    factor = single(layer.gain) / np.sqrt(single(layer.variance) + layer.epsilon)
-    return graph.Add(graph.Mul(graph.Sub(x, single(layer.mean)), factor), single(layer.bias))
+@converter(nn.BatchNorm)
+def batch_norm(layer: nn.BatchNorm, graph: Graph, x: str) -> str:
+    factor = float32_value(layer.gain) / np.sqrt(float32_value(layer.variance) + layer.epsilon)
+    return graph.Add(
+        graph.Mul(graph.Sub(x, float32_value(layer.mean)), factor), float32_value(layer.bias)
+    )
 
 
-@form(LayerNorm)
-def layer_norm(layer: LayerNorm, graph: Graph, x: str) -> str:
-    gain, bias = single(layer.gain), single(layer.bias)
+@converter(nn.LayerNorm)
+def layer_norm(layer: nn.LayerNorm, graph: Graph, x: str) -> str:
+    gain, bias = float32_value(layer.gain), float32_value(layer.bias)
     return graph.LayerNormalization(x, gain, bias, epsilon=layer.epsilon)
 
 
-@form(Conv2D)
-def convolution(layer: Conv2D, graph: Graph, x: str) -> str:
-    weights = single(layer.weights).transpose(3, 2, 0, 1)
-    bias = [single(layer.bias)] if layer.bias else []
+@converter(nn.Conv2D)
+def convolution(layer: nn.Conv2D, graph: Graph, x: str) -> str:
+    weights = float32_value(layer.weights).transpose(3, 2, 0, 1)
+    bias = [float32_value(layer.bias)] if layer.bias else []
     z = graph.Conv(graph.Transpose(x, perm=CHANNELS_FIRST), weights, *bias, **_window(layer))
     return graph.Transpose(ACTIVATIONS[layer.activation or "linear"](graph, z), perm=CHANNELS_LAST)
 
 
-@form(MaxPool2D, AveragePool2D)
-def pool(layer: MaxPool2D | AveragePool2D, graph: Graph, x: str) -> str:
-    operator = graph.MaxPool if isinstance(layer, MaxPool2D) else graph.AveragePool
+@converter(nn.MaxPool2D, nn.AveragePool2D)
+def pool(layer: nn.MaxPool2D | nn.AveragePool2D, graph: Graph, x: str) -> str:
+    operator = graph.MaxPool if isinstance(layer, nn.MaxPool2D) else graph.AveragePool
     y = operator(graph.Transpose(x, perm=CHANNELS_FIRST), **_window(layer))
     return graph.Transpose(y, perm=CHANNELS_LAST)
 
 
-@form(GlobalAveragePool)
-def global_average(layer: GlobalAveragePool, graph: Graph, x: str) -> str:
+@converter(nn.GlobalAveragePool)
+def global_average(layer: nn.GlobalAveragePool, graph: Graph, x: str) -> str:
     return graph.ReduceMean(x, axes=list(range(1, len(layer.input_shape))), keepdims=0)
 
 
-def _window(layer: Conv2D | MaxPool2D | AveragePool2D) -> dict[str, Any]:
-    size, stride, before = layer._window.reshape(3, 2)
+def _window(layer: nn.Conv2D | nn.MaxPool2D | nn.AveragePool2D) -> dict[str, Any]:
+    size, stride, before = layer.window.reshape(3, 2)
     reach = (np.array(layer.output_shape[:2]) - 1) * stride + size
     after = np.maximum(reach - before - layer.input_shape[:2], 0)
     pads = [*before.tolist(), *after.tolist()]
     return {"kernel_shape": size.tolist(), "strides": stride.tolist(), "pads": pads}
+
+
+@converter(nn.Scale)
+def scale(layer: nn.Scale, graph: Graph, x: str) -> str:
+    return graph.Mul(x, float32_value(layer.weights))
+
+
+@converter(nn.ColumnEmbedding)
+def column_embedding(layer: nn.ColumnEmbedding, graph: Graph, x: str) -> str:
+    codes = graph.Round(graph.Gather(x, layer.column_indices, axis=1))
+    codes = graph.Where(graph.Greater(codes, 0.0), codes, 0.0)
+    codes = graph.Min(codes, np.array(layer.sizes, np.float32) - 1)
+    rows = graph.Add(graph.cast(codes, np.int64), np.cumsum(layer.sizes) - layer.sizes)
+    vectors = graph.Flatten(graph.Gather(float32_value(layer.weights), rows))
+    return graph.Concat(graph.Gather(x, layer.other_indices, axis=1), vectors, axis=1)
+
+
+@converter(nn.PiecewiseLinear)
+def piecewise_linear(layer: nn.PiecewiseLinear, graph: Graph, x: str) -> str:
+    knots, weights = float32_value(layer.knots), float32_value(layer.weights)
+    values, starts = (
+        graph.Gather(x, layer.column_indices, axis=1),
+        graph.constant(knots[:, :-1].ravel()),
+    )
+
+    # A binary search for each value's piece: every ramp at once would take `pieces` times the room.
+    first = np.arange(len(knots)) * layer.pieces
+    piece, last = graph.constant(first), graph.constant(first + layer.pieces - 1)
+    for power in reversed(range(layer.pieces.bit_length())):
+        further = graph.Min(graph.Add(piece, 2**power), last)
+        piece = graph.Where(graph.Less(values, graph.Gather(starts, further)), piece, further)
+
+    def of_piece(table: np.ndarray) -> str:
+        return graph.Gather(table.reshape(-1, *table.shape[2:]), piece)
+
+    ramp = graph.Div(graph.Sub(values, graph.Gather(starts, piece)), of_piece(np.diff(knots)))
+    ramp = graph.Unsqueeze(graph.Clip(ramp, 0.0, 1.0), [2])
+    climbed = (weights.cumsum(axis=1, dtype=float) - weights).astype(np.float32)
+    vectors = graph.Add(of_piece(climbed), graph.Mul(ramp, of_piece(weights)))
+    return graph.Concat(x, graph.Flatten(vectors), axis=1)
+
+
+# ONNX orders the gates i, o, f, g for the LSTM, and z, r, n for the GRU.
+GATES = {nn.RNN: [0], nn.LSTM: [0, 3, 1, 2], nn.GRU: [1, 0, 2]}
+
+
+@converter(nn.RNN, nn.LSTM, nn.GRU)
+def recurrent(layer: Recurrent, graph: Graph, x: str) -> str:
+    # Given no rows, onnxruntime's cells abort the process. So an empty batch gets one for a while.
+    rows = graph.Shape(x, end=1)
+    x = graph.Pad(x, graph.Where(graph.Equal(rows, 0), [0, 0, 0, 1, 0, 0], 0))
+    states = (_masked_states if layer.masked else _states)(layer, graph, x)
+    y = states if layer.sequence else graph.Gather(states, -1, axis=1)
+    return graph.Slice(y, [0], rows)
+
+
+def _states(layer: Recurrent, graph: Graph, x: str) -> str:
+    """Returns h at every step."""
+    kind = next(kind for kind in GATES if isinstance(layer, kind))
+
+    def arranged(array: np.ndarray) -> np.ndarray:
+        gates = np.split(array.T, len(order := GATES[kind]))
+        return np.concatenate([gates[i] for i in order])[None]
+
+    bias = float32_value(layer.bias)
+    recurrent_bias = (
+        float32_value(layer.recurrent_bias) if layer.recurrent_bias else np.zeros_like(bias)
+    )
+    attributes: dict[str, Any] = {"hidden_size": layer.nout}
+    if isinstance(layer, nn.RNN):
+        attributes["activations"] = [layer.activation.capitalize()]
+    if isinstance(layer, nn.GRU):
+        attributes["linear_before_reset"] = 1
+    states = getattr(graph, kind.__name__)(
+        graph.Transpose(x, perm=[1, 0, 2]),  # onnxruntime takes only the steps first.
+        arranged(float32_value(layer.weights)),
+        arranged(float32_value(layer.recurrent_weights)),
+        np.hstack([arranged(bias), arranged(recurrent_bias)]),
+        **attributes,
+    )
+    return graph.Transpose(graph.Squeeze(states, [1]), perm=[1, 0, 2])
+
+
+def _masked_states(layer: Recurrent, graph: Graph, x: str) -> str:
+    """ONNX cannot skip a step. So the real steps move to the front, and their states move back."""
+    steps = layer.input_shape[0]
+    real = graph.Sign(graph.ReduceMax(graph.Abs(x), axes=[2]))
+    priority = graph.Sub(graph.Mul(real, float(steps)), np.arange(steps, dtype=np.float32)[:, None])
+    _, order = graph.node("TopK", [priority, [steps]], 2, axis=1)
+    states = _states(layer, graph, graph.GatherND(x, order, batch_dims=1))
+    seen = graph.CumSum(real, 1)
+    latest = graph.cast(graph.Relu(graph.Sub(seen, 1.0)), np.int64)
+    states = graph.GatherND(states, latest, batch_dims=1)
+    return graph.Mul(states, real if layer.sequence else graph.Sign(seen))

@@ -1,12 +1,12 @@
 """The numerical checks of gradients.
 
-`check_model` makes two copies of a model (`twin`), takes each layer alone (`subject`), and examines
-it (`examination`): its `contract`, its gradients against `differences` at several `points`, and its
-`kernels` against float64. A gradient that fails gets a `diagnosis`.
+`check_model` copies a model twice (`model_copy`), and takes each layer alone (`targets`). A
+`target_check` looks for `faults` in its contract, compares its gradients with `differences` at
+several `points`, and its `kernels` with float64. A gradient that fails gets a `diagnosis`.
 """
 
 from nnframe.gradcheck.check import check_model as check_model
-from nnframe.gradcheck.function import check_gradients
+from nnframe.gradcheck.methods import check_gradients
 from nnframe.gradcheck.report import Finding as Finding
 from nnframe.gradcheck.report import Report as Report
 

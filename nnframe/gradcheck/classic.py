@@ -10,11 +10,10 @@ import numpy as np
 from nnframe.component.user_classes import explain
 from nnframe.errors import NNFrameError
 from nnframe.gradcheck.differences import norm
+from nnframe.gradcheck.model_copy import ModelCopy, ParameterHandle, in_float64
 from nnframe.gradcheck.report import Entry, Finding, Report, Row, Verdict
-from nnframe.gradcheck.slots import Slot
-from nnframe.gradcheck.subject import INPUT, CostSubject, LayerSubject, Point, Raised, Subject
-from nnframe.gradcheck.twin import Twin, in_float64
-from nnframe.layers.base import Layer
+from nnframe.gradcheck.targets import INPUT, CallFailed, CheckTarget, CostTarget, LayerTarget, Point
+from nnframe.layers.built import BuiltLayer
 from nnframe.model import MLP
 
 log = logging.getLogger("nnframe")
@@ -24,21 +23,21 @@ LAYERWISE_LIMIT = 2e-4
 
 
 @dataclass(eq=False)
-class Weights:
+class CheckedParameter:
     """One parameter, and the gradient that bprop gave for it."""
 
-    layer: Layer
+    built: BuiltLayer
     name: str
-    slot: Slot
+    handle: ParameterHandle
     analytic: np.ndarray
 
     def record(
         self, report: Report, verdict: Verdict, error: float | None = None, note: str = ""
     ) -> None:
         """For a failure, `note` says what is wrong."""
-        where, kind = self.layer.path, type(self.layer).__name__
+        where, kind = self.built.path, type(self.built.layer).__name__
         if verdict == "failed":
-            message = f"{self.layer._label}: the gradient for {self.name} {note}."
+            message = f"{self.built.label}: the gradient for {self.name} {note}."
             report.findings.append(Finding(where, self.name, message))
         report.rows.append(Row(where, kind, self.name, verdict, error, note))
 
@@ -47,38 +46,36 @@ class Objective:
     """The cost of a batch as a function of the parameters, in float64 and with fixed draws."""
 
     def __init__(self, model: MLP, x: np.ndarray, targets: np.ndarray | None, seed: int) -> None:
-        twin = Twin(model._root, in_float64(model.backend), {})
-        twin.root._plan(False, twin.trainable)
-        self.layers = LayerSubject(twin, twin.root.path)
-        self.loss: Subject | None = None
+        model_copy = ModelCopy(model.root, in_float64(model.backend), {})
+        self.layers = LayerTarget(model_copy, model_copy.root.path, input_grad=False)
+        self.loss: CheckTarget | None = None
         if model.cost is not None and targets is not None:
-            self.loss = CostSubject(model.cost, targets, twin.backend)
-        values = {wrt: slot.held for wrt, slot in self.layers.slots.items()}
+            self.loss = CostTarget(model.cost, targets, model_copy.backend)
+        values = {wrt: handle.held for wrt, handle in self.layers.handles.items()}
         self.point = Point({INPUT: x} | values, seed)
         try:
             y = self.layers.outputs(self.point)
             dy = np.ones(y.shape)
             if self.loss:
-                dy = np.asarray(
-                    self.loss.run(Point({INPUT: y}), np.ones(len(x)) / len(x))[1][INPUT]
-                )
+                gradients = self.loss.run(Point({INPUT: y}), np.ones(len(x)) / len(x))[1]
+                dy = np.asarray(gradients[INPUT])
             self.layers.run(self.point, dy)
-        except Raised as raised:
+        except CallFailed as raised:
             if isinstance(raised.error, NNFrameError):
                 raise raised.error from None
             raise NNFrameError(
                 f"{raised.method} failed: {explain(raised.error)}. The default method says more."
             ) from raised.error
-        self.weights: list[Weights] = []
-        self.inexact: list[Weights] = []  # At or before a layer whose gradient is not the true one.
-        for layer in twin.layers.values():
-            for name, parameter in layer._params.items():
-                if parameter in twin.trainable:
-                    slot = twin.slots[parameter]
-                    grad = slot.gradient()
+        self.weights: list[CheckedParameter] = []
+        self.inexact: list[CheckedParameter] = []  # These lie at or before an inexact layer.
+        for built in model_copy.layers.values():
+            for name, parameter in built.params.items():
+                if parameter in model_copy.trainable:
+                    handle = model_copy.handles[parameter]
+                    grad = handle.gradient()
                     grad = np.zeros(parameter.shape) if grad is None else grad
-                    self.weights.append(Weights(layer, name, slot, grad))
-            if not layer.exact_gradient:
+                    self.weights.append(CheckedParameter(built, name, handle, grad))
+            if not built.layer.exact_gradient:
                 self.inexact, self.weights = self.inexact + self.weights, []
         self.cost = self.evaluate()
 
@@ -86,22 +83,22 @@ class Objective:
         try:
             y = self.layers.outputs(self.point)
             return float(self.loss.outputs(Point({INPUT: y})).mean() if self.loss else y.sum())
-        except Raised:  # The step left the domain.
+        except CallFailed:  # The step left the domain.
             return math.nan
 
-    def rise(self, weights: Weights, index: int, step: float) -> float:
+    def rise(self, weights: CheckedParameter, index: int, step: float) -> float:
         """How much the cost grows when one entry does."""
-        flat = weights.slot.array.reshape(-1)
+        flat = weights.handle.array.reshape(-1)
         value = flat[index]
         flat[index] = value + step
         cost = self.evaluate()
         flat[index] = value
         return cost - self.cost
 
-    def slope(self, weights: Weights, index: int, step: float) -> float:
+    def slope(self, weights: CheckedParameter, index: int, step: float) -> float:
         return (self.rise(weights, index, step) - self.rise(weights, index, -step)) / (2 * step)
 
-    def crosses_kink(self, weights: Weights, index: int, step: float) -> bool:
+    def crosses_kink(self, weights: CheckedParameter, index: int, step: float) -> bool:
         """Whether the cost is no parabola within the step, to within rounding."""
         up, down, half_up, half_down = (
             self.rise(weights, index, step * k) for k in (1, -1, 0.5, -0.5)
@@ -115,9 +112,9 @@ class Objective:
             weights.record(report, "skipped", note="exact_gradient is False")
         return report
 
-    def progress(self, some: list[Weights]) -> Iterator[Weights]:
+    def progress(self, some: list[CheckedParameter]) -> Iterator[CheckedParameter]:
         for weights in some:
-            number, name = self.weights.index(weights) + 1, weights.slot.parameter.name
+            number, name = self.weights.index(weights) + 1, weights.handle.parameter.name
             log.info(f"Checking {name} (parameter {number} of {len(self.weights)}).")
             yield weights
 
@@ -125,12 +122,12 @@ class Objective:
 def sampled(objective: Objective, rng: np.random.Generator, count: int, delta: float) -> Report:
     report = objective.begin("sampled")
     for weights in objective.progress(objective.weights):
-        array, entries = weights.slot.array, []
+        array, entries = weights.handle.array, []
         for i in rng.choice(array.size, count, replace=array.size < count):
             a, n = float(weights.analytic.flat[i]), objective.slope(weights, i, delta)
             index = tuple(map(int, np.unravel_index(i, array.shape)))
             status, error = grade(a, n)
-            name = weights.slot.parameter.name
+            name = weights.handle.parameter.name
             entries.append(Entry(status, name, index, float(array.flat[i]), a, n, error))
         report.entries += entries
         errors = [entry.error for entry in entries if entry.status != "VAL SMALL WARNING"]
@@ -174,14 +171,14 @@ def full(objective: Objective, delta: float, limit: float) -> Report:
 
 def layerwise(objective: Objective, rng: np.random.Generator, eps: float) -> Report:
     report = objective.begin("layerwise")
-    for layer in reversed(dict.fromkeys(weights.layer for weights in objective.weights)):
-        own = [weights for weights in objective.weights if weights.layer is layer]
+    for built in reversed(dict.fromkeys(weights.built for weights in objective.weights)):
+        own = [weights for weights in objective.weights if weights.built is built]
         if report.findings:
             for weights in own:
                 weights.record(report, "skipped", note="a later layer failed")
             continue
         figures, left = dict.fromkeys(own, 0.0), LAYERWISE_ENTRIES
-        # The smallest first, so that what a short bias leaves goes to the weights.
+        # The smallest comes first, so that what a short bias leaves goes to the weights.
         own.sort(key=lambda weights: weights.analytic.size)
         for done, weights in enumerate(objective.progress(own)):
             a = weights.analytic.ravel()
@@ -189,12 +186,15 @@ def layerwise(objective: Objective, rng: np.random.Generator, eps: float) -> Rep
             n = np.array([objective.slope(weights, i, eps) for i in entries])
             figures[weights], left = norm(a[entries] - n) / LAYERWISE_ENTRIES, left - len(entries)
         report.error = judge(report, figures, LAYERWISE_LIMIT, {})
-        log.info(f"{layer._label}: {report.error:.1e}")
+        log.info(f"{built.label}: {report.error:.1e}")
     return report
 
 
 def judge(
-    report: Report, figures: dict[Weights, float], limit: float, notes: dict[Weights, str]
+    report: Report,
+    figures: dict[CheckedParameter, float],
+    limit: float,
+    notes: dict[CheckedParameter, str],
 ) -> float:
     """Returns the figure of some parameters together. If it fails, their worst is blamed."""
     total = math.hypot(*figures.values())

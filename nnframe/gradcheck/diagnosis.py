@@ -1,4 +1,4 @@
-"""What a wrong gradient looks like. Each guess is tested before it is put into words."""
+"""Describes how a gradient is wrong. Each hypothesis is tested before it is reported."""
 
 import bisect
 import contextlib
@@ -8,22 +8,21 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from nnframe.gradcheck.contract import differ
 from nnframe.gradcheck.differences import Probe, Trial
-from nnframe.gradcheck.subject import INPUT, Point, Raised
-from nnframe.gradcheck.wording import Fault, factor, gradient_for, roundest, share
+from nnframe.gradcheck.faults import Fault, differ, gradient_for, percent
+from nnframe.gradcheck.targets import INPUT, CallFailed, Point
 
 DELIBERATE = "or set exact_gradient = False if that is meant"
 
 
 @dataclasses.dataclass
 class Diagnosis:
-    """Of the gradient for `wrt`, which failed `trial`. `decoy` is the first point that was run."""
+    """Explains why the gradient for `wrt` failed `trial`. `warmup` is the first point run."""
 
     probe: Probe
     wrt: str
     trial: Trial
-    decoy: Point | None
+    warmup: Point | None
 
     def fault(self) -> Fault:
         wrt, gradient = self.wrt, self.trial.gradients[self.wrt]
@@ -35,24 +34,22 @@ class Diagnosis:
         trials = self.redraws(self.probe) or [self.trial]
         gap = math.hypot(*(trial.analytic - trial.numerical for trial in trials))
         error = gap / (math.hypot(*(trial.numerical for trial in trials)) or gap or 1.0)
-        looks = (
-            self.looks(gradient, trials)
-            or f"differs from the numerical one by about {share(error)}"
-        )
-        return Fault(wrt, f"{gradient_for(wrt)} {looks}.{place}", error=error)
+        words = self.pattern(gradient, trials)
+        words = words or f"differs from the numerical one by about {percent(error)}"
+        return Fault(wrt, f"{gradient_for(wrt)} {words}.{place}", error=error)
 
     def redraws(self, probe: Probe) -> list[Trial]:
         draws = (probe.trial(probe.direction([self.wrt]), aligned=False) for _ in range(5))
         return [trial for trial in draws if trial]
 
-    def looks(self, gradient: np.ndarray, trials: list[Trial]) -> str:
+    def pattern(self, gradient: np.ndarray, trials: list[Trial]) -> str:
         if not gradient.any():
             return "is all zeros, but the numerical one is not"
         if ratio := common_ratio(trials):
             return self.scaled(ratio)
-        for guess in self.transposed, self.redrawn, self.placed, self.ranged, self.stale:
-            with contextlib.suppress(Raised):
-                if words := guess():
+        for test in self.transposed, self.redrawn, self.wrong_entries, self.wrong_range, self.stale:
+            with contextlib.suppress(CallFailed):
+                if words := test():
                     return words
         return ""
 
@@ -60,23 +57,24 @@ class Diagnosis:
         if math.isclose(ratio, -1, rel_tol=1e-3):
             return "has the wrong sign"
         words = f"is {factor(ratio)} times the numerical one"
-        for name, value in self.suspects() if abs(ratio - 1) > 1e-3 else ():
-            if math.isclose(ratio, value, rel_tol=1e-4):
-                return f"{words}, which is {name}"
+        if abs(ratio - 1) > 1e-3:
+            for name, value in self.common_factors():
+                if math.isclose(ratio, value, rel_tol=1e-4):
+                    return f"{words}, which is {name}"
         return words
 
-    def suspects(self) -> Iterator[tuple[str, float]]:
+    def common_factors(self) -> Iterator[tuple[str, float]]:
         """The numbers that a gradient is often off by."""
-        subject, point = self.probe.subject, self.probe.point
+        target, point = self.probe.target, self.probe.point
         numbers: dict[str, float] = {}
-        with contextlib.suppress(Raised):
-            fewer = point.but({INPUT: point.x[:-1]})
-            probe = dataclasses.replace(self.probe, point=fewer, y=subject.outputs(fewer))
+        with contextlib.suppress(CallFailed):
+            fewer = point.with_values({INPUT: point.x[:-1]})
+            probe = dataclasses.replace(self.probe, point=fewer, y=target.outputs(fewer))
             ratio, rows = common_ratio(self.redraws(probe)), len(fewer.x)
             if any(math.isclose(ratio, n, rel_tol=1e-4) for n in (rows, 1 / rows)):
                 numbers["the batch size"] = len(point.x)
-        for field in dataclasses.fields(subject.parts[0]):
-            value = getattr(subject.parts[0], field.name, None)
+        for field in dataclasses.fields(target.parts[0]):
+            value = getattr(target.parts[0], field.name, None)
             if isinstance(value, float):
                 numbers |= {f"(1 - self.{field.name})": 1 - value, f"self.{field.name}": value}
         if point.x[0].size > 2:  # A lost 2 is more often an exponent.
@@ -92,22 +90,22 @@ class Diagnosis:
         if gradient.T.shape == u.shape and trial.admits(np.vdot(gradient.T, u)):
             return "is transposed"
         if self.wrt == INPUT and u.shape == trial.dy.shape:
-            forward = self.probe.subject.run(self.probe.point, u)[1][INPUT]
+            forward = self.probe.target.run(self.probe.point, u)[1][INPUT]
             if forward is not None and trial.admits(np.vdot(forward, trial.dy)):
                 return "is transposed: it applies fprop's own map to dy, not the transpose of it"
         return ""
 
     def redrawn(self) -> str:
-        subject, point = self.probe.subject, self.probe.point
-        other = subject.run(point, self.trial.dy, lambda: subject.seed(point.seed // 2))[1]
+        target, point = self.probe.target, self.probe.point
+        other = target.run(point, self.trial.dy, lambda: target.seed(point.seed // 2))[1]
         if differ(self.trial.gradients[self.wrt], other[self.wrt]):
             return "comes from new random numbers, not from those that fprop drew"
         return ""
 
-    def placed(self) -> str:
+    def wrong_entries(self) -> str:
         value = self.probe.point.values[self.wrt]
         partial = (
-            self.wrt != INPUT and self.probe.subject.slots[self.wrt].array.shape != value.shape
+            self.wrt != INPUT and self.probe.target.handles[self.wrt].array.shape != value.shape
         )
         # Moving a part of the input would break its ties, and with them the fault.
         if partial or (self.wrt == INPUT and np.unique(value[:2]).size < value[:2].size / 2):
@@ -124,7 +122,7 @@ class Diagnosis:
             return f"is wrong in only entry ({', '.join(spans)})"
         return f"is wrong only within [{', '.join(spans)}]"
 
-    def ranged(self) -> str:
+    def wrong_range(self) -> str:
         if self.wrt != INPUT:
             return ""
         levels = np.unique(self.probe.point.x)
@@ -149,20 +147,34 @@ class Diagnosis:
         return start, stop
 
     def stale(self) -> str:
-        if self.decoy is None or self.probe.point.name:
+        if self.warmup is None or self.probe.point.name:
             return ""
-        y = self.probe.subject.outputs(self.decoy)
-        trial = dataclasses.replace(self.probe, point=self.decoy, y=y).judge([self.wrt])
-        if trial and trial.telling and not trial.wrong:
+        y = self.probe.target.outputs(self.warmup)
+        trial = dataclasses.replace(self.probe, point=self.warmup, y=y).judge([self.wrt])
+        if trial and trial.significant and not trial.wrong:
             return "is right for the first batch only: something that fprop keeps is never renewed"
         return ""
 
 
 def common_ratio(trials: list[Trial]) -> float:
     """The factor between the two gradients if it is the same in every direction, and else 0."""
-    telling = [trial for trial in trials if abs(trial.numerical) > 10 * trial.tolerance]
-    if len(telling) < 3:
+    significant = [trial for trial in trials if abs(trial.numerical) > 10 * trial.tolerance]
+    if len(significant) < 3:
         return 0.0
-    clearest = max(telling, key=lambda trial: abs(trial.numerical) / trial.tolerance)
+    clearest = max(significant, key=lambda trial: abs(trial.numerical) / trial.tolerance)
     ratio = clearest.analytic / clearest.numerical
     return ratio if ratio and all(t.admits(t.analytic / ratio) for t in trials) else 0.0
+
+
+def factor(ratio: float) -> str:
+    """A ratio, with enough digits to tell it from 1."""
+    digits = max(3, 2 - math.floor(math.log10(abs(ratio - 1) or 1)))
+    return repr(float(f"{ratio:.{digits}g}"))
+
+
+def roundest(low: float, high: float) -> str:
+    """The number with the fewest digits from low to high."""
+    if low <= 0 <= high:
+        return "0"
+    middles = (float(f"{(low + high) / 2:.{digits}g}") for digits in range(1, 18))
+    return f"{next(middle for middle in middles if low <= middle <= high):g}"

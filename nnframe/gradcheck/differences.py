@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nnframe.gradcheck.points import Rng, direction, noise, rms
-from nnframe.gradcheck.subject import Arrays, Gradients, Point, Raised, Subject
+from nnframe.gradcheck.targets import Arrays, CallFailed, CheckTarget, Gradients, Point
 
 
 class Precision(NamedTuple):
@@ -53,16 +53,16 @@ class Trial(NamedTuple):
         return abs(self.analytic - self.numerical) / (self.scale or 1.0)
 
     @property
-    def telling(self) -> bool:
+    def significant(self) -> bool:
         """Whether the gradient stands out from the noise. It may also be zero, and rightly so."""
         return self.tolerance < 0.1 * self.scale
 
 
 @dataclass
 class Probe:
-    """A subject at a point, where its outputs are `y`."""
+    """A target at a point, where its outputs are `y`."""
 
-    subject: Subject
+    target: CheckTarget
     point: Point
     y: np.ndarray
     rng: Rng
@@ -77,7 +77,7 @@ class Probe:
         quick = self.trial(self.direction(group), quick=True)
         if quick and not quick.wrong:
             return quick
-        if self.precision is DOUBLE and not self.subject.builtin and self.rounds():
+        if self.precision is DOUBLE and self.target.handwritten and self.rounds():
             self.precision = SINGLE
         first = self.trial(self.direction(group))
         if first is None or not first.wrong:
@@ -101,11 +101,11 @@ class Probe:
         if usable.mean() < (0.9 if quick else 0.5):
             return None
         slope, bar = np.where(usable, slope, 0), np.where(usable, bar, 0)
-        dy = noise(self.rng, slope.shape, self.point.gain) * usable
+        dy = noise(self.rng, slope.shape, self.point.dy_scale) * usable
         dy = np.copysign(dy, slope, out=dy, where=slope != 0) if aligned else dy
         try:
-            gradients = self.subject.run(self.point, dy)[1]
-        except Raised:
+            gradients = self.target.run(self.point, dy)[1]
+        except CallFailed:
             return None
         terms = [g * u[wrt] for wrt, g in gradients.items() if wrt in u and g is not None]
         analytic, numerical = sum(float(t.sum()) for t in terms), float(np.vdot(dy, slope))
@@ -128,14 +128,14 @@ class Probe:
 
     def change(self, u: Arrays, step: float) -> np.ndarray:
         try:
-            return self.subject.outputs(self.point.moved(u, step)) - self.y
-        except Raised:  # The step left the domain.
+            return self.target.outputs(self.point.moved(u, step)) - self.y
+        except CallFailed:  # The step left the domain.
             return np.full_like(self.y, np.nan)
 
     def rounds(self) -> bool:
-        """Whether the subject computes in float32, whatever it is given."""
-        kept = (value for part in self.subject.parts for value in vars(part).values())
-        if self.subject.saw_float32 or any(getattr(a, "dtype", "") == np.float32 for a in kept):
+        """Whether the target computes in float32, whatever it is given."""
+        kept = (value for part in self.target.parts for value in vars(part).values())
+        if self.target.saw_float32 or any(getattr(a, "dtype", "") == np.float32 for a in kept):
             return True
         # What is rounded does not notice a step far below its resolution.
         u = self.direction(self.point.floats)

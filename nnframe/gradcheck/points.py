@@ -1,13 +1,13 @@
-"""Where a subject is probed, and in which directions."""
+"""The points at which a target is probed, and the directions."""
 
 import math
 from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from nnframe.backends.memory import Shape
-from nnframe.gradcheck.slots import PERIOD, TiledSlot
-from nnframe.gradcheck.subject import INPUT, Arrays, Point, Raised, Subject
+from nnframe.backends.memory import Shape, first_not_finite
+from nnframe.gradcheck.model_copy import PERIOD, TiledHandle
+from nnframe.gradcheck.targets import INPUT, Arrays, CallFailed, CheckTarget, Point
 
 ALL_POINTS = 5
 ROWS = 8
@@ -44,33 +44,33 @@ def direction(rng: Rng, point: Point, group: Iterable[str]) -> Arrays:
     return moves
 
 
-def guesses(rng: Rng, shape: Shape) -> Iterator[np.ndarray]:
+def candidate_batches(rng: Rng, shape: Shape) -> Iterator[np.ndarray]:
     """Batches for a layer of which only the shape is known: any numbers, positive ones, ids."""
     yield rng.standard_normal((ROWS, *shape))
     yield rng.uniform(0.1, 0.9, (ROWS, *shape))
     yield rng.integers(2, size=(ROWS, *shape))
 
 
-def accepts(subject: Subject, point: Point) -> bool:
+def accepts(target: CheckTarget, point: Point) -> bool:
     try:
-        return bool(np.isfinite(subject.outputs(point)).all())
-    except Raised:
+        return first_not_finite(target.outputs(point)) is None
+    except CallFailed:
         return False
 
 
 class Points:
-    """The points for one subject: the recorded one, and others made up from its shapes."""
+    """The points for one target: the recorded one, and others drawn from its shapes."""
 
-    def __init__(self, subject: Subject, x: np.ndarray, rng: Rng) -> None:
-        self.subject, self.rng, self.shape = subject, rng, x.shape[1:]
+    def __init__(self, target: CheckTarget, x: np.ndarray, rng: Rng) -> None:
+        self.target, self.rng, self.shape = target, rng, x.shape[1:]
         self.x = x.astype(float) if x.dtype.kind == "f" else x
-        self.row_values = sum(math.prod(shape) for shape in [self.shape, subject.output_shape])
+        self.row_values = sum(math.prod(shape) for shape in [self.shape, target.output_shape])
         self.rows = min(max(VALUES // self.row_values, FEWEST_ROWS), ROWS)
-        self.parameters = {wrt: slot.first_value() for wrt, slot in subject.slots.items()}
+        self.parameters = {wrt: handle.original_value() for wrt, handle in target.handles.items()}
         self.recorded = Point({INPUT: self.x[: self.rows]} | self.parameters)
 
     def __iter__(self) -> Iterator[tuple[Point, np.ndarray]]:
-        """Up to five points at which the subject is defined, each with its outputs."""
+        """Up to five points at which the target is defined, each with its outputs."""
         for candidates in self.ordinary, self._near_recorded, self._many, self._wide, self._whole:
             if found := self.first_defined(candidates()):
                 yield found
@@ -78,10 +78,10 @@ class Points:
     def first_defined(self, candidates: Iterable[Point]) -> tuple[Point, np.ndarray] | None:
         for point in candidates:
             try:
-                y = self.subject.outputs(point)
-            except Raised:
+                y = self.target.outputs(point)
+            except CallFailed:
                 continue
-            if np.isfinite(y).all():
+            if first_not_finite(y) is None:
                 return point, y
         return None
 
@@ -107,7 +107,7 @@ class Points:
         # Signs take turns, so that both ends of the range are always there.
         sizes[1::2] = -0.99 * sizes[: len(sizes) // 2 * 2 : 2]
         x = np.resize(self.rng.permutation(sizes), shape)
-        return self._within_domain(x, "inputs and gradients of sizes up to 100", gain=100)
+        return self._within_domain(x, "inputs and gradients of sizes up to 100", dy_scale=100)
 
     def _whole(self) -> Iterator[Point]:
         x = self.rng.integers(-1, 3, (self.rows, *self.shape)).astype(float)
@@ -116,14 +116,14 @@ class Points:
             x[1, (x.shape[1] + 1) // 2 :] = 0  # As a short sequence is padded.
         return self._within_domain(x, "whole numbers, with zeros and equal values among them")
 
-    def _within_domain(self, x: np.ndarray, name: str, gain: float = 1.0) -> Iterator[Point]:
-        """The input with random parameters, and then ever tamer stand-ins for the two."""
+    def _within_domain(self, x: np.ndarray, name: str, dy_scale: float = 1.0) -> Iterator[Point]:
+        """The input with random parameters, and then substitutes from ever smaller domains."""
         seed = self._seed()
         drawn = self._constrained({wrt: self._draw(wrt) for wrt in self.parameters})
 
         def point(x: np.ndarray, parameters: Arrays) -> Point:
             return Point(
-                {INPUT: x} | parameters, seed, name, gain, parameters is not self.parameters
+                {INPUT: x} | parameters, seed, name, dy_scale, parameters is not self.parameters
             )
 
         if self.x.dtype.kind == "f":
@@ -140,16 +140,16 @@ class Points:
 
     def _draw(self, wrt: str, scale: float = 1.0) -> np.ndarray:
         """Values that keep a signal's size, whatever the initializer was."""
-        slot, shape = self.subject.slots[wrt], self.parameters[wrt].shape
-        fan_in = math.prod((slot.array.shape if isinstance(slot, TiledSlot) else shape)[:-1])
+        handle, shape = self.target.handles[wrt], self.parameters[wrt].shape
+        fan_in = math.prod((handle.array.shape if isinstance(handle, TiledHandle) else shape)[:-1])
         return noise(self.rng, shape, scale / math.sqrt(max(fan_in, 4)))
 
     def _constrained(self, parameters: Arrays) -> Arrays:
         """Training never leaves a constraint, so a gradient need not be right outside it."""
         allowed = {}
         for wrt, value in parameters.items():
-            slot = self.subject.slots[wrt]
-            constraint = None if isinstance(slot, TiledSlot) else slot.parameter.constraint
+            handle = self.target.handles[wrt]
+            constraint = None if isinstance(handle, TiledHandle) else handle.parameter.constraint
             allowed[wrt] = np.asarray(constraint(np.array(value)) if constraint else value, float)
         return allowed
 

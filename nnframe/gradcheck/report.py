@@ -2,9 +2,10 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, fields
 from typing import Any, Literal
+
+from nnframe.text import table
 
 Verdict = Literal["passed", "failed", "inconclusive", "skipped"]
 
@@ -99,7 +100,7 @@ class Report:
         """A line for each layer's input and for each parameter; or for each entry, if sampled."""
         if self.entries:
             header = [column.name for column in fields(Entry)]
-            return aligned([header, *(entry.line() for entry in self.entries)])
+            return table([header, *(entry.line() for entry in self.entries)])
         lines = [
             (
                 f"{row.where} ({row.type})" if row.type else row.where,
@@ -110,7 +111,7 @@ class Report:
             )
             for row in self.rows
         ]
-        return aligned([("layer", "gradient", "verdict", "error", ""), *lines])
+        return table([("layer", "gradient", "verdict", "error", ""), *lines])
 
     def to_dict(self) -> dict[str, Any]:
         """Plain data that JSON can hold."""
@@ -122,11 +123,6 @@ class Report:
             "findings": [asdict(finding) for finding in self.findings],
             "rows": [plain(asdict(row)) for row in self.rows],
         } | ({} if self.method == "default" else plain(classic))
-
-
-def aligned(lines: Sequence[Sequence[str]]) -> str:
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
 
 
 def plain(record: dict[str, Any]) -> dict[str, Any]:

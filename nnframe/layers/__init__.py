@@ -1,38 +1,13 @@
-"""Layers."""
+"""Layers. Each module's `__all__` is public."""
 
-from nnframe.layers.base import Layer
-from nnframe.layers.columns import ColumnEmbedding, Scale
-from nnframe.layers.containers import Parallel, Residual, Sequential
-from nnframe.layers.dense import Dense
-from nnframe.layers.embedding import Embedding
-from nnframe.layers.images import AveragePool2D, Conv2D, GlobalAveragePool, MaxPool2D
-from nnframe.layers.norms import BatchNorm, LayerNorm
-from nnframe.layers.piecewise import PiecewiseLinear
-from nnframe.layers.recurrent import GRU, LSTM, RNN
-from nnframe.layers.simple import Activation, Dropout, Flatten, Reshape, StopGradient
+from nnframe.layers import base, columns, containers, images, norms, recurrent, simple
+from nnframe.layers.base import *
+from nnframe.layers.columns import *
+from nnframe.layers.containers import *
+from nnframe.layers.images import *
+from nnframe.layers.norms import *
+from nnframe.layers.recurrent import *
+from nnframe.layers.simple import *
 
-__all__ = [
-    "GRU",
-    "LSTM",
-    "RNN",
-    "Activation",
-    "AveragePool2D",
-    "BatchNorm",
-    "ColumnEmbedding",
-    "Conv2D",
-    "Dense",
-    "Dropout",
-    "Embedding",
-    "Flatten",
-    "GlobalAveragePool",
-    "Layer",
-    "LayerNorm",
-    "MaxPool2D",
-    "Parallel",
-    "PiecewiseLinear",
-    "Reshape",
-    "Residual",
-    "Scale",
-    "Sequential",
-    "StopGradient",
-]
+_MODULES = base, columns, containers, images, norms, recurrent, simple
+__all__ = [name for module in _MODULES for name in module.__all__]

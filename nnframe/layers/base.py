@@ -1,45 +1,32 @@
-"""The base of every layer, and the chain that runs layers in turn."""
+"""The base of every layer, and the container that runs layers in turn."""
 
+import copy
+import functools
 import math
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from functools import cached_property
-from typing import Any, ClassVar
+from numbers import Real
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from nnframe.backends import CPU
-from nnframe.backends.memory import Buffer, Shape
-from nnframe.component import Component, NonNegativeFloat, is_builtin
+from nnframe.backends.cpu import random_stream
+from nnframe.backends.memory import Shape
+from nnframe.component import Component, NonNegativeFloat, internal
 from nnframe.component.user_classes import explain
+from nnframe.component.writer import components
 from nnframe.constraints import Constraint
-from nnframe.errors import NNFrameError, SettingError, suggest
+from nnframe.errors import NNFrameError, SettingError, brief, suggest
 from nnframe.initializers import Initializer
-from nnframe.layers.guard import Guard
-from nnframe.layers.site import Site
-from nnframe.layers.update import Update
-from nnframe.parameter import Parameter, pack
+from nnframe.layers.built import BuildContext, BuiltLayer, State, Update
+from nnframe.layers.calls import RUNNING, Context, Forward, InnerCalls
+from nnframe.parameter import Parameter
 from nnframe.rules import LearningRule
 
+__all__ = ["Layer", "Sequential"]
 
-class State:
-    """An array that is saved with a layer but not trained. Assigning `value` copies in."""
-
-    def __init__(self, name: str, array: np.ndarray) -> None:
-        self.name, self._array = name, array
-
-    @property
-    def value(self) -> np.ndarray:
-        return self._array
-
-    @value.setter
-    def value(self, value: ArrayLike) -> None:
-        if np.shape(value) != self._array.shape:
-            raise NNFrameError(
-                f"{self.name} must have shape {self._array.shape}, got {np.shape(value)}."
-            )
-        self._array[...] = value
+T = TypeVar("T")
 
 
 @dataclass
@@ -65,13 +52,19 @@ class Layer(Component, abstract=True):
     learning_rate_factors: dict[str, NonNegativeFloat] = field(default_factory=dict)
 
     exact_gradient: ClassVar[bool] = True  # False if bprop is not meant to give the true gradient.
+    built_layer: ClassVar[Any] = None  # Its `BuiltLayer`, once it is built.
     needs_input_grad = True  # While False, nothing reads what bprop returns.
     path = ""
+    if TYPE_CHECKING:
+        input_shape: Shape = field(init=False)
+        output_shape: Shape = field(init=False)
+        rng: np.random.Generator = field(init=False)
 
-    # For `Replay`: whether a training pass does nothing but `_redraw` and call ops on arrays that
-    # stay in place; and the fields that it hands to those ops.
-    _only_ops = False
-    _op_settings: ClassVar[tuple[str, ...]] = ()
+    def __init_subclass__(cls, **options: bool) -> None:
+        super().__init_subclass__(**options)
+        for name in "fprop", "bprop":
+            if not hasattr(method := getattr(cls, name), "is_routed"):
+                setattr(cls, name, _routed(name, method))
 
     def build(self, shape: Shape) -> Shape:
         """Makes the parameters, given the shape of one sample. Returns that of one output."""
@@ -79,15 +72,16 @@ class Layer(Component, abstract=True):
 
     def fprop(self, x: np.ndarray, train: bool) -> np.ndarray:
         """Returns the outputs for a batch, and keeps what `bprop` will need."""
-        raise NNFrameError(f"{self._label} must define fprop(x, train).")
+        raise NNFrameError(f"{label(self)} must define fprop(x, train).")
 
     def bprop(self, dy: np.ndarray) -> np.ndarray | None:
         """Sets each parameter's `grad` and returns d cost / d x, or None to stop the gradient."""
-        raise NNFrameError(f"{self._label} must define bprop(dy).")
+        raise NNFrameError(f"{label(self)} must define bprop(dy).")
 
     def update(self) -> None:
         """Steps this layer's parameters. Override it to move them in some other way."""
-        Update(self, self._trainable(), self._rule()).step()
+        if self.built_layer:
+            Update(self.built_layer, self.built_layer.trainable()).step()
 
     def param(self, name: str, value: ArrayLike, **options: Any) -> Parameter:
         """In `build`: adds a parameter. The options are those of `Parameter`."""
@@ -95,162 +89,246 @@ class Layer(Component, abstract=True):
             options["constraint"] = self.constraints[name]
         if name in self.learning_rate_factors:
             options["learning_rate_factor"] = self.learning_rate_factors[name]
-        value = np.asarray(value, self._dtype)
-        self._params[name] = Parameter(value, self._claim(name), **options)
-        return self._params[name]
+        built = self.built_layer
+        value = np.asarray(value, built.context.device.work_dtype)
+        built.params[name] = Parameter(value, built.claim(name), **options)
+        return built.params[name]
 
     def state(self, name: str, array: ArrayLike) -> State:
         """In `build`: adds an array that is saved but not trained. Use the result's `value`."""
-        array = np.array(array)
-        array = array.astype(self._dtype) if array.dtype.kind == "f" else array
-        self._states[name] = State(self._claim(name), array)
-        return self._states[name]
+        built, array = self.built_layer, np.array(array)
+        if array.dtype.kind == "f":
+            array = array.astype(built.context.device.work_dtype)
+        built.states[name] = State(built.claim(name), array)
+        return built.states[name]
 
     def child(self, name: str, layer: "Layer | Sequence[Layer]", shape: Shape) -> "Layer":
         """In `build`: builds and returns a sub-layer. A list becomes one that runs them in turn."""
-        layer = layer if isinstance(layer, Layer) else Chain(list(layer))
-        layer._build(self._site, self._claim(name), shape, self)
-        self._children[name] = layer
-        return layer
+        built = self.built_layer
+        child = build_layer(layer, built.context, built.claim(name), shape, built)
+        built.children[name] = child
+        return child.layer
 
     def parameters(self) -> list[Parameter]:
         """This layer's parameters, and those of the layers within it."""
-        return [p for layer in self._walk() for p in layer._params.values()]
+        layers = self.built_layer.walk() if self.built_layer else ()
+        return [p for built in layers for p in built.params.values()]
 
-    # What follows is private to nnframe.
-
-    @cached_property
-    def _params(self) -> dict[str, Parameter]:
-        return {}
-
-    @cached_property
-    def _states(self) -> dict[str, State]:
-        return {}
-
-    @cached_property
-    def _children(self) -> dict[str, "Layer"]:
-        return {}
-
-    @property
-    def _label(self) -> str:
-        what = " ".join(filter(None, [type(self).__name__, self.name and repr(self.name)]))
-        return f"{self.path} ({what})" if self.path else what
-
-    def _initialize(self, site: Site, path: str, shape: Shape) -> None:
-        """Builds this layer as the root of a tree, and puts the tree's parameters in one store."""
-        self._build(site, path, shape, None)
-        pack(self.parameters(), site.backend.dtype, site.backend._ops)
-
-    def _build(self, site: Site, path: str, shape: Shape, parent: "Layer | None") -> None:
-        site.enter(self, path)
-        backend: CPU = site.backend
-        self._site, self._parent, self.path, self.input_shape = site, parent, path, tuple(shape)
-        self._ops, self._dtype, self.rng = (
-            backend._ops,
-            backend._work_dtype,
-            backend._generator(path),
-        )
-        self._params, self._states, self._children = {}, {}, {}
-        try:
-            output_shape = self.build(self.input_shape)
-            self.output_shape: Shape = (
-                self.input_shape if output_shape is None else _shape(output_shape)
-            )
-        except SettingError:
-            raise
-        except Exception as error:
-            ours = isinstance(error, NNFrameError)
-            raise self._problem(
-                str(error) if ours else f"build failed: {explain(error)}"
-            ) from error
-        for setting in "constraints", "learning_rate_factors":
-            for name in getattr(self, setting).keys() - self._params.keys():
-                hint = suggest(name, self._params)
-                raise self._problem(f"has no parameter {name!r}, which {setting} names. {hint}")
-        trusted = is_builtin(type(self)) and (parent is None or is_builtin(type(parent)))
-        Guard.install(self, needed=not trusted or backend.dtype == "float16")
-
-    def _lead(self, sample: Callable[[int], np.ndarray]) -> None:
+    @internal
+    def adapt_to_data(self, sample: Callable[[int], np.ndarray]) -> None:
         """An experiment's first layer may look at up to `sample(count)` training inputs."""
 
-    def _redraw(self) -> None:
-        """Draws the random numbers for a training pass, into arrays that stay in place."""
+    def __setattr__(self, name: str, value: Any) -> None:
+        built, old = self.built_layer, vars(self).get(name)
+        if built and built.finished and value is not old:
+            if isinstance(old, Parameter) and old in built.params.values():
+                raise NNFrameError(
+                    f"{old.name} cannot be replaced. To change its numbers, assign to its value."
+                )
+            if name in self.__dataclass_fields__:
+                built.context.version += 1
+        super().__setattr__(name, value)
 
-    def _problem(self, problem: str) -> SettingError:
-        """An error in how this layer is set up or placed."""
-        key = tuple(int(part) if part.isdigit() else part for part in self.path.split("."))
-        return SettingError(f"{type(self).__name__} {problem}", key)
 
-    def _claim(self, name: str) -> str:
-        if name in self._params or name in self._states or name in self._children:
-            raise NNFrameError(f"uses the name {name!r} twice. Give each part its own.")
-        return f"{self.path}.{name}"
+def _routed(name: str, method: Callable[..., Any]) -> Callable[..., Any]:
+    """Sends a call that comes from another layer's code through `Context.call`, like any other."""
+
+    @functools.wraps(method)
+    def routed(self: Layer, *args: Any, **kwargs: Any) -> Any:
+        built, running = self.built_layer, RUNNING.get()
+        if not (built and built.finished) or (running and running.built is built):
+            return method(self, *args, **kwargs)
+        return getattr(_inner_calls(built, name), name)(built, *args, **kwargs)
+
+    routed.is_routed = True  # type: ignore[attr-defined]
+    return routed
+
+
+def _inner_calls(built: BuiltLayer, method: str) -> InnerCalls:
+    """Those of the running layer. A layer that is called outside a model's pass has its own."""
+    running = RUNNING.get()
+    if running and running.built.context is built.context:
+        return running.inner
+    if method == "fprop" or built.loose_calls is None:
+        built.loose_calls = InnerCalls(Context(built.context.device))
+        built.loose_calls.context.wanted = built.parameters
+    return built.loose_calls
+
+
+class OpLayer(Layer, abstract=True):
+    """A layer that computes through the ops alone, as the built-in ones do.
+
+    It defines `forward`, which keeps nothing on `self`. So it needs no guard, runs on many threads
+    at once, and can be replayed from a tape. A subclass that overrides `fprop` or `bprop` cannot.
+    """
+
+    @internal
+    def forward(self, x: np.ndarray, train: bool, context: Context) -> Forward:
+        """Returns the outputs, in an array from `context`, and the backward pass as a function."""
+        raise NotImplementedError
+
+    def fprop(self, x: np.ndarray, train: bool) -> np.ndarray:
+        """Returns the outputs for a batch."""
+        return self._calls("fprop").fprop(self.built_layer, x, train)
+
+    def bprop(self, dy: np.ndarray) -> np.ndarray | None:
+        """Sets each parameter's `grad` and returns d cost / d x."""
+        return self._calls("bprop").bprop(self.built_layer, dy)
+
+    def _calls(self, method: str) -> InnerCalls:
+        if not self.built_layer:
+            raise NNFrameError(f"{label(self)} is not built yet. Initialize its model.")
+        return _inner_calls(self.built_layer, method)
 
     def _draw(self, name: str, initializer: Initializer, shape: Shape) -> Parameter:
         """Adds a parameter, but first makes sure that there is room for it."""
-        self._site.reserve(math.prod(shape))
+        context = self.built_layer.context
+        context.reserve(math.prod(shape))
+        if math.prod(shape) > context.draw_limit:
+            return self.param(name, np.broadcast_to(context.device.work_dtype.type(0), shape))
         return self.param(name, initializer(shape, self.rng))
-
-    def _buffer(self, shape: Shape) -> Buffer:
-        return Buffer(shape, self._dtype)
-
-    def _walk(self) -> Iterator["Layer"]:
-        yield self
-        for child in self._children.values():
-            yield from child._walk()
-
-    def _trainable(self) -> list[Parameter]:
-        if not self.trainable:
-            return []
-        own = [p for p in self._params.values() if p.trainable]
-        return own + [p for child in self._children.values() for p in child._trainable()]
-
-    def _rule(self) -> LearningRule | None:
-        return self.learning_rule or (self._parent._rule() if self._parent else None)
-
-    def _plan(self, input_grad: bool, wanted: Collection[Parameter]) -> None:
-        """Says which gradients the coming backward passes must find."""
-        self.needs_input_grad = input_grad
-        for parameter in self._params.values():
-            parameter._wanted = parameter in wanted
-        for child in self._children.values():
-            child._plan(True, wanted)
-
-
-def _shape(shape: Any) -> Shape:
-    return tuple(int(size) for size in np.atleast_1d(shape))
 
 
 @dataclass
-class Chain(Layer, abstract=True):
-    """Layers in turn, named by their position. The backward pass goes no deeper than it must."""
+class Sequential(OpLayer, builtin=True):
+    """Layers in turn, as one: to name them, freeze them or give them a rule together.
+
+    Attributes:
+        layers: The layers, first to last.
+    """
 
     layers: list[Layer]
 
-    _only_ops = True
-
     def build(self, shape: Shape) -> Shape:
+        prefix = "" if self.built_layer.implicit else "layers."
+        self.built_steps: list[BuiltLayer] = []
         for i, layer in enumerate(self.layers):
-            shape = self.child(str(i), layer, shape).output_shape
-        self._backward = self.layers[::-1]
+            self.built_steps.append(self.child(f"{prefix}{i}", layer, shape).built_layer)
+            shape = self.built_steps[-1].output_shape
         return shape
 
-    def fprop(self, x: np.ndarray, train: bool) -> np.ndarray:
-        for layer in self.layers:
-            x = layer.fprop(x, train)
-        return x
+    def forward(self, x: np.ndarray, train: bool, context: Context) -> Forward:
+        backwards = []
+        for built in self.built_steps:
+            x, step_back = context.call(built, x, train)
+            backwards.append(step_back)
 
-    def bprop(self, dy: Any) -> np.ndarray | None:
-        for layer in self._backward:
-            dy = layer.bprop(dy)
-            if dy is None:
-                break
-        return dy if self.needs_input_grad else None
+        def backward(dy: Any, input_grad: bool) -> np.ndarray | None:
+            # It goes no deeper than the first layer that has a gradient to find.
+            first = 0
+            if not input_grad:
+                wanted = (any(p in context.wanted for p in b.parameters) for b in self.built_steps)
+                first = next((i for i, found in enumerate(wanted) if found), len(backwards))
+            for i in reversed(range(first, len(backwards))):
+                if (dy := backwards[i](dy, input_grad or i > first)) is None:
+                    break
+            return dy if input_grad else None
 
-    def _plan(self, input_grad: bool, wanted: Collection[Parameter]) -> None:
-        self.needs_input_grad, self._backward = input_grad, []
-        for layer in self.layers:
-            layer._plan(input_grad, wanted)
-            input_grad = input_grad or any(p in wanted for p in layer.parameters())
-            if input_grad:
-                self._backward.insert(0, layer)
+        return x, backward
+
+
+def label(layer: Layer) -> str:
+    return layer.built_layer.label if layer.built_layer else type(layer).__name__
+
+
+def as_shape(shape: Any) -> Shape:
+    sizes = list(shape) if np.ndim(shape) == 1 else [shape]
+    if not all(isinstance(n, Real) and float(n).is_integer() and float(n) >= 0 for n in sizes):
+        raise NNFrameError(f"A shape must be one or more whole numbers, got {brief(shape)}.")
+    return tuple(map(int, sizes))
+
+
+def build_layer(
+    layer: Layer | Sequence[Layer],
+    context: BuildContext,
+    path: str,
+    shape: Shape,
+    parent: BuiltLayer | None = None,
+) -> BuiltLayer:
+    """Gives a layer, or a list of them, its place in a model, and calls its `build`."""
+    implicit = not isinstance(layer, Layer)
+    if not isinstance(layer, Layer):
+        layer = Sequential(list(layer))
+    elif layer.owning_model not in (None, context.owner):
+        layer = copy_of(layer)
+    if layer in context.paths:
+        raise NNFrameError(
+            f"holds one {type(layer).__name__} twice, as {context.paths[layer]} and as {path}. "
+            "Make a new layer for each place."
+        )
+    context.paths[layer], cls = path, type(layer)
+    built = BuiltLayer(
+        layer,
+        path,
+        parent,
+        context,
+        tuple(shape),
+        handwritten=(cls.fprop, cls.bprop) != (OpLayer.fprop, OpLayer.bprop),
+        updates_itself=cls.update is not Layer.update,
+        rounds=context.device.dtype == np.float16,
+        implicit=implicit,
+    )
+    vars(layer).update(built_layer=built, owning_model=context.owner, path=path)
+    layer.input_shape, layer.rng = built.input_shape, random_stream(context.backend.rng_seed, path)
+    if not hasattr(layer, "constraints"):
+        raise built.problem("has an __init__ that must call super().__init__(). Add that call.")
+    try:
+        output_shape = layer.build(built.input_shape)
+        built.output_shape = built.input_shape if output_shape is None else as_shape(output_shape)
+    except SettingError:
+        raise
+    except NNFrameError as error:
+        raise built.problem(str(error)) from error
+    except Exception as error:
+        raise built.problem(f"build failed: {explain(error)}") from error
+    layer.output_shape, built.parameters = built.output_shape, layer.parameters()
+    _check_parameters(built)
+    built.finished = True
+    return built
+
+
+def _check_parameters(built: BuiltLayer) -> None:
+    for setting in "constraints", "learning_rate_factors":
+        for name in getattr(built.layer, setting).keys() - built.params.keys():
+            hint = suggest(name, built.params)
+            raise built.problem(f"has no parameter {name!r}, which {setting} names. {hint}")
+    known = {p for layer in built.context.paths for p in layer.built_layer.params.values()}
+    for name, value in vars(built.layer).items():
+        items = value.values() if isinstance(value, dict) else value
+        for item in items if isinstance(value, list | tuple | dict) else [value]:
+            loose = isinstance(item, Parameter) and item.trainable and item not in known
+            if loose and not built.updates_itself:
+                raise built.problem(
+                    f"keeps a Parameter in self.{name} that the model does not know, so it would "
+                    "never be trained. Make it with self.param(name, value)."
+                )
+
+
+def copy_of(original: T, weights: bool = False, slots: bool = False) -> T:
+    """The one way to copy a model or a part of one.
+
+    By default the copy has the settings alone, and is yet to be built. It may keep the `weights`,
+    and also the rules' `slots`. A rate that is a function or a 0-d array stays shared.
+    """
+    parts = list(components(original))
+    roots = filter(None, [getattr(part, "built_layer", None) for part in parts])
+    parts += components([built.layer for root in roots for built in root.walk()])
+    memo: dict[int, Any] = {}
+    for part in parts:
+        if isinstance(part, LearningRule):
+            for value in vars(part).values():
+                live = callable(value) or (isinstance(value, np.ndarray) and not value.ndim)
+                if live and not isinstance(value, Component):
+                    memo[id(value)] = value
+            if not slots:
+                memo[id(part.rule_state)] = None
+        if not weights:
+            memo[id(part.owning_model)] = None
+            for value in vars(part).values():
+                if isinstance(value, BuiltLayer):
+                    memo |= dict.fromkeys(map(id, [*value.walk(), *value.parameters]))
+    duplicate = copy.deepcopy(original, memo)
+    for part in parts:
+        if isinstance(part, LearningRule) and not slots and id(part) in memo:
+            memo[id(part)].reset()
+    return duplicate

@@ -1,49 +1,129 @@
 """Layers for the columns of a table."""
 
+from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass, field
+from itertools import pairwise
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from nnframe.backends.memory import Buffer, Shape
-from nnframe.component import Count, Natural
+from nnframe.backends.memory import Shape, first_not_finite
+from nnframe.component import Count, Natural, internal
 from nnframe.errors import NNFrameError, SettingError, brief
 from nnframe.initializers import Constant, Initializer, Normal
-from nnframe.layers.base import Layer
+from nnframe.layers.base import OpLayer
+from nnframe.layers.calls import Context, Forward
 from nnframe.parameter import SparseRows
 
+__all__ = ["ColumnEmbedding", "PiecewiseLinear", "Scale"]
 
-class Scale(Layer, builtin=True):
+KNOT_ROWS = 2**15  # At most this many training rows place the knots.
+REACH = 3.0  # Until `adapt`, the knots run from minus this to this, as a Table's numbers do.
+
+
+@dataclass
+class PiecewiseLinear(OpLayer, builtin=True):
+    """Appends a learned vector for each of some columns of numbers (Gorishniy and others, 2022).
+
+        ramp[j] = clip((x - knots[j]) / (knots[j + 1] - knots[j]), 0, 1)
+        vector = the sum over j of ramp[j] * weights[j]
+
+    Each column has its own `weights` and `knots`. As the first layer of an experiment's model, it
+    places the knots to suit the training rows. Elsewhere they are evenly spread from -3 to 3 until
+    you call `adapt`.
+
+    Attributes:
+        columns: Counting from 0. By default, all.
+        nout: The length of a vector.
+        pieces: The number of straight pieces, which is one less than that of the knots.
+        initializer: For `weights`.
+    """
+
+    columns: list[Natural] | None = None
+    nout: Count = 4
+    pieces: Count = 128
+    _: KW_ONLY
+    initializer: Initializer = field(default_factory=Constant)
+
+    def build(self, shape: Shape) -> Shape:
+        self.column_indices = chosen_columns(self.columns, shape)
+        count = len(self.column_indices)
+        self.weights = self._draw("weights", self.initializer, (count, self.pieces, self.nout))
+        even = np.linspace(-REACH, REACH, self.pieces + 1)
+        self.knots = self.state("knots", np.tile(even, (count, 1)))
+        return (shape[0] + count * self.nout,)
+
+    def adapt(self, x: ArrayLike) -> None:
+        """Once built: puts the knots at quantiles of the distinct values that these rows hold.
+
+        Repeats do not count, so that a column that is mostly zero spends its knots on the rest.
+        """
+        if not self.built_layer:
+            raise NNFrameError("PiecewiseLinear.adapt needs a built layer. Initialize the model.")
+        x, knots = np.asarray(x, float), np.empty(self.knots.value.shape)
+        if x.shape[1:] != self.input_shape or not x.size or first_not_finite(x):
+            raise NNFrameError(
+                f"{self.built_layer.label}: adapt needs rows of {self.input_shape[0]} finite "
+                f"numbers, got an array of shape {x.shape}."
+            )
+        for own, column in zip(knots, self.column_indices, strict=True):
+            values = np.sort(x[:, column])
+            values = values[np.diff(values, prepend=-np.inf) > 0]
+            ranks = np.linspace(0, len(values) - 1, len(own))
+            own[:] = np.interp(ranks, range(len(values)), values)
+        for left, right in pairwise(knots.T):  # No piece may round to nothing.
+            np.maximum(right, left + 1e-6 * abs(left) + 1e-12, out=right)
+        self.knots.value = knots
+
+    @internal
+    def adapt_to_data(self, sample: Callable[[int], np.ndarray]) -> None:
+        self.adapt(sample(KNOT_ROWS))
+
+    def forward(self, x: np.ndarray, train: bool, context: Context) -> Forward:
+        ops, x, w, knots = context.ops, context.floats(x), self.weights.array, self.knots.value
+        places, y = context.empty((len(x), len(w))), context.empty((len(x), *self.output_shape))
+        ops.piecewise_linear(x, self.column_indices, knots, w, places, y)
+
+        def backward(dy: np.ndarray, input_grad: bool) -> np.ndarray | None:
+            if (dw := context.gradient(self.weights)) is not None:
+                ops.piecewise_linear_grad(places, dy, x.shape[1], dw)
+            dx = context.empty(x.shape) if input_grad else None
+            if dx is not None:
+                ops.piecewise_linear_input_grad(x, self.column_indices, knots, w, places, dy, dx)
+            return dx
+
+        return y, backward
+
+
+class Scale(OpLayer, builtin=True):
     """x * weights, with a weight for each entry of the last axis. The weights start at 1.
 
     With a high learning rate it soon turns down the columns that do not help.
     """
 
-    _only_ops = True
-
     def build(self, shape: Shape) -> Shape:
         if not shape:
             raise NNFrameError("needs samples of at least one axis, got shape (). Add Flatten.")
         self.weights = self._draw("weights", Constant(1), shape[-1:])
-        self._y, self._dx = self._buffer(shape), self._buffer(shape)
         return shape
 
-    def fprop(self, x: np.ndarray, train: bool) -> np.ndarray:
-        self._x, y = np.ascontiguousarray(x, self._dtype), self._y[len(x)]
-        self._ops.scale_columns(self._x, self.weights._data, y)
-        return y
+    def forward(self, x: np.ndarray, train: bool, context: Context) -> Forward:
+        ops, x, y = context.ops, context.floats(x), context.empty(x.shape)
+        ops.scale_columns(x, self.weights.array, y)
 
-    def bprop(self, dy: np.ndarray) -> np.ndarray | None:
-        if (dw := self.weights._grad_buffer()) is not None:
-            self._ops.dot_columns(self._x, dy, dw)
-        if not self.needs_input_grad:
-            return None
-        dx = self._dx[len(dy)]
-        self._ops.scale_columns(dy, self.weights._data, dx)
-        return dx
+        def backward(dy: np.ndarray, input_grad: bool) -> np.ndarray | None:
+            if (dw := context.gradient(self.weights)) is not None:
+                ops.dot_columns(x, dy, dw)
+            dx = context.empty(x.shape) if input_grad else None
+            if dx is not None:
+                ops.scale_columns(dy, self.weights.array, dx)
+            return dx
+
+        return y, backward
 
 
 @dataclass
-class ColumnEmbedding(Layer, builtin=True):
+class ColumnEmbedding(OpLayer, builtin=True):
     """Replaces columns that hold a category's code with learned vectors. The gradient is sparse.
 
     The output has the other columns, then the vectors. A code is rounded, and clipped to its range.
@@ -61,8 +141,6 @@ class ColumnEmbedding(Layer, builtin=True):
     _: KW_ONLY
     initializer: Initializer = field(default_factory=Normal)
 
-    _only_ops = True
-
     def __post_init__(self) -> None:
         if len(self.sizes) != len(self.columns):
             raise SettingError(
@@ -72,28 +150,32 @@ class ColumnEmbedding(Layer, builtin=True):
             )
 
     def build(self, shape: Shape) -> Shape:
-        self._columns = chosen_columns(self.columns, shape)
-        self._others = np.delete(np.arange(shape[0], dtype=np.int64), self._columns)
+        self.column_indices = chosen_columns(self.columns, shape)
+        self.other_indices = np.delete(np.arange(shape[0], dtype=np.int64), self.column_indices)
         self.weights = self._draw("weights", self.initializer, (sum(self.sizes), self.nout))
-        self._layout = self._others, self._columns, np.array(self.sizes, np.int64)
-        count = len(self.columns)
-        output_shape = (len(self._others) + count * self.nout,)
-        self._rows, self._dvectors = Buffer((count,), np.int64), self._buffer((count, self.nout))
-        self._y, self._dx = self._buffer(output_shape), self._buffer(shape)
-        return output_shape
+        self._layout = self.other_indices, self.column_indices, np.array(self.sizes, np.int64)
+        if max(self.sizes) > 2048:  # Past this, float16 cannot tell whole numbers apart.
+            for layer in self.built_layer.context.paths:
+                layer.built_layer.rounds &= layer is self
+            self.built_layer.context.rounds_inputs = False
+        return (len(self.other_indices) + len(self.columns) * self.nout,)
 
-    def fprop(self, x: np.ndarray, train: bool) -> np.ndarray:
-        x, y = np.ascontiguousarray(x, self._dtype), self._y[len(x)]
-        self._ops.embed_columns(x, *self._layout, self.weights._data, self._rows[len(x)], y)
-        return y
+    def forward(self, x: np.ndarray, train: bool, context: Context) -> Forward:
+        x, y = context.floats(x), context.empty((len(x), *self.output_shape))
+        rows = context.empty((len(x), len(self.column_indices)), np.int64)
+        context.ops.embed_columns(x, *self._layout, self.weights.array, rows, y)
 
-    def bprop(self, dy: np.ndarray) -> np.ndarray | None:
-        dvectors = self._dvectors[len(dy)]
-        dx = self._dx[len(dy)] if self.needs_input_grad else None
-        self._ops.embed_columns_grad(dy, self._others, dvectors, dx)
-        if self.weights._wanted:
-            self.weights._current = SparseRows(self._rows[len(dy)], dvectors)  # Views, not copies.
-        return dx
+        def backward(dy: np.ndarray, input_grad: bool) -> np.ndarray | None:
+            dvectors = context.empty((*rows.shape, self.nout))
+            dx = context.empty(x.shape) if input_grad else None
+            context.ops.embed_columns_grad(dy, self.other_indices, dvectors, dx)
+            if self.weights in context.wanted:
+                self.weights.current_grad = SparseRows(
+                    rows, dvectors
+                )  # A tape refills these views.
+            return dx
+
+        return y, backward
 
 
 def chosen_columns(columns: list[int] | None, shape: Shape) -> np.ndarray:

@@ -1,58 +1,23 @@
-"""Layers made of layers."""
+"""Layers that give their input to several branches."""
 
-from collections.abc import Collection, Iterable
+import itertools
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
 from nnframe.backends.memory import Shape
 from nnframe.errors import NNFrameError, SettingError
-from nnframe.layers.base import Layer
-from nnframe.parameter import Parameter
+from nnframe.layers.base import Layer, OpLayer
+from nnframe.layers.base import Sequential as Sequential
+from nnframe.layers.calls import Context, Forward
 
-
-class Container(Layer, abstract=True):
-    """A layer that hands its own input to each of its children."""
-
-    def _plan(self, input_grad: bool, wanted: Collection[Parameter]) -> None:
-        self.needs_input_grad = input_grad
-        for child in self._children.values():
-            child._plan(input_grad, wanted)
-
-    def _total(self, gradients: Iterable[np.ndarray | None], out: np.ndarray) -> np.ndarray | None:
-        """The sum of the children's gradients for the input, but for those that were stopped."""
-        total = None
-        for dx in gradients:
-            if dx is not None and self.needs_input_grad:
-                total = dx if total is None else np.add(total, dx, out=out)
-        return total
+__all__ = ["Parallel", "Residual"]
 
 
 @dataclass
-class Sequential(Container, builtin=True):
-    """Layers in turn, as one: to name them, freeze them or give them a rule together.
-
-    Attributes:
-        layers: The layers, first to last.
-    """
-
-    layers: list[Layer]
-
-    _only_ops = True
-
-    def build(self, shape: Shape) -> Shape:
-        self._chain = self.child("layers", self.layers, shape)
-        return self._chain.output_shape
-
-    def fprop(self, x: np.ndarray, train: bool) -> np.ndarray:
-        return self._chain.fprop(x, train)
-
-    def bprop(self, dy: np.ndarray) -> np.ndarray | None:
-        return self._chain.bprop(dy)
-
-
-@dataclass
-class Residual(Container, builtin=True):
+class Residual(OpLayer, builtin=True):
     """inner(x) + shortcut(x) (He and others, 2016).
 
     Attributes:
@@ -64,8 +29,8 @@ class Residual(Container, builtin=True):
     shortcut: list[Layer] = field(default_factory=list)
 
     def build(self, shape: Shape) -> Shape:
-        self._inner = self.child("inner", self.inner, shape)
-        self._shortcut = self.child("shortcut", self.shortcut, shape)
+        self._inner = self.child("inner", self.inner, shape).built_layer
+        self._shortcut = self.child("shortcut", self.shortcut, shape).built_layer
         got, needed = self._inner.output_shape, self._shortcut.output_shape
         if got != needed:
             raise NNFrameError(
@@ -73,19 +38,22 @@ class Residual(Container, builtin=True):
                 f"{needed}, got {got}. Change inner's sizes or padding, or give a shortcut "
                 f"that leads to {got}."
             )
-        self._y, self._dx = self._buffer(got), self._buffer(shape)
         return got
 
-    def fprop(self, x: np.ndarray, train: bool) -> np.ndarray:
-        inner, shortcut = self._inner.fprop(x, train), self._shortcut.fprop(x, train)
-        return np.add(inner, shortcut, out=self._y[len(x)], dtype=self._dtype)
+    def forward(self, x: np.ndarray, train: bool, context: Context) -> Forward:
+        inner, inner_back = context.call(self._inner, x, train)
+        shortcut, shortcut_back = context.call(self._shortcut, x, train)
+        y = context.empty(inner.shape)
+        context.ops.add(context.floats(inner), context.floats(shortcut), y)
 
-    def bprop(self, dy: np.ndarray) -> np.ndarray | None:
-        return self._total([self._inner.bprop(dy), self._shortcut.bprop(dy)], self._dx[len(dy)])
+        def backward(dy: np.ndarray, input_grad: bool) -> np.ndarray | None:
+            return total(context, [inner_back(dy, input_grad), shortcut_back(dy, input_grad)])
+
+        return y, backward
 
 
 @dataclass
-class Parallel(Container, builtin=True):
+class Parallel(OpLayer, builtin=True):
     """Gives x to each branch, and joins their outputs along the last axis.
 
     Attributes:
@@ -99,26 +67,49 @@ class Parallel(Container, builtin=True):
             raise SettingError("must hold at least one branch.", ("branches",))
 
     def build(self, shape: Shape) -> Shape:
-        self._branches = [
-            self.child(f"branches.{i}", branch, shape) for i, branch in enumerate(self.branches)
+        self.built_branches = [
+            self.child(f"branches.{i}", branch, shape).built_layer
+            for i, branch in enumerate(self.branches)
         ]
-        shapes = [branch.output_shape for branch in self._branches]
+        shapes = [branch.output_shape for branch in self.built_branches]
         if not all(shapes) or len({each[:-1] for each in shapes}) > 1:
             raise NNFrameError(
                 "needs branches whose shapes differ in the last axis alone, got "
                 f"{', '.join(map(str, shapes))}. Change their padding, or add Flatten to each."
             )
-        widths = [each[-1] for each in shapes]
-        self._joins = np.cumsum(widths)[:-1]
-        output_shape = (*shapes[0][:-1], sum(widths))
-        self._y, self._dx = self._buffer(output_shape), self._buffer(shape)
-        return output_shape
+        return (*shapes[0][:-1], sum(each[-1] for each in shapes))
 
-    def fprop(self, x: np.ndarray, train: bool) -> np.ndarray:
-        outputs = [branch.fprop(x, train) for branch in self._branches]
-        return np.concatenate(outputs, axis=-1, out=self._y[len(x)])
+    def forward(self, x: np.ndarray, train: bool, context: Context) -> Forward:
+        calls = [context.call(branch, x, train) for branch in self.built_branches]
+        y, split = concatenate(context, [output for output, _ in calls])
 
-    def bprop(self, dy: np.ndarray) -> np.ndarray | None:
-        parts = zip(self._branches, np.split(dy, self._joins, axis=-1), strict=True)
-        gradients = (branch.bprop(np.ascontiguousarray(part)) for branch, part in parts)
-        return self._total(gradients, self._dx[len(dy)])
+        def backward(dy: np.ndarray, input_grad: bool) -> np.ndarray | None:
+            parts = zip(calls, split(dy), strict=True)
+            gradients = [back(part, input_grad) for (_, back), part in parts]
+            return total(context, gradients) if input_grad else None
+
+        return y, backward
+
+
+def concatenate(context: Context, arrays: list[np.ndarray]) -> tuple[np.ndarray, Callable]:
+    """Joins arrays along the last axis. Also returns the function that splits a gradient again."""
+    starts = [0, *itertools.accumulate(array.shape[-1] for array in arrays)]
+    y = context.empty((*arrays[0].shape[:-1], starts.pop()))
+    for array, start in zip(arrays, starts, strict=True):
+        context.ops.copy_columns(context.floats(array), 0, array.shape[-1], start, y)
+
+    def split(dy: np.ndarray) -> list[np.ndarray]:
+        parts = [context.empty(array.shape) for array in arrays]
+        for part, start in zip(parts, starts, strict=True):
+            context.ops.copy_columns(dy, start, part.shape[-1], 0, part)
+        return parts
+
+    return y, split
+
+
+def total(context: Context, arrays: list[Any]) -> np.ndarray | None:
+    """The sum of some gradients, of which those that were stopped are None."""
+    result, *others = [array for array in arrays if array is not None] or [None]
+    for array in others:
+        context.ops.add(result, array, result := context.empty(array.shape))
+    return result

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import KW_ONLY, dataclass, field
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
 
@@ -11,7 +11,10 @@ from nnframe.backends.numpy_ops import activations
 from nnframe.component import Count, Range
 from nnframe.errors import NNFrameError
 from nnframe.initializers import Constant, Initializer, default_for
-from nnframe.layers.base import Layer
+from nnframe.layers.base import OpLayer
+from nnframe.layers.calls import Context, Forward
+
+__all__ = ["AveragePool2D", "Conv2D", "GlobalAveragePool", "MaxPool2D"]
 
 Pixels = Annotated[int, Range(1, 1024, "[]")]
 Extent = Pixels | tuple[Pixels, Pixels]
@@ -47,7 +50,7 @@ def slide(shape: Shape, size: Extent, stride: Extent, padding: Padding) -> tuple
 
 
 @dataclass
-class Conv2D(Layer, builtin=True):
+class Conv2D(OpLayer, builtin=True):
     """activation(patch @ weights + bias) for each patch of an image (LeCun and others, 1989).
 
     `weights` has the shape (height, width, channels, nout), and is not flipped.
@@ -75,36 +78,31 @@ class Conv2D(Layer, builtin=True):
     use_bias: bool = True
 
     def build(self, shape: Shape) -> Shape:
-        self._window, pixels = slide(shape, self.size, self.stride, self.padding)
+        self.window, pixels = slide(shape, self.size, self.stride, self.padding)
         initializer, nout = self.initializer or default_for(self.activation), self.nout
-        patch = (*self._window[:2].tolist(), shape[2])
+        patch = (*self.window[:2].tolist(), shape[2])
         self.weights = self._draw("weights", initializer, (*patch, nout))
         self.bias = self._draw("bias", self.bias_initializer, (nout,)) if self.use_bias else None
-        self._code = activations.CODES[self.activation or "linear"]
-        self._keeps_z = activations.BY_CODE[self._code].needs_input
-        self._z, self._y = self._buffer((*pixels, nout)), self._buffer((*pixels, nout))
-        self._dx = self._buffer(shape)
         return (*pixels, nout)
 
-    def fprop(self, x: np.ndarray, train: bool) -> np.ndarray:
-        x = self._x = np.ascontiguousarray(x, self._dtype)
-        y = self._y[len(x)]
-        z = self._z[len(x)] if self._keeps_z else None
-        bias = self.bias._data if self.bias else None
-        self._ops.convolve(x, self.weights._data, bias, self._window, self._code, z, y)
-        self._saved = y if z is None else z
-        return y
+    def forward(self, x: np.ndarray, train: bool, context: Context) -> Forward:
+        ops, x, w, window = context.ops, context.floats(x), self.weights.array, self.window
+        code = activations.CODES[self.activation or "linear"]
+        y = context.empty((len(x), *self.output_shape))
+        z = context.empty(y.shape) if activations.BY_CODE[code].needs_input else None
+        ops.convolve(x, w, self.bias.array if self.bias else None, window, code, z, y)
 
-    def bprop(self, dy: np.ndarray) -> np.ndarray | None:
-        w, dw = self.weights._data, self.weights._grad_buffer()
-        db = self.bias._grad_buffer() if self.bias else None
-        dx = self._dx[len(dy)] if self.needs_input_grad else None
-        self._ops.convolve_grad(self._x, w, self._saved, dy, self._window, self._code, dw, db, dx)
-        return dx
+        def backward(dy: np.ndarray, input_grad: bool) -> np.ndarray | None:
+            dw, db = context.gradient(self.weights), context.gradient(self.bias)
+            dx = context.empty(x.shape) if input_grad else None
+            ops.convolve_grad(x, w, y if z is None else z, dy, window, code, dw, db, dx)
+            return dx
+
+        return y, backward
 
 
 @dataclass
-class Pool2D(Layer, abstract=True):
+class Pool2D(OpLayer, abstract=True):
     """Sums up each patch of an image, channel by channel.
 
     Attributes:
@@ -119,40 +117,32 @@ class Pool2D(Layer, abstract=True):
     padding: Padding = "valid"
 
     def build(self, shape: Shape) -> Shape:
-        self._window, pixels = slide(shape, self.size, self.stride or self.size, self.padding)
-        self._y, self._dx = self._buffer((*pixels, shape[2])), self._buffer(shape)
+        self.window, pixels = slide(shape, self.size, self.stride or self.size, self.padding)
         return (*pixels, shape[2])
 
 
 class MaxPool2D(Pool2D, builtin=True):
     """The greatest value in each patch of an image, channel by channel."""
 
-    def fprop(self, x: np.ndarray, train: bool) -> np.ndarray:
-        self._x, y = np.ascontiguousarray(x, self._dtype), self._y[len(x)]
-        self._ops.max_pool(self._x, self._window, y)
-        return y
+    def forward(self, x: np.ndarray, train: bool, context: Context) -> Forward:
+        x, y = context.floats(x), context.empty((len(x), *self.output_shape))
+        context.ops.max_pool(x, self.window, y)
 
-    def bprop(self, dy: np.ndarray) -> np.ndarray:
-        dx = self._dx[len(dy)]
-        self._ops.max_pool_grad(self._x, dy, self._window, dx)
-        return dx
+        def backward(dy: np.ndarray, input_grad: bool) -> np.ndarray | None:
+            context.ops.max_pool_grad(x, dy, self.window, dx := context.empty(x.shape))
+            return dx
+
+        return y, backward
 
 
 class AveragePool2D(Pool2D, builtin=True):
     """The mean of each patch of an image, channel by channel."""
 
-    def fprop(self, x: np.ndarray, train: bool) -> np.ndarray:
-        y = self._y[len(x)]
-        self._ops.average_pool(np.ascontiguousarray(x, self._dtype), self._window, y)
-        return y
-
-    def bprop(self, dy: np.ndarray) -> np.ndarray:
-        dx = self._dx[len(dy)]
-        self._ops.average_pool_grad(dy, self._window, dx)
-        return dx
+    def forward(self, x: np.ndarray, train: bool, context: Context) -> Forward:
+        return _average(x, self.window, self.output_shape, context)
 
 
-class GlobalAveragePool(Layer, builtin=True):
+class GlobalAveragePool(OpLayer, builtin=True):
     """The mean of each channel over a whole image, or of each feature over a whole sequence."""
 
     def build(self, shape: Shape) -> Shape:
@@ -161,18 +151,21 @@ class GlobalAveragePool(Layer, builtin=True):
                 f"needs samples of shape (height, width, channels) or (steps, features), got "
                 f"{shape}. Use it in place of Flatten."
             )
-        # To the ops, a sample is one line of pixels, which one patch covers.
-        self._line = (1, math.prod(shape[:-1]), shape[-1])
-        self._window = np.array([*self._line[:2], 1, 1, 0, 0], np.int64)
-        self._y, self._dx = self._buffer(shape[-1:]), self._buffer(self._line)
         return shape[-1:]
 
-    def fprop(self, x: np.ndarray, train: bool) -> np.ndarray:
-        x, y = np.ascontiguousarray(x, self._dtype).reshape(len(x), *self._line), self._y[len(x)]
-        self._ops.average_pool(x, self._window, y[:, None, None])
-        return y
+    def forward(self, x: np.ndarray, train: bool, context: Context) -> Forward:
+        # To the ops, a sample is one line of pixels, which one patch covers.
+        line = x.reshape(len(x), 1, math.prod(x.shape[1:-1]), x.shape[-1])
+        window = np.array([*line.shape[1:3], 1, 1, 0, 0], np.int64)
+        y, backward = _average(line, window, (1, 1, x.shape[-1]), context)
+        return y[:, 0, 0], lambda dy, input_grad: backward(dy[:, None, None], True).reshape(x.shape)
 
-    def bprop(self, dy: np.ndarray) -> np.ndarray:
-        dx = self._dx[len(dy)]
-        self._ops.average_pool_grad(dy[:, None, None], self._window, dx)
-        return dx.reshape(len(dy), *self.input_shape)
+
+def _average(x: np.ndarray, window: np.ndarray, shape: Shape, context: Context) -> Any:
+    context.ops.average_pool(context.floats(x), window, y := context.empty((len(x), *shape)))
+
+    def backward(dy: np.ndarray, input_grad: bool) -> np.ndarray:
+        context.ops.average_pool_grad(dy, window, dx := context.empty(x.shape))
+        return dx
+
+    return y, backward

@@ -1,6 +1,7 @@
 """Layers that bring their input to mean 0 and variance 1, then scale and shift it."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -8,11 +9,14 @@ from nnframe.backends.memory import Shape
 from nnframe.component import Fraction, PositiveFloat
 from nnframe.errors import NNFrameError
 from nnframe.initializers import Constant
-from nnframe.layers.base import Layer
+from nnframe.layers.base import OpLayer
+from nnframe.layers.calls import Context, Forward
+
+__all__ = ["BatchNorm", "LayerNorm"]
 
 
 @dataclass
-class Norm(Layer, abstract=True):
+class Norm(OpLayer, abstract=True):
     """(x - mean) / sqrt(variance + epsilon) * gain + bias, with a gain and a bias for each feature.
 
     Attributes:
@@ -26,12 +30,11 @@ class Norm(Layer, abstract=True):
             raise NNFrameError("needs samples of at least one axis, got shape (). Add Flatten.")
         self.gain = self._draw("gain", Constant(1.0), shape[-1:])
         self.bias = self._draw("bias", Constant(0.0), shape[-1:])
-        self._y, self._dx = self._buffer(shape), self._buffer(shape)
         return shape
 
-    def _gradients(self, rows: int) -> tuple[np.ndarray | None, ...]:
-        dx = self._dx[rows] if self.needs_input_grad else None
-        return self.gain._grad_buffer(), self.bias._grad_buffer(), dx
+    def _gradients(self, context: Context, shape: Shape, input_grad: bool) -> tuple[Any, ...]:
+        dx = context.empty(shape) if input_grad else None
+        return context.gradient(self.gain), context.gradient(self.bias), dx
 
 
 @dataclass
@@ -54,32 +57,27 @@ class BatchNorm(Norm, builtin=True):
         super().build(shape)
         self.mean = self.state("mean", np.zeros(shape[-1]))
         self.variance = self.state("variance", np.ones(shape[-1]))
-        self._of_batch = np.zeros((2, shape[-1]), self._dtype)
         return shape
 
-    def fprop(self, x: np.ndarray, train: bool) -> np.ndarray:
-        x = self._x = np.ascontiguousarray(x, self._dtype)
+    def forward(self, x: np.ndarray, train: bool, context: Context) -> Forward:
+        ops, x, y, gain = context.ops, context.floats(x), context.empty(x.shape), self.gain.array
         mean, variance, count = self.mean.value, self.variance.value, x.size // x.shape[-1]
-        self._own_moments = train and count > 1 and not _frozen(self)
-        if self._own_moments:
-            running_mean, running_variance, (mean, variance) = mean, variance, self._of_batch
-            self._ops.moments(x, mean, variance)
-            running_mean += (1 - self.decay) * (mean - running_mean)
-            unbiased = variance * (count / (count - 1))
-            running_variance += (1 - self.decay) * (unbiased - running_variance)
-        self._moments, y = (mean, variance), self._y[len(x)]
-        self._ops.batch_norm(x, mean, variance, self.gain._data, self.bias._data, self.epsilon, y)
-        return y
+        of_batch = train and count > 1 and not self.built_layer.frozen
+        if of_batch:
+            mean, variance = context.empty(mean.shape), context.empty(mean.shape)
+            ops.moments(x, mean, variance)
+            running = self.mean.value, self.variance.value
+            ops.update_moments(mean, variance, count, self.decay, *running)
+        ops.batch_norm(x, mean, variance, gain, self.bias.array, self.epsilon, y)
 
-    def bprop(self, dy: np.ndarray) -> np.ndarray | None:
-        inputs = (self._x, *self._moments, self.gain._data, dy)
-        dgain, dbias, dx = self._gradients(len(dy))
-        self._ops.batch_norm_grad(*inputs, self.epsilon, self._own_moments, dgain, dbias, dx)
-        return dx
+        def backward(dy: np.ndarray, input_grad: bool) -> np.ndarray | None:
+            dgain, dbias, dx = self._gradients(context, x.shape, input_grad)
+            ops.batch_norm_grad(
+                x, mean, variance, gain, dy, self.epsilon, of_batch, dgain, dbias, dx
+            )
+            return dx
 
-
-def _frozen(layer: Layer | None) -> bool:
-    return layer is not None and (not layer.trainable or _frozen(layer._parent))
+        return y, backward
 
 
 class LayerNorm(Norm, builtin=True):
@@ -96,12 +94,13 @@ class LayerNorm(Norm, builtin=True):
             )
         return super().build(shape)
 
-    def fprop(self, x: np.ndarray, train: bool) -> np.ndarray:
-        self._x, y = np.ascontiguousarray(x, self._dtype), self._y[len(x)]
-        self._ops.layer_norm(self._x, self.gain._data, self.bias._data, self.epsilon, y)
-        return y
+    def forward(self, x: np.ndarray, train: bool, context: Context) -> Forward:
+        x, y, gain = context.floats(x), context.empty(x.shape), self.gain.array
+        context.ops.layer_norm(x, gain, self.bias.array, self.epsilon, y)
 
-    def bprop(self, dy: np.ndarray) -> np.ndarray | None:
-        dgain, dbias, dx = self._gradients(len(dy))
-        self._ops.layer_norm_grad(self._x, self.gain._data, dy, self.epsilon, dgain, dbias, dx)
-        return dx
+        def backward(dy: np.ndarray, input_grad: bool) -> np.ndarray | None:
+            dgain, dbias, dx = self._gradients(context, x.shape, input_grad)
+            context.ops.layer_norm_grad(x, gain, dy, self.epsilon, dgain, dbias, dx)
+            return dx
+
+        return y, backward

@@ -10,12 +10,15 @@ from nnframe.backends.numpy_ops.recurrent import CELLS, CODES
 from nnframe.component import Count
 from nnframe.errors import NNFrameError
 from nnframe.initializers import Constant, Glorot, Initializer, Orthogonal
-from nnframe.layers.base import Layer
+from nnframe.layers.base import OpLayer
+from nnframe.layers.calls import Context, Forward
 from nnframe.parameter import Parameter
+
+__all__ = ["GRU", "LSTM", "RNN"]
 
 
 @dataclass
-class Recurrent(Layer, abstract=True):
+class Recurrent(OpLayer, abstract=True):
     """Reads a sequence step by step into a state h, which starts at zero.
 
     Attributes:
@@ -47,37 +50,44 @@ class Recurrent(Layer, abstract=True):
         )
         self.bias = self._draw("bias", Constant(), (width,))
         self.recurrent_bias: Parameter | None = None
-        self._code = CODES[name]
-        output_shape = (steps, nout) if self.sequence else (nout,)
-        self._y, self._dx = self._buffer(output_shape), self._buffer(shape)
-        self._before = self._buffer((steps, nout))
-        self._kept = self._buffer((steps, CELLS[name].kept * nout))
-        self._dzx, self._dzh = self._buffer((steps, width)), self._buffer((steps, width))
-        return output_shape
+        self._cell = name
+        return (steps, nout) if self.sequence else (nout,)
 
-    def fprop(self, x: np.ndarray, train: bool) -> np.ndarray:
-        x = self._x = np.ascontiguousarray(x, self._dtype)
-        real = np.any(x, axis=2) if self.masked else np.ones(x.shape[:2], bool)
-        self._real = real.view(np.uint8)
-        self._steps_kept, y = train, self._y[len(x)]
-        before, kept = (self._before[len(x)], self._kept[len(x)]) if train else (None, None)
-        w, b, u = self.weights._data, self.bias._data, self.recurrent_weights._data
-        ub = self.recurrent_bias._data if self.recurrent_bias else None
-        self._ops.recur(x, w, b, u, ub, self._real, self._code, before, kept, y)
-        return y
+    def forward(self, x: np.ndarray, train: bool, context: Context) -> Forward:
+        ops, x, code = context.ops, context.floats(x), CODES[self._cell]
+        w, u, ub = self.weights, self.recurrent_weights, self.recurrent_bias
+        real, y = np.ones(x.shape[:2], np.uint8), context.empty((len(x), *self.output_shape))
+        if self.masked:
+            ops.nonzero_steps(x, real)
+        before = kept = None  # They hold each step's state and gates, for the backward pass.
+        if context.differentiates:
+            before = context.empty((*real.shape, self.nout))
+            kept = context.empty((*real.shape, CELLS[self._cell].kept * self.nout))
+        ops.recur(
+            x,
+            w.array,
+            self.bias.array,
+            u.array,
+            ub.array if ub else None,
+            real,
+            code,
+            before,
+            kept,
+            y,
+        )
 
-    def bprop(self, dy: np.ndarray) -> np.ndarray | None:
-        if not self._steps_kept:  # A user's layer may run its child with train=False.
-            self.fprop(self._x, True)
-        rows, w, u, ub = len(dy), self.weights, self.recurrent_weights, self.recurrent_bias
-        before, kept, dzx = self._before[rows], self._kept[rows], self._dzx[rows]
-        dzh, dub = (self._dzh[rows], ub._grad_buffer()) if ub else (None, None)
-        self._ops.recur_grad(u._data, self._real, before, kept, dy, self._code, dzx, dzh)
-        dx = self._dx[rows] if self.needs_input_grad else None
-        dw, db, du = w._grad_buffer(), self.bias._grad_buffer(), u._grad_buffer()
-        self._ops.dense_grad(self._x, w._data, dzx, 1.0, dw, db, dx)
-        self._ops.dense_grad(before, u._data, dzx if dzh is None else dzh, 1.0, du, dub, None)
-        return dx
+        def backward(dy: np.ndarray, input_grad: bool) -> np.ndarray | None:
+            assert before is not None and kept is not None
+            dzx = context.empty((*real.shape, w.shape[1]))
+            dzh = context.empty(dzx.shape) if ub else None
+            ops.recur_grad(u.array, real, before, kept, dy, code, dzx, dzh)
+            dw, db, du, dub = map(context.gradient, [w, self.bias, u, ub])
+            dx = context.empty(x.shape) if input_grad else None
+            ops.dense_grad(x, w.array, dzx, 1.0, dw, db, dx)
+            ops.dense_grad(before, u.array, dzx if dzh is None else dzh, 1.0, du, dub, None)
+            return dx
+
+        return y, backward
 
 
 @dataclass

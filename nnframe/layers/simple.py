@@ -1,22 +1,138 @@
-"""Layers without parameters."""
+"""The fully connected layer, the embedding, and layers without parameters."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Annotated
 
 import numpy as np
 
 from nnframe.backends.memory import Shape
 from nnframe.backends.numpy_ops import activations
-from nnframe.component import Fraction, Range
+from nnframe.component import Count, Fraction, Natural, Range
 from nnframe.errors import NNFrameError, SettingError, brief
-from nnframe.layers.base import Layer
+from nnframe.initializers import Constant, Initializer, Normal, default_for
+from nnframe.layers.base import OpLayer
+from nnframe.layers.calls import Context, Forward
+from nnframe.parameter import SparseRows
+
+__all__ = ["Activation", "Dense", "Dropout", "Embedding", "Flatten", "Reshape", "StopGradient"]
 
 MAX_AXES = 16
 
 
 @dataclass
-class Activation(Layer, builtin=True):
+class Dense(OpLayer, builtin=True):
+    """activation(x @ weights + bias), over the last axis: a sequence gets it at every step.
+
+    Attributes:
+        nout: The number of outputs. By default, as many as the targets need.
+        activation: The function that follows, if any.
+        initializer: For `weights`. By default He for ReLU and its relatives, LeCun for SELU, and
+            Glorot otherwise.
+        bias_initializer: For `bias`.
+        use_bias: Whether there is a bias.
+        scale_by_fan_in: Whether x @ weights is divided by the root of the number of inputs.
+    """
+
+    nout: Count | None = None
+    activation: activations.Name | None = None
+    _: KW_ONLY
+    initializer: Initializer | None = None
+    bias_initializer: Initializer = field(default_factory=Constant)
+    use_bias: bool = True
+    scale_by_fan_in: bool = False
+
+    def build(self, shape: Shape) -> Shape:
+        nout = self.nout or self.built_layer.context.nout
+        if nout is None:
+            raise NNFrameError("needs nout, since there are no targets to tell it from.")
+        if not shape:
+            raise NNFrameError("needs samples of at least one axis, got shape (). Add Flatten.")
+        if len(shape) > 2:
+            raise NNFrameError(
+                f"needs samples of shape (features,) or (steps, features), got {shape}. "
+                "Add Flatten before it or, to treat each pixel alone, use Conv2D with size 1."
+            )
+        initializer = self.initializer or default_for(self.activation)
+        self.weights = self._draw("weights", initializer, (shape[-1], nout))
+        self.bias = self._draw("bias", self.bias_initializer, (nout,)) if self.use_bias else None
+        return (*shape[:-1], nout)
+
+    def forward(self, x: np.ndarray, train: bool, context: Context) -> Forward:
+        ops, x, w = context.ops, context.floats(x), self.weights.array
+        code = activations.CODES[self.activation or "linear"]
+        scale = len(w) ** -0.5 if self.scale_by_fan_in else 1.0
+        y = context.empty((len(x), *self.output_shape))
+        z = context.empty(y.shape) if activations.BY_CODE[code].needs_input else None
+        ops.dense(x, w, self.bias.array if self.bias else None, code, scale, z, y)
+
+        def backward(dy: np.ndarray, input_grad: bool) -> np.ndarray | None:
+            dz = dy
+            if code:
+                ops.activate_grad(y if z is None else z, dy, code, dz := context.empty(dy.shape))
+            dw, db = context.gradient(self.weights), context.gradient(self.bias)
+            dx = context.empty(x.shape) if input_grad else None
+            ops.dense_grad(x, w, dz, scale, dw, db, dx)
+            return dx
+
+        return y, backward
+
+
+@dataclass
+class Embedding(OpLayer, builtin=True):
+    """Looks up a row of `weights` for each id. Ids may have any shape. The gradient is sparse.
+
+    Attributes:
+        size: The number of rows: ids run from 0 to size - 1.
+        nout: The length of a row.
+        padding_id: An id that stands for padding. It gives zeros, and its row is not learned.
+        initializer: For `weights`.
+    """
+
+    size: Count
+    nout: Count
+    _: KW_ONLY
+    padding_id: Natural | None = None
+    initializer: Initializer = field(default_factory=Normal)
+
+    def __post_init__(self) -> None:
+        if (self.padding_id or 0) >= self.size:
+            raise SettingError(
+                f"must be less than size ({self.size}), got {self.padding_id}.", ("padding_id",)
+            )
+
+    def build(self, shape: Shape) -> Shape:
+        self.weights = self._draw("weights", self.initializer, (self.size, self.nout))
+        return (*shape, self.nout)
+
+    def forward(self, x: np.ndarray, train: bool, context: Context) -> Forward:
+        y = context.empty((*x.shape, self.nout))
+        context.ops.call(self._check_ids, x)
+        context.ops.embed(x, self.weights.array, self.padding_id, y)
+
+        def backward(dy: np.ndarray, input_grad: bool) -> None:
+            if self.weights in context.wanted:
+                context.ops.call(self._set_gradient, x, dy)
+
+        return y, backward
+
+    def _set_gradient(self, ids: np.ndarray, dy: np.ndarray) -> None:
+        real = ... if self.padding_id is None else ids != self.padding_id
+        self.weights.grad = SparseRows(ids[real].astype(np.int64), dy[real])
+
+    def _check_ids(self, x: np.ndarray) -> None:
+        label = self.built_layer.label
+        if x.dtype.kind not in "biu":
+            raise NNFrameError(f"{label} needs integer ids, got {x.dtype}. Convert them.")
+        if x.size and not 0 <= x.min() <= x.max() < self.size:
+            raise NNFrameError(
+                f"{label}: ids must be in [0, {self.size}), got "
+                f"{x.min() if x.min() < 0 else x.max()}. Number them from 0, or raise size."
+            )
+
+
+@dataclass
+class Activation(OpLayer, builtin=True):
     """An element-wise function alone. `leaky_relu` has slope 0.01, and `gelu` is the exact one.
 
     Attributes:
@@ -25,27 +141,20 @@ class Activation(Layer, builtin=True):
 
     activation: activations.Name = "relu"
 
-    _only_ops = True
+    def forward(self, x: np.ndarray, train: bool, context: Context) -> Forward:
+        x, y, code = context.floats(x), context.empty(x.shape), activations.CODES[self.activation]
+        context.ops.activate(x, code, y)
 
-    def build(self, shape: Shape) -> Shape:
-        self._code = activations.CODES[self.activation]
-        self._y, self._dx = self._buffer(shape), self._buffer(shape)
-        return shape
+        def backward(dy: np.ndarray, input_grad: bool) -> np.ndarray | None:
+            saved = x if activations.BY_CODE[code].needs_input else y
+            context.ops.activate_grad(saved, dy, code, dx := context.empty(dy.shape))
+            return dx
 
-    def fprop(self, x: np.ndarray, train: bool) -> np.ndarray:
-        x, y = np.ascontiguousarray(x, self._dtype), self._y[len(x)]
-        self._ops.activate(x, self._code, y)
-        self._saved = x if activations.BY_CODE[self._code].needs_input else y
-        return y
-
-    def bprop(self, dy: np.ndarray) -> np.ndarray:
-        dx = self._dx[len(dy)]
-        self._ops.activate_grad(self._saved, dy, self._code, dx)
-        return dx
+        return y, backward
 
 
 @dataclass
-class Dropout(Layer, builtin=True):
+class Dropout(OpLayer, builtin=True):
     """In training, zeroes inputs at random and scales up the rest (Srivastava and others, 2014).
 
     Attributes:
@@ -54,49 +163,31 @@ class Dropout(Layer, builtin=True):
 
     rate: Fraction = 0.5
 
-    _only_ops = True
-    _op_settings = ("rate",)
+    def forward(self, x: np.ndarray, train: bool, context: Context) -> Forward:
+        if not (train and self.rate):
+            return x, lambda dy, input_grad: dy
+        rate, seed, rank = self.rate, np.zeros(1, np.int64), self.built_layer.context.rank
 
-    def build(self, shape: Shape) -> Shape:
-        self._seed = np.zeros(1, np.int64)
-        self._y, self._dx = self._buffer(shape), self._buffer(shape)
-        return shape
+        def draw() -> None:
+            # Ranks share the generator, so each shifts its draw to get masks of its own.
+            seed[0] = (self.rng.bit_generator.random_raw() + 0x632BE5AB * rank) % 2**32
 
-    def fprop(self, x: np.ndarray, train: bool) -> np.ndarray:
-        self._drops = bool(train and self.rate)
-        if not self._drops:
-            return x
-        self._redraw()
-        y = self._y[len(x)]
-        self._ops.dropout(np.ascontiguousarray(x, self._dtype), self.rate, self._seed, y)
-        return y
+        def masked(array: np.ndarray) -> np.ndarray:
+            context.ops.dropout(array, rate, seed, out := context.empty(array.shape))
+            return out
 
-    def bprop(self, dy: np.ndarray) -> np.ndarray:
-        if not self._drops:
-            return dy
-        dx = self._dx[len(dy)]
-        self._ops.dropout(dy, self.rate, self._seed, dx)
-        return dx
-
-    def _redraw(self) -> None:
-        if self.rate:  # Ranks share the generator, so each shifts its draw to get masks of its own.
-            draw = self.rng.bit_generator.random_raw()
-            self._seed[0] = (draw + 0x632BE5AB * self._site.rank) % 2**32
+        context.draw(draw)
+        return masked(context.floats(x)), lambda dy, input_grad: masked(dy)
 
 
-class Flatten(Layer, builtin=True):
+class Flatten(OpLayer, builtin=True):
     """Makes each sample one vector."""
-
-    _only_ops = True
 
     def build(self, shape: Shape) -> Shape:
         return (math.prod(shape),)
 
-    def fprop(self, x: np.ndarray, train: bool) -> np.ndarray:
-        return x.reshape(len(x), *self.output_shape)
-
-    def bprop(self, dy: np.ndarray) -> np.ndarray:
-        return dy.reshape(len(dy), *self.input_shape)
+    def forward(self, x: np.ndarray, train: bool, context: Context) -> Forward:
+        return x.reshape(len(x), *self.output_shape), lambda dy, input_grad: dy.reshape(x.shape)
 
 
 @dataclass
@@ -128,13 +219,10 @@ class Reshape(Flatten, builtin=True):
         return result
 
 
-class StopGradient(Layer, builtin=True):
+class StopGradient(OpLayer, builtin=True):
     """Passes its input on, and no gradient back: the layers before it do not learn."""
 
     exact_gradient = False
 
-    def fprop(self, x: np.ndarray, train: bool) -> np.ndarray:
-        return x
-
-    def bprop(self, dy: np.ndarray) -> None:
-        return None
+    def forward(self, x: np.ndarray, train: bool, context: Context) -> Forward:
+        return x, lambda dy, input_grad: None

@@ -1,81 +1,66 @@
-"""A model's numbers by name: to save them, put them back, or carry them to a copy."""
+"""A model's numbers by name: to save them, to put them back, or to carry them to another model."""
 
-import copy
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from nnframe.errors import NNFrameError
-from nnframe.layers.base import State
-from nnframe.model.mlp import MLP
+from nnframe.layers.built import BuiltLayer, State
 from nnframe.parameter import Parameter
 from nnframe.rules import LearningRule
+from nnframe.rules.base import schedules_of
 
 Tensors = dict[str, np.ndarray]
 
 
-def holders(model: MLP) -> dict[str, Parameter | State]:
-    layers = list(model._root._walk())
-    states = {state.name: state for layer in layers for state in layer._states.values()}
-    return {p.name: p for p in model.parameters()} | states
+def holders(root: BuiltLayer) -> dict[str, Parameter | State]:
+    """The parameters, then the running state."""
+    states: list[Any] = [state for built in root.walk() for state in built.states.values()]
+    return {holder.name: holder for holder in [*root.parameters, *states]}
 
 
-def get_weights(model: MLP, master: bool = True) -> Tensors:
-    """Views of the parameters and the running state. Of float16, the float32 master by default."""
-    return {
-        name: holder._master if master and isinstance(holder, Parameter) else holder.value
-        for name, holder in holders(model).items()
-    }
+def weights_of(root: BuiltLayer) -> Tensors:
+    """Views of those. Of float16 they are the float32 masters."""
+    return {n: h.master if isinstance(h, Parameter) else h.value for n, h in holders(root).items()}
 
 
-def set_weights(model: MLP, tensors: Mapping[str, np.ndarray]) -> None:
-    wanted = holders(model)
-    if odd := sorted(wanted.keys() ^ tensors.keys()):
-        raise NNFrameError(f"{odd[0]} is {'missing' if odd[0] in wanted else 'not in the model'}.")
-    for name, holder in wanted.items():
-        holder.value = tensors[name]
-
-
-def rules(model: MLP) -> list[LearningRule]:
+def rules_of(root: BuiltLayer) -> list[LearningRule]:
     """Each distinct rule, the model's own first."""
-    found = [model.learning_rule, *(layer.learning_rule for layer in model._root._walk())]
-    return list(dict.fromkeys(rule for rule in found if rule))
+    return list(dict.fromkeys(filter(None, (built.layer.learning_rule for built in root.walk()))))
 
 
-def get_training_state(model: MLP) -> tuple[Tensors, dict[str, Any]]:
+def get_training_state(root: BuiltLayer) -> tuple[Tensors, dict[str, Any]]:
     """All that the next step depends on: arrays, and plain data."""
-    tensors = {f"weights/{name}": array for name, array in get_weights(model).items()}
-    for i, rule in enumerate(rules(model)):
-        for p in rule._stepped:
-            for name, slot in zip(rule.get_slot_names(), rule._slots_of(p), strict=True):
+    tensors, rules = prefixed("weights/", weights_of(root)), []
+    for i, rule in enumerate(rules_of(root)):
+        state, names = rule.rule_state, rule.get_slot_names()
+        for p in state.stepped:
+            for name, slot in zip(names, state.slots(p, names), strict=True):
                 tensors[f"rules/{i}/{p.name}/{name}"] = slot
-    return tensors, {
-        "generators": {layer.path: layer.rng.bit_generator.state for layer in model._root._walk()},
-        "rules": [
-            {
-                "step": rule.global_step,
-                "rate": rule._last_rate,
-                "schedules": {name: s.get_state() for name, s in rule._schedules().items()},
-            }
-            for rule in rules(model)
-        ],
-    }
+        schedules = {name: each.get_state() for name, each in schedules_of(rule).items()}
+        rules.append({"step": rule.global_step, "rate": state.last_rate, "schedules": schedules})
+    generators = {built.path: built.layer.rng.bit_generator.state for built in root.walk()}
+    tuning = {p.name: [p.trainable, p.learning_rate_factor] for p in root.parameters}
+    return tensors, {"generators": generators, "rules": rules, "parameters": tuning}
 
 
-def set_training_state(model: MLP, tensors: Tensors, plain: dict[str, Any]) -> None:
-    set_weights(model, under("weights/", tensors))
-    for layer in model._root._walk():
-        layer.rng.bit_generator.state = plain["generators"][layer.path]
-    for i, (rule, saved) in enumerate(zip(rules(model), plain["rules"], strict=True)):
+def set_training_state(root: BuiltLayer, tensors: Tensors, plain: dict[str, Any]) -> None:
+    for name, holder in holders(root).items():
+        holder.value = tensors[f"weights/{name}"]
+    for built in root.walk():
+        built.layer.rng.bit_generator.state = plain["generators"][built.path]
+    for p in root.parameters:
+        if p.name in plain.get("parameters", ()):
+            p.trainable, p.learning_rate_factor = plain["parameters"][p.name]
+    for i, (rule, saved) in enumerate(zip(rules_of(root), plain["rules"], strict=True)):
         rule.reset()
-        rule.global_step, rule._last_rate = saved["step"], saved["rate"]
-        for name, schedule in rule._schedules().items():
+        rule.global_step, rule.rule_state.last_rate = saved["step"], saved["rate"]
+        for name, schedule in schedules_of(rule).items():
+            schedule.begin_run(0, 1, 0)  # It notes its first state.
             schedule.set_state(saved["schedules"][name])
-        for p in model.parameters():
+        for p in root.parameters:
             if slots := under(f"rules/{i}/{p.name}/", tensors):
-                rule._stepped[p] = None
-                for name, slot in zip(rule.get_slot_names(), rule._slots_of(p), strict=True):
+                for name, slot in zip(slots, rule.rule_state.slots(p, list(slots)), strict=True):
                     slot[...] = slots[name]
 
 
@@ -86,12 +71,3 @@ def under(prefix: str, tensors: Mapping[str, np.ndarray]) -> Tensors:
 
 def prefixed(prefix: str, tensors: Mapping[str, np.ndarray]) -> Tensors:
     return {prefix + name: tensor for name, tensor in tensors.items()}
-
-
-def blank_copy(model: MLP) -> MLP:
-    """A model with the same settings, to be initialized anew."""
-    twin = copy.deepcopy(model)
-    for rule in rules(twin) if twin.initialized else ():
-        rule.reset()
-    twin.initialized = False
-    return twin

@@ -1,35 +1,8 @@
 """Learning rules, and schedules for their rates."""
 
-from nnframe.rules.adam import Adam, AdamW, Nadam
-from nnframe.rules.adaptive import AdaDelta, AdaGrad, Lion, RMSProp
-from nnframe.rules.base import LearningRule
-from nnframe.rules.schedules import (
-    CosineCycles,
-    CosineDecay,
-    ExponentialDecay,
-    OneCycle,
-    ReduceOnPlateau,
-    Schedule,
-    StepDecay,
-)
-from nnframe.rules.sgd import SGD, Momentum
+from nnframe.rules import base, formulas, schedules
+from nnframe.rules.base import *
+from nnframe.rules.formulas import *
+from nnframe.rules.schedules import *
 
-__all__ = [
-    "SGD",
-    "AdaDelta",
-    "AdaGrad",
-    "Adam",
-    "AdamW",
-    "CosineCycles",
-    "CosineDecay",
-    "ExponentialDecay",
-    "LearningRule",
-    "Lion",
-    "Momentum",
-    "Nadam",
-    "OneCycle",
-    "RMSProp",
-    "ReduceOnPlateau",
-    "Schedule",
-    "StepDecay",
-]
+__all__ = base.__all__ + formulas.__all__ + schedules.__all__

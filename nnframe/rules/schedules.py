@@ -1,11 +1,22 @@
 """Schedules: a learning rate or a momentum as a function of the step."""
 
+import copy
 import math
 from dataclasses import KW_ONLY, dataclass
 from typing import Annotated, Any
 
-from nnframe.component import Component, Count, Fraction, Natural, NonNegativeFloat, Range
+from nnframe.component import Component, Count, Fraction, Natural, NonNegativeFloat, Range, internal
 from nnframe.errors import NNFrameError
+
+__all__ = [
+    "CosineCycles",
+    "CosineDecay",
+    "ExponentialDecay",
+    "OneCycle",
+    "ReduceOnPlateau",
+    "Schedule",
+    "StepDecay",
+]
 
 Factor = Annotated[float, Range(0, 1, "(]")]
 
@@ -24,7 +35,8 @@ class Schedule(Component, abstract=True):
     _: KW_ONLY
     steps: Count | None = None
 
-    _first_step, _epoch_steps, _run_steps = 0, 1, 0
+    first_global_step = 0  # The rule's count of steps when the run began.
+    _epoch_steps, _run_steps = 1, 0
 
     def __call__(self, step: int) -> float:
         raise NNFrameError(f"{type(self).__name__} must define __call__(step).")
@@ -48,9 +60,17 @@ class Schedule(Component, abstract=True):
     def set_state(self, state: Any) -> None:
         """Takes back what `get_state` gave."""
 
-    def _begin(self, first_step: int, epoch_steps: int, epochs: int) -> None:
-        self._first_step, self._epoch_steps = first_step, epoch_steps
+    @internal
+    def begin_run(self, first_step: int, epoch_steps: int, epochs: int) -> None:
+        vars(self).setdefault("_first_state", copy.deepcopy(self.get_state()))
+        self.first_global_step, self._epoch_steps = first_step, epoch_steps
         self._run_steps = epoch_steps * epochs
+
+    @internal
+    def forget_runs(self) -> None:
+        self.first_global_step = 0
+        if "_first_state" in vars(self):
+            self.set_state(vars(self).pop("_first_state"))
 
 
 @dataclass

@@ -1,17 +1,38 @@
 """One step of a rule: clipping, decay, dense and sparse gradients, constraints and float16."""
 
+import dis
+import itertools
 import math
-from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from nnframe.backends.numpy_ops import NumpyOps
+from nnframe.component import declares
 from nnframe.constraints import Constraint
-from nnframe.errors import NNFrameError, brief
-from nnframe.parameter import Parameter, SparseRows, stretches
+from nnframe.errors import NNFrameError
+from nnframe.parameter import Parameter, SparseRows, Store, contiguous_runs
 
-if TYPE_CHECKING:
-    from nnframe.rules.base import LearningRule
+
+class RuleState:
+    """What a rule keeps from step to step. Each slot is a flat array, laid out like its store."""
+
+    def __init__(self) -> None:
+        self.flat: dict[tuple[Store, str], np.ndarray] = {}
+        self.stepped: dict[Parameter, None] = {}
+        self.last_rate = math.nan
+        self.ops = NumpyOps()  # Those of the parameter that is being stepped.
+
+    def flat_slots(self, store: Store, names: Sequence[str]) -> list[np.ndarray]:
+        for name in names:
+            if (store, name) not in self.flat:
+                self.flat[store, name] = store.zeros()
+        return [self.flat[store, name] for name in names]
+
+    def slots(self, parameter: Parameter, names: Sequence[str]) -> list[np.ndarray]:
+        self.stepped[parameter] = None
+        return [parameter.part_of(flat) for flat in self.flat_slots(parameter.store, names)]
 
 
 class Piece(NamedTuple):
@@ -24,25 +45,27 @@ class Piece(NamedTuple):
 
 
 class Updater:
-    """Steps one rule over a fixed list of parameters, from the gradients that they hold."""
+    """Steps one `LearningRule` over some parameters, from the gradients that they hold."""
 
-    def __init__(self, rule: "LearningRule", parameters: Sequence[Parameter]) -> None:
+    def __init__(self, rule: Any, parameters: Sequence[Parameter]) -> None:
         self.rule, self.parameters = rule, parameters
-        self.to_finish = [p for p in parameters if p.constraint or p._data is not p._master]
+        self.to_finish = [p for p in parameters if p.constraint or p.array is not p.master]
+        excluded = rule.exclude_from_weight_decay
+        self.undecayed = {p for p in parameters if p.name.rpartition(".")[2] in excluded}
         self.dense: list[Parameter] = []
         self.pieces: list[Piece] = []
+        self.state: RuleState | None = None  # The one that the pieces' slots belong to.
 
     def step(self) -> bool:
         """Returns whether any parameter had a gradient."""
         rule = self.rule
-        dense = [p for p in self.parameters if p._current is p._grad]
+        dense = [p for p in self.parameters if p.current_grad is p.grad_buffer]
         sparse = self._sparse(dense) if len(dense) < len(self.parameters) else {}
         if not dense and not sparse:
             return False
-        rate = rule._read("learning_rate")
-        rule._begin_step()
-        if dense != self.dense or not rule.global_step:
-            self.dense, self.pieces = dense, self._join(dense)
+        rate, state = rule.begin_step(), rule.rule_state
+        if dense != self.dense or state is not self.state:
+            self.dense, self.state, self.pieces = dense, state, self._join(dense)
         pieces = self.pieces
         if sparse:
             gathered = [self._gather(p, grad) for p, grad in sparse.items()]
@@ -51,25 +74,42 @@ class Updater:
             pieces = self._clip(pieces)
 
         for first, w, g, slots in pieces:
-            if rule.weight_decay and not rule._decoupled_decay:
+            state.ops, own_rate = first.store.ops, rate * first.learning_rate_factor
+            if first in self.undecayed:
+                self._step_without_decay(w, g, own_rate, slots)
+                continue
+            if rule.weight_decay and not rule.decoupled_decay:
                 g = g + rule.weight_decay * w
-            rule._ops = first._store.ops
-            rule.step(w, g, rate * first.learning_rate_factor, *slots)
+            if rule.global_step > 2 or declares(rule, "self_contained"):
+                rule.step(w, g, own_rate, *slots)
+            else:
+                _step_and_check(rule, w, g, own_rate, slots)
 
         if sparse:
             for p, w, _, slots in gathered:
-                for whole, rows in zip([p._master, *rule._slots_of(p)], [w, *slots], strict=True):
+                for whole, rows in zip([p.master, *self._slots(p)], [w, *slots], strict=True):
                     whole[sparse[p].indices] = rows
         for p in self.to_finish:
-            if p._current is not None:
+            if p.current_grad is not None:
                 _finish(p, sparse[p].indices if p in sparse else ...)
         rule.global_step += 1
-        rule._last_rate = rate
+        state.last_rate = rate
         return True
+
+    def _step_without_decay(self, w: np.ndarray, g: np.ndarray, rate: float, slots: list) -> None:
+        """A rule with decoupled decay reads the field, and so must see 0 there."""
+        decay, self.rule.weight_decay = self.rule.weight_decay, 0.0
+        try:
+            self.rule.step(w, g, rate, *slots)
+        finally:
+            self.rule.weight_decay = decay
+
+    def _slots(self, p: Parameter) -> list[np.ndarray]:
+        return self.rule.rule_state.slots(p, self.rule.get_slot_names())
 
     def _sparse(self, dense: list[Parameter]) -> dict[Parameter, SparseRows]:
         """The gradients to step row by row. A rule that is not lazy gets them in `dense`."""
-        sparse = {p: p._current for p in self.parameters if isinstance(p._current, SparseRows)}
+        sparse = {p: p.grad for p in self.parameters if isinstance(p.current_grad, SparseRows)}
         if self.rule.lazy:
             return {p: grad.summed() for p, grad in sparse.items()}
         for p, grad in sparse.items():
@@ -78,67 +118,63 @@ class Updater:
         return {}
 
     def _join(self, dense: list[Parameter]) -> list[Piece]:
-        rule = self.rule
-        rule._stepped.update(dict.fromkeys(dense))
-        if not rule._elementwise:
-            return [Piece(p, p._master, p._grad, rule._slots_of(p)) for p in dense]
+        pieces = [Piece(p, p.master, p.grad_buffer, self._slots(p)) for p in dense]
+        if not declares(self.rule, "elementwise"):
+            return pieces
+
+        def alike(a: Parameter, b: Parameter) -> bool:
+            same_decay = (a in self.undecayed) == (b in self.undecayed)
+            return same_decay and a.learning_rate_factor == b.learning_rate_factor
+
         pieces = []
-        for p, span in stretches(
-            dense, lambda a, b: a.learning_rate_factor == b.learning_rate_factor
-        ):
-            slots = [flat[span] for flat in rule._flat_slots(p._store)]
-            pieces.append(Piece(p, p._store.values[span], p._store.grads[span], slots))
+        for p, span in contiguous_runs(dense, alike):
+            slots = self.rule.rule_state.flat_slots(p.store, self.rule.get_slot_names())
+            flat = [array[span] for array in (p.store.values, p.store.grads, *slots)]
+            pieces.append(Piece(p, flat[0], flat[1], flat[2:]))
         return pieces
 
     def _gather(self, p: Parameter, grad: SparseRows) -> Piece:
-        self.rule._stepped[p] = None
-        slots = [slot.take(grad.indices, axis=0) for slot in self.rule._slots_of(p)]
-        return Piece(p, p._master.take(grad.indices, axis=0), grad.values, slots)
+        slots = [slot.take(grad.indices, axis=0) for slot in self._slots(p)]
+        return Piece(p, p.master.take(grad.indices, axis=0), grad.values, slots)
 
     def _clip(self, pieces: list[Piece]) -> list[Piece]:
         if limit := self.rule.clip_value:
             pieces = [piece._replace(g=np.clip(piece.g, -limit, limit)) for piece in pieces]
         if limit := self.rule.clip_norm:
-            norm = math.sqrt(sum(p._store.ops.dot(g.ravel(), g.ravel()) for p, _, g, _ in pieces))
+            norm = math.sqrt(sum(p.store.ops.dot(g.ravel(), g.ravel()) for p, _, g, _ in pieces))
             if norm > limit:
                 pieces = [piece._replace(g=piece.g * (limit / norm)) for piece in pieces]
         return pieces
 
 
+def _step_and_check(rule: Any, w: np.ndarray, g: np.ndarray, rate: float, slots: list) -> None:
+    """Refuses a formula that makes a new array where it must change the one that it was given."""
+    code = getattr(rule.step, "__code__", None)
+    names = code.co_varnames[1 : code.co_argcount] if code else ()
+    arrays = dict(zip(names, [w, None, None, *slots], strict=False))
+    before = {name: array.copy() for name, array in arrays.items() if array is not None}
+    result = rule.step(w, g, rate, *slots)
+    suspects = set(names[:1] if np.shape(result) == w.shape and result is not None else ())
+    for last, store in itertools.pairwise(dis.get_instructions(code) if code else ()):
+        in_place = last.opname == "BINARY_OP" and last.argrepr.endswith("=")
+        if store.opname.startswith("STORE_FAST") and not in_place:
+            suspects.add(store.argrepr.partition(",")[0])
+    for name in sorted(suspects & before.keys()):
+        if rate and g.any() and np.array_equal(before[name], arrays[name]):
+            raise NNFrameError(
+                f"{type(rule).__name__}.step leaves {name} as it was: a new array is lost, whether "
+                f"it is assigned or returned. Change it in place, as in {name} -= ... or "
+                f"{name}[...] = ..."
+            )
+
+
 def _finish(p: Parameter, rows: Any) -> None:
     if isinstance(p.constraint, Constraint) and p.constraint.by_row():
-        p._master[rows] = p.constraint(p._master[rows])
+        p.master[rows] = p.constraint(p.master[rows])
     elif p.constraint:
-        allowed = p._checked(p.constraint(p._master.copy()), "constraint's result")
-        p._master[rows] = allowed[rows]
-    p._round(rows)
-
-
-def check_parameters(parameters: Iterable[object]) -> list[Parameter]:
-    """The trainable ones, of a list in which each must be a Parameter and stand once."""
-    seen: dict[Parameter, None] = {}
-    for p in parameters:
-        if not isinstance(p, Parameter):
-            raise TypeError(
-                f"Only a Parameter can be trained, got {brief(p)}. Use Parameter(value)."
-            )
-        if p in seen:
-            raise NNFrameError(
-                f"{p.name} is listed twice. List it once, with its gradients summed."
-            )
-        seen[p] = None
-    return [p for p in seen if p.trainable]
-
-
-def check_pairs(pairs: Iterable[tuple[Any, Parameter]]) -> list[tuple[Any, Parameter]]:
-    pairs = list(pairs)
-    trainable = set(check_parameters(p for _, p in pairs))
-    for grad, p in pairs:
-        if isinstance(grad, SparseRows):
-            p._check_rows(grad)
-        elif grad is not None:
-            p._checked(grad, "gradient")
-    return [(grad, p) for grad, p in pairs if p in trainable]
+        allowed = p.checked(p.constraint(p.master.copy()), "constraint's result")
+        p.master[rows] = allowed[rows]
+    p.round(rows)
 
 
 def no_gradients(parameters: Sequence[Parameter]) -> NNFrameError:

@@ -8,6 +8,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 from nnframe.backends import CPU, cpu
 from nnframe.backends.cgroups import cpu_quotas, memory_limits
+from nnframe.backends.cpu import Device
 from nnframe.backends.numpy_ops import NumpyOps
 from nnframe.backends.numpy_ops.activations import normal_cdf
 from nnframe.errors import NNFrameError, SettingError
@@ -26,12 +27,12 @@ def test_backend_states_the_kernels_that_it_takes(native, settings, kernels):
     backend = CPU(**settings)
     assert backend.describe().startswith(f"{kernels} kernels")
     for each in backend, pickle.loads(pickle.dumps(backend)):
-        assert type(each._ops) is (native.NativeOps if kernels == "native" else NumpyOps)
+        assert type(Device(each).ops) is (native.NativeOps if kernels == "native" else NumpyOps)
 
 
 def test_without_the_extension_auto_says_so_and_native_is_an_error(monkeypatch):
     monkeypatch.setattr(cpu, "BUILT", False)
-    assert type(CPU()._ops) is NumpyOps
+    assert type(Device(CPU()).ops) is NumpyOps
     assert "not built" in CPU().describe()
     with pytest.raises(SettingError, match="kernels: .*C compiler"):
         CPU(kernels="native")
@@ -39,7 +40,7 @@ def test_without_the_extension_auto_says_so_and_native_is_an_error(monkeypatch):
 
 def test_instruction_set_can_be_forced(isa, monkeypatch):
     monkeypatch.setenv("NNFRAME_ISA", isa)
-    assert CPU()._ops.isa == isa
+    assert Device(CPU()).ops.isa == isa
     assert CPU(threads=1).describe() == f"native kernels ({isa}), float32, 1 thread"
 
 
@@ -54,7 +55,7 @@ def test_bfloat16_without_the_instruction_warns_and_uses_float32(monkeypatch, ke
     monkeypatch.setenv("NNFRAME_ISA", "portable")
     backend, x = CPU(matmul="bfloat16", kernels=kernels), np.float32([[1 + 2**-10]])
     with pytest.warns(UserWarning, match="Using float32"):
-        backend._ops.dense(x, np.ones_like(x), None, 0, 1.0, None, y := np.empty_like(x))
+        Device(backend).ops.dense(x, np.ones_like(x), None, 0, 1.0, None, y := np.empty_like(x))
     assert y == x
     assert "bfloat16" not in backend.describe()
 
@@ -113,7 +114,7 @@ def test_blas_is_held_back_until_the_last_stretch_of_work_ends(native):
 
     if not any(lib["user_api"] == "blas" for lib in threadpool_info()):
         pytest.skip("This BLAS has no setting for its threads.")
-    first, second = CPU()._running(), CPU(kernels="numpy", threads=2)._running()
+    first, second = Device(CPU()).running(), Device(CPU(kernels="numpy", threads=2)).running()
     with threadpool_limits(3, "blas"):
         before = fewest()
         first.__enter__()

@@ -7,6 +7,7 @@ from nnframe import Experiment, NNFrameError, Train
 from nnframe.config import yaml_text
 from nnframe.config.document import Document
 from nnframe.config.schema import json_schema
+from nnframe.experiments.base import saved_settings
 
 jsonschema = pytest.importorskip("jsonschema")
 
@@ -97,7 +98,7 @@ def test_refuses_what_the_reader_refuses(text, tmp_path):
 def test_every_example_is_valid_as_written_and_as_a_run_saves_it(path):
     document = Document.read(path)
     VALIDATOR.validate(document.data)
-    saved = yaml_text.dump(document.build(Experiment, "Train")._settings())
+    saved = yaml_text.dump(saved_settings(document.build(Experiment, "Train")))
     VALIDATOR.validate(yaml_text.parse(saved, str)[0])
 
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import nnframe as nn
-from benchmarks.gradient_cases import bugs
+from tests.gradcheck.cases import bugs
 
 EXPERIMENTS = Path(__file__).parents[2] / "experiments"
 

@@ -9,10 +9,10 @@ import numpy as np
 import pytest
 
 import nnframe as nn
-from benchmarks.gradient_cases import layers as own
-from benchmarks.gradient_cases.case import Case, among
 from nnframe.gradcheck import check_model
 from nnframe.gradcheck.methods import Method
+from tests.gradcheck.cases import layers as own
+from tests.gradcheck.cases.case import Case, among
 
 NOWHERE_SMOOTH = own.Pointwise(lambda x: np.sin(1e12 * x), np.zeros_like)
 
@@ -34,7 +34,7 @@ def everything(model):
 def test_a_check_changes_nothing(method):
     model, x, y = busy()
     before = everything(model)
-    assert Method(method=method)._check(model, x, y, 0).passed
+    assert Method(method=method).check(model, x, y, 0).passed
     assert everything(model) == before
 
 
@@ -50,7 +50,7 @@ def test_an_interrupted_check_changes_nothing(method, monkeypatch):
 
     monkeypatch.setattr(own.GlobalDrop, "draw", draw)
     with pytest.raises(KeyboardInterrupt):
-        Method(method=method)._check(model, x, y, 0)
+        Method(method=method).check(model, x, y, 0)
     assert everything(model) == before
 
 

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import nnframe as nn
-from benchmarks.gradient_cases import bugs
-from benchmarks.gradient_cases.case import Case
+from tests.gradcheck.cases import bugs
+from tests.gradcheck.cases.case import Case
 
 CLASSIC = ["sampled", "full", "layerwise"]
 START = {"w": np.array([[1.0, 2.0], [3.0, 4.0]]), "b": np.array([0.5, -1.5])}

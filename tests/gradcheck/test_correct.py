@@ -8,11 +8,11 @@ import numpy as np
 import pytest
 
 import nnframe as nn
-from benchmarks.gradient_cases import layers as own
-from benchmarks.gradient_cases.case import Case, among
-from benchmarks.gradient_cases.correct import CORRECT, random_case
-from benchmarks.gradient_cases.layers import Pointwise
 from nnframe.gradcheck import check_model
+from tests.gradcheck.cases import layers as own
+from tests.gradcheck.cases.case import Case, among
+from tests.gradcheck.cases.correct import CORRECT, random_case
+from tests.gradcheck.cases.layers import Pointwise
 
 
 class Median(nn.Layer):
@@ -118,6 +118,17 @@ class Sometimes(nn.Layer):
         return dy + self.inner.bprop(dy) if self.on else dy
 
 
+class ChildRunTwice(nn.Layer):
+    def build(self, shape):
+        self.inner = self.child("inner", nn.Dense(shape[0]), shape)
+
+    def fprop(self, x, train):
+        return self.inner.fprop(self.inner.fprop(x, train), train)
+
+    def bprop(self, dy):
+        return self.inner.bprop(self.inner.bprop(dy))
+
+
 AWKWARD = {
     "a median of ties": Case([Median(), nn.Dense(3)], inputs=np.sign),
     "a root that is steep at 0": among(
@@ -138,6 +149,7 @@ AWKWARD = {
     "a constraint": among(RightWithinConstraint()),
     "codes in floats": Case([Codes(), nn.Flatten(), nn.Dense(3)], inputs=lambda x: 15 + x.round()),
     "stochastic depth": among(Sometimes(nn.Dense(6, "tanh"))),
+    "a child run twice": among(ChildRunTwice()),
     "float16": Case(among(own.Standardize()).layers, backend={"dtype": "float16"}),
 }
 

@@ -6,13 +6,13 @@ import numpy as np
 import pytest
 
 import nnframe as nn
-from benchmarks.gradient_cases import bugs
-from benchmarks.gradient_cases import layers as own
-from benchmarks.gradient_cases.bugs import planted
-from benchmarks.gradient_cases.case import Case
-from benchmarks.gradient_cases.later_bugs import LATER_BUGS
-from benchmarks.gradient_cases.layers import Linear, Pointwise
 from nnframe.gradcheck import check_model
+from tests.gradcheck.cases import bugs
+from tests.gradcheck.cases import layers as own
+from tests.gradcheck.cases.bugs import planted
+from tests.gradcheck.cases.case import Case
+from tests.gradcheck.cases.later_bugs import LATER_BUGS
+from tests.gradcheck.cases.layers import Linear, Pointwise
 
 BUGS = bugs.BUGS | LATER_BUGS
 SAYS = {
@@ -143,7 +143,7 @@ def test_a_fault_in_a_container_is_put_in_the_inner_layer():
     report = check_model(*planted(nn.Residual([nn.Dense(6), bugs.SignFlipped()])).make(0))
     assert [finding.where for finding in report.findings] == ["layers.1.inner.1"]
     assert {row.verdict for row in report.rows if row.where == "layers.1"} == {"skipped"}
-    assert "Chain" not in report.table()
+    assert "Sequential" not in report.table()
 
 
 class OnTheClass(nn.Layer):
@@ -196,14 +196,14 @@ def test_a_first_layer_need_not_return_a_gradient(first):
 @pytest.mark.parametrize(("op", "wrt"), [("dense", "input"), ("dense_grad", "weights")])
 def test_a_wrong_fast_path_is_caught(op, wrt, dtype, monkeypatch):
     model, x, y = Case([nn.Dense(3)], backend={"dtype": dtype}).make(0)
-    right, factor = getattr(model.backend._ops, op), 1.001 if dtype == "float32" else 1.2
+    right, factor = getattr(model.root.context.device.ops, op), 1.001 if dtype == "float32" else 1.2
 
     def wrong(*arguments):
         right(*arguments)
         if arguments[0].dtype == np.float32:
             arguments[-1 if op == "dense" else 4][...] *= factor
 
-    monkeypatch.setattr(model.backend._ops, op, wrong)
+    monkeypatch.setattr(model.root.context.device.ops, op, wrong)
     (finding,) = check_model(model, x, y).findings
     assert (finding.where, finding.wrt) == ("layers.0", wrt)
     assert f"({model.backend.kernels_used} kernels, {dtype})" in finding.message

@@ -77,8 +77,12 @@ def test_setting_for_a_parameter_that_is_not_there():
 
 
 def test_backward_pass_stops_at_the_first_layer_that_learns():
+    class Own(nn.Dense):
+        def bprop(self, dy):
+            return super().bprop(dy)
+
     seen = []
-    frozen, last = nn.Dense(3, trainable=False), nn.Dense(3)
+    frozen, last = nn.Dense(3, trainable=False), Own(3)
     model = built(frozen, Does(backward=seen.append), last)
     before = frozen.weights.value.copy()
     model.minimize(X)

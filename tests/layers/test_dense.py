@@ -60,6 +60,6 @@ def test_embedding_refuses_bad_ids(ids, message):
 
 def test_layer_too_large_for_memory_is_refused_with_its_size():
     with pytest.raises(
-        ValueError, match=r"layers.0: Dense .* 100,000,000,000 parameters; .* 2.00TB"
+        ValueError, match=r"layers.0: Dense .* 100,000,000,000 parameters; .* 1.20TB"
     ):
         built([nn.Dense(10**9)], 100)

@@ -84,9 +84,15 @@ def test_results_are_copies():
     assert all(map(np.array_equal, results, kept))
 
 
-@pytest.mark.parametrize(
-    "between", [lambda m: m.bprop(Y), lambda m: m.predict(X), lambda m: m.fprop(X, False)]
-)
+def test_predict_between_fprop_and_bprop_leaves_the_gradient_as_it_is():
+    model, expected = net(), net().compute_gradients(X, Y)
+    model.fprop(X, train=True)
+    model.predict(-X)
+    model.bprop(Y)
+    assert all(map(np.array_equal, [p.grad for p in model.parameters()], [g for g, _ in expected]))
+
+
+@pytest.mark.parametrize("between", [lambda m: m.bprop(Y), lambda m: m.fprop(X, False)])
 def test_bprop_must_follow_its_own_training_fprop(between):
     model = net()
     model.fprop(X, train=True)

@@ -5,12 +5,19 @@ import pytest
 
 import nnframe as nn
 from nnframe.component import builtin_types
-from nnframe.model.replay import Replay
+from nnframe.component.writer import components
+from nnframe.experiments.training import step
 
 native = pytest.importorskip("nnframe.backends.native")
 
 X = np.random.default_rng(0).normal(size=(200, 5)) * 2
 LABELS, VALUES = (X[:, 0] > 0).astype(int), X[:, :2] ** 2
+IDS = abs(X).astype(int)
+
+
+def image():
+    pools = nn.MaxPool2D(padding="same"), nn.AveragePool2D(1), nn.GlobalAveragePool()
+    return [nn.Reshape([2, 4, 1]), nn.Conv2D(2, 2, "relu", padding="same"), *pools]
 
 
 def layers():
@@ -21,6 +28,9 @@ def layers():
         nn.Sequential([nn.Dense(8, "mish"), nn.Dropout(0.2)]),
         nn.Reshape([2, 4]),
         nn.Activation("tanh"),
+        nn.Parallel([[nn.LSTM(2, masked=True)], [nn.GRU(2, sequence=True), nn.RNN(2)], image()]),
+        nn.Residual([nn.BatchNorm(), nn.PiecewiseLinear([1], 1), nn.Dense(6), nn.LayerNorm()]),
+        nn.Parallel([[], nn.StopGradient()]),
         nn.Flatten(),
         nn.Dense(),
     ]
@@ -38,35 +48,36 @@ def replayed(monkeypatch):
     """Trains with and without replays, and returns how many steps were replayed."""
 
     def compare(make):
-        plays, record = [], native.Tape
+        plays = []
 
-        class Counted:
-            def __init__(self, work):
-                self.tape = record(work)
+        class Counted(step.Tape):
+            def __call__(self, *batch):
+                plays.extend([self] if batch[0] is self.batch[0] else [])
+                return super().__call__(*batch)
 
-            def play(self):
-                plays.append(self)
-                return self.tape.play()
-
-        monkeypatch.setattr(native, "Tape", Counted)
+        monkeypatch.setattr(step, "Tape", Counted)
         ours = make().run()
-        monkeypatch.setattr(Replay, "_only_ops", lambda self: False)
+        monkeypatch.setattr(step, "Tape", lambda function, passes: function)
         plain = make().run()
         assert ours.history == plain.history
-        for a, b in zip(*(r.predictor.models[0].parameters() for r in (ours, plain)), strict=True):
-            assert a.value.tobytes() == b.value.tobytes()
+        for a, b in zip(ours.predictor.models, plain.predictor.models, strict=True):
+            assert as_bytes(a) == as_bytes(b)
         return len(plays)
 
     return compare
+
+
+def as_bytes(model):
+    return {name: array.tobytes() for name, array in model.state_dict().items()}
 
 
 def training(model, y=LABELS, x=X, **more):
     return nn.Train(nn.Arrays(x, y), model, 2, batch_size=12, gradient_check=False, **more)
 
 
-def test_every_layer_that_may_be_recorded_is_tried_here():
-    tried = {type(each) for each in layers() + layers()[3].layers}
-    assert {cls for cls in builtin_types(nn.Layer).values() if cls._only_ops} == tried
+def test_every_layer_is_tried_here():
+    tried = {type(each) for each in components(layers())} | {nn.Embedding}
+    assert set(builtin_types(nn.Layer).values()) <= tried
 
 
 @pytest.mark.parametrize("lazy", [True, False])
@@ -90,16 +101,34 @@ def test_a_callback_may_use_the_model_and_change_its_settings(replayed):
 @pytest.mark.parametrize(
     "make",
     [
-        lambda: training(nn.MLP([nn.Dense(4), nn.BatchNorm(), nn.Dense()])),
-        lambda: training(nn.MLP([nn.Dense(5), nn.PiecewiseLinear(), nn.Dense()])),
+        lambda: training(nn.MLP([nn.Embedding(9, 2, padding_id=0), nn.Dense()]), IDS % 2, IDS),
         lambda: training(nn.MLP([nn.Dense()], nn.Huber()), VALUES),
-        lambda: training(nn.MLP([nn.Dense()]), x=X.astype(int)),
-        lambda: training(nn.MLP([nn.Dense()]), backend=nn.CPU(dtype="float16")),
+        lambda: training(nn.MLP([nn.Dense()], nn.BinaryCrossEntropy())),
+        lambda: training(nn.MLP([nn.Dense()]), x=IDS),
+        lambda: training(nn.MLP(layers()), backend=nn.CPU(dtype="float16")),
         lambda: training(nn.MLP([type("Mine", (nn.Dense,), {"__module__": "mine"})()])),
     ],
 )
-def test_a_step_in_which_numpy_takes_part_is_never_recorded(replayed, make):
-    assert replayed(make) == 0
+def test_ids_costs_float16_and_plain_subclasses_are_replayed(replayed, make):
+    assert replayed(make) == 2 * (160 // 12 - 1)
+
+
+def test_a_layer_with_its_own_fprop_is_never_recorded(replayed):
+    class Twice(nn.Dense):
+        def fprop(self, x, train):
+            return super().fprop(x, train)
+
+    assert replayed(lambda: training(nn.MLP([Twice()]))) == 0
+
+
+def test_a_replayed_prediction_follows_weights_and_settings():
+    model = nn.MLP([layer := nn.Dense(1, initializer="Constant")])
+    model.initialize(nn.CPU(), 5)
+    assert model.predict(X[:1]) == model.predict(X[1:2]) == 0
+    layer.bias.value = [-2]
+    assert model.predict(X[:1]) == -2
+    layer.activation = "relu"
+    assert model.predict(X[:1]) == 0
 
 
 def test_a_tape_checks_values_each_time_and_keeps_its_arrays():

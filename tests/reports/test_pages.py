@@ -92,7 +92,7 @@ def test_the_confusion_matrix_is_scikit_learns(table, classes):
     metrics = pytest.importorskip("sklearn.metrics")
     with open(table, encoding="utf-8") as file:
         actual = np.array([row["label"] for row in csv.DictReader(file)])
-    rows, labels = classes._data.rows["test"], classes.predictor.labels
+    rows, labels = classes.evaluation.data.rows["test"], classes.predictor.labels
     predicted = classes.predictor.predict(table)[rows]
     expected = metrics.confusion_matrix(actual[rows], predicted, labels=labels)
     page = (table.parent / "classes/report.html").read_text(encoding="utf-8")

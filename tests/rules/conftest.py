@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from nnframe import CPU, MLP, Parameter, SparseRows
+from nnframe.backends.cpu import Device
 from nnframe.parameter import pack
 
 TOLERANCE = {"float64": 1e-10, "float32": 1e-6, "float16": 1e-3}
@@ -18,7 +19,7 @@ class Setting:
 
     def parameters(self, *values, **options):
         made = [Parameter(np.array(v, float), "abcd"[i], **options) for i, v in enumerate(values)]
-        pack(made, self.dtype, self.backend._ops)
+        pack(made, self.dtype, Device(self.backend).ops)
         return made
 
     def model(self, layers, shape, **options):

@@ -7,13 +7,12 @@ at the top and on the left. The padding on the other sides is what the output's 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from nnframe.backends.memory import Shape
 from nnframe.backends.numpy_ops.dense import DenseOps
 
 Array = np.ndarray
 
 
-def unfold(x: Array, window: Array, out: Shape, fill: float = 0) -> tuple[Array, Array]:
+def unfold(x: Array, window: Array, out: tuple[int, ...], fill: float = 0) -> tuple[Array, Array]:
     """Two views of a padded copy of x: a patch for each pixel of the output, and x itself.
 
     The first has the shape (rows, out height, out width, window height, window width, channels).
@@ -36,7 +35,7 @@ def fold(dpatches: Array, window: Array, dx: Array) -> None:
     dx[...] = inside
 
 
-def pixel_counts(x: Array, window: Array, out: Shape) -> Array:
+def pixel_counts(x: Array, window: Array, out: tuple[int, ...]) -> Array:
     """How many pixels of each patch are not padding."""
     return unfold(np.ones((1, *x.shape[1:3], 1), x.dtype), window, out)[0].sum(axis=(3, 4))
 

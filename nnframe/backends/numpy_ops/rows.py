@@ -72,9 +72,6 @@ class RowOps:
         losses[...] = loss.reshape(len(y), width).sum(axis=1) / width
         slopes[...] = slope / width
 
-    def squared_error(self, y: Array, t: Array, losses: Array, slopes: Array, /) -> None:
-        self.elementwise_loss(y, t, LOSSES["squared"], 0.0, losses, slopes)
-
     def scale_rows(self, x: Array, factors: Array, out: Array, /) -> None:
         """out[i] = factors[i] * x[i]."""
         np.multiply(x.T, factors, out=out.T)

@@ -89,7 +89,7 @@ class Table(Dataset, builtin=True):
     missing: list[str | float] | None = None
     sheet: str | int | None = None
 
-    _later_fields = ("gap",)
+    later_fields = ("gap",)
 
     def __post_init__(self) -> None:
         if self.target == []:

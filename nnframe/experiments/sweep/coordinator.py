@@ -12,7 +12,7 @@ from nnframe.config import yaml_text
 from nnframe.config.document import Document
 from nnframe.config.paths import flatten
 from nnframe.errors import ExperimentFailed, Interrupted, NNFrameError, SettingError
-from nnframe.experiments.base import _placeholder
+from nnframe.experiments.base import placeholder
 from nnframe.experiments.ranks import alone
 from nnframe.experiments.records import read_record
 from nnframe.experiments.sweep.plan import Plan, Point, Trial
@@ -57,7 +57,7 @@ def run_sweep(
     for point in points:
         plan.train(Trial(0, point))
     vary = {axis.path: axis.range or axis.choices for axis in plan.axes}
-    settings = to_config({"type": "Sweep"} | fields | {"vary": vary}, _placeholder)
+    settings = to_config({"type": "Sweep"} | fields | {"vary": vary}, placeholder)
     record = _dry_run(plan, points[0] if points else plan.first())
     record |= {"settings": settings, "points": points, "seed_per_fold": plan.seed_per_fold}
 
@@ -105,19 +105,19 @@ def _dry_run(plan: Plan, point: Point) -> dict[str, Any]:
     except SettingError as error:
         raise plan.locate(error, point) from None
     plan.refit = train.refit
-    if plan.folds and (possible := run._plan.max_folds) < plan.folds:
+    if plan.folds and (possible := run.plan.max_folds) < plan.folds:
         if possible < 2:
             raise SettingError("needs more rows, groups or times than these.", ("folds",))
         problem = f"folds is {plan.folds}, but these rows make only {possible}"
         warnings.warn(f"{problem}, so that many are used.", stacklevel=1)
         plan.folds = possible
         return _dry_run(plan, point)
-    if not run._validates():
+    if not run.validates:
         problem = "a sweep chooses on validation rows, and there are none. Set it, or set folds."
         raise SettingError(problem, ("experiment", "dataset", "validation_pct"))
-    plan.metric = plan.metric or run._data.target.headline
-    check_metric(plan.metric, run._data, "metric")
-    return {"metric": plan.metric, "hashes": run._data.fingerprint()}
+    plan.metric = plan.metric or run.data.target.headline
+    check_metric(plan.metric, run.data, "metric")
+    return {"metric": plan.metric, "hashes": run.data.fingerprint()}
 
 
 def _resume(directory: RunDirectory, record: dict[str, Any], plan: Plan) -> float:

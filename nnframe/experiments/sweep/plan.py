@@ -9,10 +9,11 @@ from typing import Any, NamedTuple
 from nnframe.backends.cpu import random_stream
 from nnframe.component.user_classes import FILE_PREFIX
 from nnframe.component.writer import components, to_config
-from nnframe.config.document import HANDED_DOWN, Document, Origin
+from nnframe.config.document import Document, Origin
 from nnframe.config.paths import assign, flatten
 from nnframe.errors import SettingError, dotted, within
-from nnframe.experiments.base import _without_handed_down
+from nnframe.experiments.base import given_in_backend, without_handed_down
+from nnframe.experiments.settings import backend_of, resolve
 from nnframe.experiments.sweep.axes import Axis, as_written, read_axes
 from nnframe.experiments.training.train import Train
 from nnframe.text import as_yaml
@@ -62,7 +63,7 @@ class Plan:
         ranged = [axis for axis in self.axes if axis.range]
         self.search = search or ("random" if ranged or points else "grid")
         self.size = self._size(points, ranged)
-        self.seed = experiment.seed or experiment._from_backend("rng_seed") or 0
+        self.seed = backend_of(experiment).rng_seed
         self.refit = _wanted_refit(refit, experiment.refit, self.axes)  # The dry run resolves None.
         self.seed_per_fold = True  # Otherwise one lucky seed would win on every fold.
         # A class from a file is found by its file. Others may be known nowhere but here.
@@ -73,7 +74,7 @@ class Plan:
         inside = any(path.startswith("model.") for path in paths)
         if inside and not experiment.model and not {"model", "model.layers"} & {*paths}:
             with within("experiment"):
-                experiment = experiment._ready()  # This fills in the default model.
+                experiment = resolve(experiment)  # This fills in the default model.
             self.refit = experiment.refit if self.refit is None else self.refit
         self.settings = file_settings(experiment)
         self._check_axes()
@@ -187,9 +188,6 @@ def _wanted_refit(ours: bool | None, theirs: bool | None, axes: list[Axis]) -> b
 
 def file_settings(experiment: Train) -> dict[str, Any]:
     """The experiment as a file would have it."""
-    settings = _without_handed_down(as_written(experiment))
+    settings = without_handed_down(as_written(experiment))
     settings.pop("out", None)
-    for field, name in HANDED_DOWN.items():
-        if (value := experiment._from_backend(field)) is not None:
-            settings[name] = value
-    return settings
+    return settings | given_in_backend(experiment)

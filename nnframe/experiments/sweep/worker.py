@@ -23,6 +23,7 @@ from nnframe.experiments.ranks import alone, current_ranks
 from nnframe.experiments.sweep.plan import Plan, Trial
 from nnframe.experiments.training.callbacks import Callback
 from nnframe.experiments.training.run import Run
+from nnframe.experiments.training.train import run_training
 from nnframe.storage.run_directory import CONFIG
 
 # A forked worker is ready at once, and knows the classes that a notebook defined.
@@ -152,7 +153,7 @@ def _end_with_parent() -> None:
 def _run_job(job: Job, plan: Plan, pruner: "Pruner") -> Ended:
     try:
         resume, callbacks = (job.path / CONFIG).exists(), [pruner] if job.prune_on else []
-        plan.train(job.trial)._carry_out(job.path, resume, callbacks, NO_PLOTS)
+        run_training(plan.train(job.trial), job.path, resume, callbacks, NO_PLOTS)
     except Exception as error:
         return Ended("failed", str(error) if isinstance(error, NNFrameError) else explain(error))
     return Ended("pruned" if pruner.pruned else "")
@@ -165,7 +166,7 @@ class Pruner(Callback, abstract=True):
     def on_epoch(self, run: Run) -> None:
         row, column = run.history[-1], f"validation_{self.metric}"
         if column not in row:
-            row[column] = run._score(*run._validation_outputs(), [self.metric])[self.metric]
+            row[column] = run.score(run.validation_outputs(), [self.metric])[self.metric]
         self.pipe.send(Epoch(run.epoch, row[column]))
         if self.pipe.recv() and WARM_UP * run.epochs <= run.epoch < run.epochs:
             self.pruned = True

@@ -1,8 +1,11 @@
-"""Callbacks, and those that choose the best epoch and stop a run."""
+"""Callbacks, and the built-in ones: the best epoch, stopping, and progress."""
 
 import logging
+import math
 import signal
+import sys
 import threading
+import time
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,10 +16,13 @@ from nnframe.errors import Interrupted
 from nnframe.experiments.ranks import Ranks
 from nnframe.experiments.training.run import Run
 from nnframe.metrics import HIGHER_IS_BETTER
-from nnframe.model.state import get_weights, prefixed, set_weights, under
+from nnframe.model.state import prefixed
 from nnframe.storage.run_directory import RunDirectory
 
 log = logging.getLogger("nnframe")
+
+LINES = 20  # Of a long run, about this many epochs get a line...
+QUIET_SECONDS = 10  # ...and more, rather than fall silent for longer than this.
 
 
 class Callback(Component, abstract=True):
@@ -45,23 +51,17 @@ class KeepBest(Callback, abstract=True):
     """Keeps the weights of the epoch that validates best: without validation, of the last."""
 
     def on_epoch(self, run: Run) -> None:
-        if run._validates():
+        if run.validates:
             if run.best_epoch and self._rank(run, run.epoch) >= self._rank(run, run.best_epoch):
                 return
-            run._best.clear()  # Or the old and the new would be in memory together.
+            run.best_weights = {}  # Or the old and the new would be in memory together.
             for i, model in enumerate(run.models):
-                for name, array in prefixed(f"{i}/", get_weights(model)).items():
-                    run._best[name] = array.copy()
+                run.best_weights |= prefixed(f"{i}/", model.state_dict())
         run.best_epoch = run.epoch
 
     def _rank(self, run: Run, epoch: int) -> tuple[float, float]:
-        row, sign = run.history[epoch - 1], -1 if run._monitor in HIGHER_IS_BETTER else 1
-        return np.nan_to_num(sign * row[f"validation_{run._monitor}"]), row["validation_cost"]
-
-
-def restore_best(run: Run) -> None:
-    for i, model in enumerate(run.models if run._best else ()):
-        set_weights(model, under(f"{i}/", run._best))
+        row, sign = run.history[epoch - 1], -1 if run.monitor in HIGHER_IS_BETTER else 1
+        return np.nan_to_num(sign * row[f"validation_{run.monitor}"]), row["validation_cost"]
 
 
 @dataclass
@@ -90,7 +90,7 @@ class StopRefit(Callback, abstract=True):
     def on_epoch(self, run: Run) -> None:
         best = self.scored.history[self.scored.best_epoch - 1]
         key = "train_rmse" if "train_rmse" in best else "train_cost"  # The target was rescaled.
-        behind = run._data.splitter.times is not None and run.history[-1][key] > 1.05 * best[key]
+        behind = run.data.splitter.times is not None and run.history[-1][key] > 1.05 * best[key]
         if run.epoch == self.scored.epoch or (run.epoch >= best["epoch"] and not behind):
             run.stop()
 
@@ -127,3 +127,54 @@ class StopOnSignal(Callback, abstract=True):
                 f"Interrupted after step {run.step:,}, and saved. "
                 f"Continue with: {self.directory.resume_command()}"
             )
+
+
+class Progress(Callback, abstract=True):
+    """Shows how a run is getting on: a bar on a terminal, and plain lines elsewhere."""
+
+    def __init__(self) -> None:
+        self.bar: Any = None
+
+    def __enter__(self) -> "Progress":
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        if self.bar is not None:
+            self.bar.close()
+
+    def on_start(self, run: Run) -> None:
+        self.shown = time.monotonic()
+        if sys.stderr.isatty():
+            from tqdm import tqdm
+
+            self.bar = tqdm(
+                initial=run.step,
+                total=run.epochs * run.epoch_steps,
+                bar_format="{percentage:3.0f}% {bar} {elapsed}<{remaining} {desc}",
+                dynamic_ncols=True,
+            )
+
+    def on_step(self, run: Run) -> None:
+        if self.bar is not None:
+            self.bar.update(run.step - self.bar.n)
+
+    def on_epoch(self, run: Run) -> None:
+        row = run.history[-1]
+        names = [name for name in row if name.startswith("validation")]
+        names = names if run.validates else ["train_cost"]
+        scores = ", ".join(f"{name.partition('_')[2]} {row[name]:.4g}" for name in names)
+        scores = f"{names[0].partition('_')[0]} {scores}"
+        epoch = f"epoch {run.epoch}/{run.epochs}"
+        if self.bar is not None:
+            self.bar.set_description_str(f"{epoch}: {scores}", refresh=False)
+        elif self._is_due(run):
+            train = f"train cost {row['train_cost']:.4g}; " if run.validates else ""
+            log.info(f"{epoch}: {train}{scores}")
+            self.shown = time.monotonic()
+
+    def on_end(self, run: Run) -> None:
+        self.__exit__()
+
+    def _is_due(self, run: Run) -> bool:
+        regular = run.epoch % math.ceil(run.epochs / LINES) == 0 or run.epoch in (1, run.epochs)
+        return regular or time.monotonic() - self.shown > QUIET_SECONDS

@@ -2,18 +2,15 @@
 
 import math
 import mmap
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from nnframe.backends.memory import check_fits
-from nnframe.component import is_builtin
+from nnframe.component import declares
 from nnframe.datasets.data import Data
 from nnframe.errors import SettingError
 from nnframe.model import MLP
 from nnframe.rules import SGD, Adam
 from nnframe.storage.tensor_file import header_size
-
-if TYPE_CHECKING:
-    from nnframe.experiments.training.train import Train
 
 MAX_LABEL_BYTES = 95_000_000  # The rest of a header's 100 MB is for the layers and the tensors.
 
@@ -28,17 +25,16 @@ def check_labels_fit(data: Data) -> None:
         )
 
 
-def check_run_fits(train: "Train", resumed: bool) -> int:
+def check_run_fits(train: Any, resumed: bool) -> int:
     """Returns the estimate of the run's peak, in bytes. Only the first member is built so far."""
-    assert train.model and train.dataset and train.ensemble and train.batch_size
     model, data, members = train.model, train.dataset.data, train.ensemble
-    itemsize = model.backend._work_dtype.itemsize
+    itemsize = model.root.context.device.work_dtype.itemsize
     weights = sum(parameter.size for parameter in model.parameters()) * itemsize
     held = 2 * weights if model.backend.dtype == "float16" else weights  # It has master weights.
     gradients, slots = _gradients_and_slots(model)
     best = weights if len(data.rows["validation"]) or members > 1 else 0
-    rows = max(min(train.batch_size, len(data.y)), model._predict_rows // 2)
-    batch = rows * (2 * model._row_values + math.prod(model.input_shape)) * itemsize
+    rows = max(min(train.batch_size, len(data.y)), model.predict_rows // 2)
+    batch = rows * (2 * model.row_values + math.prod(model.input_shape)) * itemsize
     member = held + gradients + slots + batch
     # Each held-out row's outputs are kept, and are in memory twice while they are joined.
     scored = len(data.y) - (len(data.rows["train"]) if members == 1 else 0)
@@ -51,9 +47,8 @@ def check_run_fits(train: "Train", resumed: bool) -> int:
     elif train.gradient_check:  # It holds a copy in float64, with its gradient, and a plain one.
         values = 2 * (weights // itemsize) + _largest_of_users(model)
         peaks.append(members * held + 8 * values + held)
-    if train.refit:  # The scored members wait beside the new ones, which are copies of a spare one.
-        peaks = [peak + held for peak in peaks]
-        peaks.append(training + members * (held + gradients - best))
+    if train.refit:  # The scored models' copies wait beside the members.
+        peaks.append(training + members * held)
     estimate = max(peaks) + _in_memory(data.x) + _in_memory(data.y)
     what = "This run" if members == 1 else f"This run, with its {members:,} members,"
     check_fits(estimate, what, "Use smaller layers, or lower ensemble or batch_size.")
@@ -61,29 +56,25 @@ def check_run_fits(train: "Train", resumed: bool) -> int:
 
 
 def _gradients_and_slots(model: MLP) -> tuple[int, int]:
-    trainable, gradients, slots = set(model._root._trainable()), 0, 0
-    for layer in model._root._walk():
-        size = sum(p._master.nbytes for p in layer._params.values() if p in trainable)
+    trainable, gradients, slots = set(model.root.trainable()), 0, 0
+    for built in model.root.walk():
+        size = sum(p.master.nbytes for p in built.params.values() if p in trainable)
         gradients += size
-        slots += size * len((layer._rule() or model.learning_rule).get_slot_names())
+        slots += size * len((built.rule or model.learning_rule).get_slot_names())
     return gradients, slots
 
 
 def _largest_of_users(model: MLP) -> int:
     """A user's bprop makes each gradient as a new array, which is then copied in."""
-    layers = [layer for layer in model._root._walk() if not is_builtin(type(layer))]
-    return max((p.size for layer in layers for p in layer._params.values()), default=0)
+    layers = [built for built in model.root.walk() if built.handwritten]
+    return max((p.size for built in layers for p in built.params.values()), default=0)
 
 
 def _rule_temporaries(model: MLP, gradients: int) -> int:
     """A formula in NumPy makes about two arrays of the gradient's size; a kernel makes none."""
     rule = model.learning_rule
-    fused = (
-        isinstance(rule, SGD | Adam)
-        and is_builtin(type(rule))
-        and model.backend.kernels_used == "native"
-    )
-    return 0 if fused else 2 * gradients
+    fused = isinstance(rule, SGD | Adam) and declares(rule, "self_contained")
+    return 0 if fused and model.backend.kernels_used == "native" else 2 * gradients
 
 
 def _in_memory(array: Any) -> int:

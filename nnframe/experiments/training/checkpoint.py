@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nnframe.component.writer import self_contained
+from nnframe.component import self_contained
 from nnframe.config.paths import flatten
 from nnframe.errors import Interrupted
 from nnframe.experiments.training.callbacks import Callback
@@ -26,7 +26,7 @@ class Checkpoint(NamedTuple):
 
     @classmethod
     def of(cls, run: Run, callbacks: list[Callback], **more: Any) -> "Checkpoint":
-        tensors, progress = run._get_state()
+        tensors, progress = run.get_state()
         generator: Any = None
         if not self_contained([run.model, callbacks]):
             generator = np.random.get_state(legacy=False)
@@ -38,7 +38,7 @@ class Checkpoint(NamedTuple):
 
     def restore(self, run: Run, callbacks: list[Callback]) -> None:
         """Gives up the tensors, which would otherwise double the memory of the whole run."""
-        run._set_state(self.tensors, self.content["run"])
+        run.set_state(self.tensors, self.content["run"])
         self.tensors.clear()
         for callback, state in zip(callbacks, self.content["callbacks"], strict=True):
             callback.set_state(state)

@@ -1,24 +1,37 @@
-"""What a training run comes to."""
+"""Scores a finished run, and holds what it came to."""
 
-from dataclasses import dataclass, field
+import dataclasses
+from dataclasses import InitVar, dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
+from nnframe.backends.memory import by_blocks
 from nnframe.datasets.data import Data, among
 from nnframe.datasets.splits import SplitPlan
-from nnframe.datasets.targets import Scores
+from nnframe.datasets.targets import Classes, Scores
 from nnframe.experiments.training.baselines import baselines
-from nnframe.experiments.training.calibration import calibrated
-from nnframe.experiments.training.callbacks import restore_best
-from nnframe.experiments.training.run import Run
+from nnframe.experiments.training.run import Outputs, Run
+from nnframe.layers.base import copy_of
+from nnframe.model import MLP
 from nnframe.predictor import Predictor
+
+TEMPERATURES = 0.1, 10.0
+
+
+class Evaluation(NamedTuple):
+    """What the scores came from. `models` are those that were scored, before any refit."""
+
+    data: Data
+    plan: SplitPlan
+    outputs: dict[str, Outputs]
+    models: list[MLP]
 
 
 @dataclass
 class Result:
-    """What `Train.run` returns.
+    """What `Train.run` returns. Its models are copies, which later training does not change.
 
     Attributes:
         predictor: The best epoch's model, with its preprocessing and labels.
@@ -34,52 +47,70 @@ class Result:
     history: list[dict[str, float]] = field(repr=False)
     best_epoch: int
     rows: dict[str, int]
-    _data: Data = field(repr=False)
-    _plan: SplitPlan = field(repr=False)
-    _outputs: dict[str, tuple[np.ndarray, np.ndarray]] = field(repr=False)  # And their rows.
+    source: InitVar[Evaluation]
     refit: bool = False
+
+    def __post_init__(self, source: Evaluation) -> None:
+        self.evaluation = source
 
     @cached_property
     def baselines(self) -> dict[str, Scores]:
         """How a constant and a linear model score on the test rows, or else the validation's."""
-        return baselines(self._data, self._plan.scored("test") or self._plan.scored("validation"))
-
-    def _record(self) -> dict[str, Any]:
-        """Its part of result.json."""
-        return {
-            "epochs_done": len(self.history),
-            "best_epoch": self.best_epoch,
-            "rows": self.rows,
-            "scored": {split: len(rows) for split, (_, rows) in self._outputs.items()},
-            "refit": self.refit,
-            "metrics": self.metrics,
-            "baselines": self.baselines,
-        }
+        data, plan, _, _ = self.evaluation
+        return baselines(data, plan.scored("test") or plan.scored("validation"))
 
 
-def row_counts(run: Run) -> dict[str, int]:
+def row_counts(plan: SplitPlan) -> dict[str, int]:
     """Where an ensemble is scored out of fold, these are the first member's."""
-    rows = run._plan.rows
-    if run._plan.out_of_fold:
-        rows = rows | dict(zip(["train", "validation"], run._plan.members[0], strict=True))
+    rows = plan.rows
+    if plan.out_of_fold:
+        rows = rows | dict(zip(["train", "validation"], plan.members[0], strict=True))
     return {split: len(own) for split, own in rows.items()}
 
 
-def conclude(run: Run, calibrate: bool) -> Result:
+def predictor_of(run: Run) -> Predictor:
+    models = [copy_of(model, weights=True) for model in run.models]
+    return Predictor(models, run.data.encoder, run.data.target)
+
+
+def evaluate(run: Run, calibrate: bool) -> Result:
     """Puts the best epoch back, and scores it."""
-    restore_best(run)
-    data, plan, outputs = run._data, run._plan, {}
-    if run._validates():
-        held_out, rows = own = run._validation_outputs()
-        if calibrate:
-            weights = among(run._cost_weights, rows)
-            data.target = calibrated(data.target, held_out, data.y[rows], weights)
+    run.restore_best()
+    data, plan, outputs = run.data, run.plan, {}
+    if run.validates:
+        held_out, rows = own = run.validation_outputs()
+        if calibrate and isinstance(data.target, Classes):
+            weights = among(run.cost_weights, rows)
+            data.target = _calibrated(data.target, held_out, data.y[rows], weights)
         if plan.out_of_fold:
             outputs["validation"] = own
     for split in "validation", "test":
         if split not in outputs and plan.scored(split):
-            outputs[split] = run._mean_outputs(plan.rows[split])
-    metrics = {split: run._score(*pair, [""]) for split, pair in outputs.items()}
-    predictor = Predictor(run.models, data.encoder, data.target)
-    counts = row_counts(run)
-    return Result(predictor, metrics, run.history, run.best_epoch, counts, data, plan, outputs)
+            outputs[split] = run.mean_outputs(plan.rows[split])
+    metrics = {split: run.score(scored, [""]) for split, scored in outputs.items()}
+    predictor = predictor_of(run)
+    evaluation = Evaluation(data, plan, outputs, predictor.models)
+    return Result(predictor, metrics, run.history, run.best_epoch, row_counts(plan), evaluation)
+
+
+def _calibrated(
+    target: Classes, outputs: np.ndarray, y: np.ndarray, weights: np.ndarray | None
+) -> Classes:
+    """Fits the temperature that gives held-out outputs the least cost (Guo and others, 2017)."""
+    y, outputs, weights = target.metric_inputs(y, outputs, weights)
+    logits = target.logits(outputs)
+    # As Platt (1999) did, count one row as wrong: without errors the best temperature would be 0.
+    doubt = 1 / (len(y) + 2)
+    true = logits[np.arange(len(y)), y].astype(float)
+    wanted = np.average((1 - doubt) * true + doubt * logits.mean(1, float), weights=weights)
+
+    def expected_logits(block: np.ndarray) -> np.ndarray:
+        return (target.probabilities(block) * block).sum(axis=1)
+
+    low, high = np.log(TEMPERATURES)
+    for _ in range(16):  # The log loss is least where the expected logit equals the true class's.
+        middle = (low + high) / 2
+        target = dataclasses.replace(target, temperature=float(np.exp(middle)))
+        expected = np.average(by_blocks(expected_logits, logits), weights=weights)
+        low, high = (middle, high) if expected > wanted else (low, middle)
+    return target

@@ -1,20 +1,46 @@
 """A training run in progress: what callbacks see, and what a checkpoint saves."""
 
-import math
-from collections.abc import Callable
+import dataclasses
+from collections import deque
 from typing import Any
 
 import numpy as np
 
-from nnframe.backends.memory import by_blocks
+from nnframe.backends.memory import Workspace, by_blocks
+from nnframe.component import internal
+from nnframe.component.reader import Reader
+from nnframe.component.writer import components, plain_config
+from nnframe.costs import call_cost
 from nnframe.datasets.data import Data, among, spread
 from nnframe.datasets.splits import SplitPlan
-from nnframe.experiments.training.member import Member, NotFinite
+from nnframe.datasets.targets import Scores
+from nnframe.experiments.training.step import Member
 from nnframe.model import MLP
-from nnframe.model.state import Tensors, prefixed, rules, under
-from nnframe.model.step import bound_cost
+from nnframe.model.state import (
+    Tensors,
+    get_training_state,
+    prefixed,
+    rules_of,
+    set_training_state,
+    under,
+)
+from nnframe.rules.base import schedules_of
 
-TRAIN_SAMPLE = 1000  # Training rows that are scored after each epoch, for the history.
+TRAIN_SAMPLE = 1000  # This many training rows are scored after each epoch, for the history.
+STRETCH = 32  # An ensemble's members take this many steps before the threads meet again.
+TURN = 2  # A thread moves on after this many, so that five members keep two cores busy to the end.
+
+Outputs = tuple[np.ndarray, np.ndarray]  # Some outputs, and the rows that they belong to.
+
+
+@dataclasses.dataclass
+class Start:
+    """How a run began, which is how its refit begins."""
+
+    settings: dict[str, Any]  # The model's config, before any callback changed it.
+    trainable: list[bool]  # Each parameter's flag.
+    fresh: bool = True  # Whether the model was built for this run.
+    callbacks: list[Any] | None = None  # Their states.
 
 
 class Run:
@@ -33,26 +59,28 @@ class Run:
     def __init__(
         self,
         members: list[Member],
-        data: Data,
         plan: SplitPlan,
         epochs: int,
         monitor: str,
-        advance: Callable[[], None],
         threads: int,
+        at_once: int,
     ) -> None:
-        self._members, self._data, self._monitor, self._advance = members, data, monitor, advance
-        self._plan, self._threads = plan, threads
-        self._cost_weights = data.cost_weights(plan.rows["train"])
-        self._first_weights: Tensors = {}  # Those that a refit starts from, unless they are drawn.
-        self._first_history: list[dict[str, float]] = []  # In a refit, that of the scored run.
+        """`at_once` members train at a time, each on a thread."""
+        self.members, self.plan, self.monitor, self._at_once = members, plan, monitor, at_once
+        self.threads = threads
+        self.data: Data = members[0].data
         self.models: list[MLP] = [member.model for member in members]
         self.model = self.models[0]
-        self.epochs, self.epoch_steps = epochs, max(member.epoch_steps for member in members)
-        self.history: list[dict[str, float]] = []
-        self.best_epoch = 0
-        self._best: Tensors = {}  # Its weights.
-        self._stopped = False
         self._longest = max(members, key=lambda member: member.epoch_steps)
+        self.epochs, self.epoch_steps = epochs, self._longest.epoch_steps
+        self.validates = any(len(member.validation_rows) for member in members)
+        self.cost_weights = self.data.cost_weights(plan.rows["train"])
+        self.history: list[dict[str, float]] = []
+        self.scored_history: list[dict[str, float]] = []  # In a refit, that of the scored run.
+        self.best_epoch, self._stopped = 0, False
+        self.best_weights: Tensors = {}
+        self.first_weights: Tensors = {}  # A refit starts from these, unless it draws its own.
+        self.start = Start(plain_config(self.model), [p.trainable for p in self.model.parameters()])
 
     @property
     def epoch(self) -> int:
@@ -67,42 +95,73 @@ class Run:
         """Ends the run once the present epoch is finished."""
         self._stopped = True
 
-    def _unfinished(self) -> bool:
-        return self._longest.steps_taken > 0 or (self.epoch < self.epochs and not self._stopped)
+    @internal
+    def loop(self, callbacks: list[Any], on_step: list[Any]) -> None:
+        """Runs the epochs that are left. `on_step` are the hooks to call after each step."""
+        advance = self.members[0].step if len(self.members) == 1 else self._step_members
+        for callback in callbacks:
+            callback.on_start(self)
+        while self._longest.steps_taken or (self.epoch < self.epochs and not self._stopped):
+            for member in self.members:
+                member.begin_epoch(self.epoch, self.epochs)
+            while self._longest.steps_taken < self.epoch_steps:
+                advance()
+                for hook in on_step:
+                    hook(self)
+            self._end_epoch()
+            for callback in callbacks:
+                callback.on_epoch(self)
+        for callback in callbacks:
+            callback.on_end(self)
 
-    def _begin_epoch(self) -> None:
-        for member in self._members:
-            member.begin_schedules(self.epoch, self.epochs)
-            member.begin_epoch(self.epoch)
+    def _step_members(self) -> None:
+        """Members share nothing, so their results do not depend on which thread takes a step."""
+        from concurrent.futures import ThreadPoolExecutor
+
+        goal = self._longest.steps_taken + STRETCH
+        waiting = deque((member, min(goal, member.epoch_steps)) for member in self.members)
+        pool = vars(self).get("_pool") or ThreadPoolExecutor(self._at_once)
+        self._pool, others = pool, [pool.submit(_work, waiting) for _ in range(self._at_once - 1)]
+        try:
+            _work(waiting)
+        finally:
+            for other in others:
+                other.result()
 
     def _end_epoch(self) -> None:
-        members, headline = self._members, self._data.target.headline
+        members, headline = self.members, self.data.target.headline
         rows = sum(len(member.train_rows) for member in members)
         sample = [spread(member.train_rows, TRAIN_SAMPLE // len(members) + 1) for member in members]
+        rates = (
+            rule.rule_state.last_rate for rule in rules_of(self.model.root) if rule.global_step
+        )
         row: dict[str, float] = {
             "epoch": self.epoch + 1,
-            "learning_rate": next((r._last_rate for r in rules(self.model) if r.global_step), 0.0),
+            "learning_rate": next(rates, 0.0),
             "train_cost": sum(member.cost_sum for member in members) / rows,
-            f"train_{headline}": self._score(*self._outputs(sample), [headline])[headline],
+            f"train_{headline}": self.score(self._outputs(sample), [headline])[headline],
         }
-        if self._validates():
-            scores = self._score(*self._validation_outputs(), [headline, self._monitor])
+        if self.validates:
+            scores = self.score(self.validation_outputs(), [headline, self.monitor])
             row |= {f"validation_{name}": value for name, value in scores.items()}
-        elif self._first_history:  # Schedules and callbacks then decide as they did before.
-            row = self._first_history[self.epoch] | row
+        elif self.scored_history:  # Schedules and callbacks then decide as they did before.
+            row = self.scored_history[self.epoch] | row
         for member in members:
             member.steps_taken, member.cost_sum = 0, 0.0
-            for rule in rules(member.model):
-                for schedule in rule._schedules().values():
-                    schedule.observe(row.get("validation_cost", row["train_cost"]))
+            rules = rules_of(member.model.root)
+            for schedule in {each for rule in rules for each in schedules_of(rule).values()}:
+                schedule.observe(row.get("validation_cost", row["train_cost"]))
         self.history.append(row)
 
-    def _validates(self) -> bool:
-        return any(len(member.validation_rows) for member in self._members)
+    def _outputs(self, rows: list[np.ndarray]) -> Outputs:
+        """Each member's outputs for its own rows."""
+        outputs = [member.outputs(own) for member, own in zip(self.members, rows, strict=True)]
+        return np.concatenate(outputs), np.concatenate(rows)
 
-    def _validation_outputs(self) -> tuple[np.ndarray, np.ndarray]:
+    @internal
+    def validation_outputs(self) -> Outputs:
         """Each row's output is the mean of the members that held it out."""
-        outputs, rows = self._outputs([member.validation_rows for member in self._members])
+        outputs, rows = self._outputs([member.validation_rows for member in self.members])
         distinct, places, counts = np.unique(rows, return_inverse=True, return_counts=True)
         if len(distinct) == len(rows):
             return outputs, rows
@@ -110,63 +169,80 @@ class Run:
         np.add.at(sums, places, outputs)
         return (sums.T / counts.astype(sums.dtype)).T.copy(), distinct
 
-    def _mean_outputs(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    @internal
+    def mean_outputs(self, rows: np.ndarray) -> Outputs:
         """The whole ensemble's outputs, for rows that no member trained on."""
-        total = _finite_outputs(self._members[0], rows)
-        for member in self._members[1:]:
-            total += _finite_outputs(member, rows)
-        total /= len(self._members)
+        total = self.members[0].outputs(rows)
+        for member in self.members[1:]:
+            total += member.outputs(rows)
+        total /= len(self.members)
         return total, rows
 
-    def _outputs(self, rows: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-        """Each member's outputs for its own rows, and those rows, all joined."""
-        outputs = [_finite_outputs(*pair) for pair in zip(self._members, rows, strict=True)]
-        return np.concatenate(outputs), np.concatenate(rows)
-
-    def _score(self, outputs: np.ndarray, rows: np.ndarray, names: list[str]) -> dict[str, float]:
+    @internal
+    def score(self, scored: Outputs, names: list[str]) -> Scores:
         """The cost and the named metrics, or all of them if the name is empty."""
-        data = self._data
-        losses = by_blocks(bound_cost(self.model).fprop, outputs, self._longest.y.source[rows])
-        cost = np.average(losses.astype(float), weights=among(self._cost_weights, rows))
+        (outputs, rows), data, batcher = scored, self.data, self.members[0].batcher
+
+        def losses(outputs: np.ndarray, targets: np.ndarray) -> np.ndarray:
+            assert self.model.cost
+            space = Workspace(batcher.ops, batcher.dtype)
+            return call_cost(self.model.cost, outputs, targets, space)[0].astype(float)
+
+        weights = among(self.cost_weights, rows)
+        cost = np.average(by_blocks(losses, outputs, batcher.targets[rows]), weights=weights)
         scores = {"cost": float(cost)}
         for name in dict.fromkeys(names):
             scores |= data.target.score(outputs, data.y[rows], data.weights_of(rows), name)
         return scores
 
-    def _release(self) -> None:
-        """Frees the best epoch's copy and the rules' slots, once this run has been scored."""
-        self._best.clear()
-        for member in self._members:
-            vars(member).update(step=None, replay=None)  # They hold views of the slots.
-            for rule in rules(member.model):
-                rule._flat.clear()
-                rule.reset()
+    @internal
+    def restore_best(self) -> None:
+        """Puts the best epoch's weights back, and frees their copy."""
+        if self.best_weights:
+            for i, model in enumerate(self.models):
+                model.load_state_dict(under(f"{i}/", self.best_weights))
+        self.best_weights = {}
 
-    def _get_state(self) -> tuple[Tensors, dict[str, Any]]:
-        tensors = prefixed("best/", self._best) | prefixed("first/", self._first_weights)
+    @internal
+    def get_state(self) -> tuple[Tensors, dict[str, Any]]:
+        tensors = prefixed("best/", self.best_weights) | prefixed("first/", self.first_weights)
         members = []
-        for i, member in enumerate(self._members):
-            own, plain = member.get_state()
+        for i, member in enumerate(self.members):
+            own, plain = get_training_state(member.model.root)
             tensors |= prefixed(f"{i}/", own)
-            members.append(plain)
-        progress = {
-            "history": self.history,
-            "best_epoch": self.best_epoch,
-            "stopped": self._stopped,
-        }
-        return tensors, progress | {"members": members}
+            if (settings := plain_config(member.model)) != self.start.settings:
+                plain["settings"] = settings
+            members.append(plain | {"steps_taken": member.steps_taken, "cost_sum": member.cost_sum})
+        progress = {"history": self.history, "best_epoch": self.best_epoch}
+        progress |= {"stopped": self._stopped, "members": members}
+        return tensors, progress | {"start": vars(self.start) | {"settings": None}}
 
-    def _set_state(self, tensors: Tensors, plain: dict[str, Any]) -> None:
-        for i, member in enumerate(self._members):
-            member.set_state(under(f"{i}/", tensors), plain["members"][i])
+    @internal
+    def set_state(self, tensors: Tensors, plain: dict[str, Any]) -> None:
+        for i, (member, own) in enumerate(zip(self.members, plain["members"], strict=True)):
+            apply_settings(member.model, own.get("settings", {}))
+            set_training_state(member.model.root, under(f"{i}/", tensors), own)
+            member.steps_taken, member.cost_sum = own["steps_taken"], own["cost_sum"]
         self.history, self.best_epoch = plain["history"], plain["best_epoch"]
-        self._first_weights = under("first/", tensors)
-        self._best, self._stopped = under("best/", tensors), plain["stopped"]
+        self.best_weights, self.first_weights = under("best/", tensors), under("first/", tensors)
+        self._stopped = plain["stopped"]
+        if "start" in plain:
+            self.start = Start(**plain["start"] | {"settings": self.start.settings})
 
 
-def _finite_outputs(member: Member, rows: np.ndarray) -> np.ndarray:
-    outputs = member.outputs(rows)
-    if not math.isfinite(outputs.sum(dtype=float)):
-        bad = ~np.isfinite(outputs).reshape(len(rows), -1).all(axis=1)
-        raise NotFinite(member, rows[bad][: member.batch_size])
-    return outputs
+def apply_settings(model: MLP, config: dict[str, Any]) -> None:
+    """Puts back settings that a callback changed, and keeps the model's own objects."""
+    Reader(map(type, components(model))).update(model, config)
+
+
+@np.errstate(all="ignore")
+def _work(waiting: deque[tuple[Member, int]]) -> None:
+    while True:
+        try:
+            member, goal = waiting.popleft()
+        except IndexError:
+            return
+        for _ in range(min(TURN, goal - member.steps_taken)):
+            member.step()
+        if member.steps_taken < goal:
+            waiting.append((member, goal))

@@ -11,19 +11,18 @@ import numpy as np
 
 from nnframe.config import yaml_text
 from nnframe.errors import ExperimentFailed, Interrupted, NNFrameError, SettingError
-from nnframe.experiments.training.callbacks import Callback, restore_best
+from nnframe.experiments.training.callbacks import Callback
 from nnframe.experiments.training.checkpoint import Checkpoint
-from nnframe.experiments.training.divergence import Diverged
-from nnframe.experiments.training.result import Result, row_counts
+from nnframe.experiments.training.result import Result, predictor_of, row_counts
 from nnframe.experiments.training.run import Run
-from nnframe.predictor import Predictor
+from nnframe.experiments.training.step import Diverged
 from nnframe.storage.predictions import HeldOutFile
 from nnframe.storage.run_directory import CONFIG, HELD_OUT, HISTORY, MODEL, REPORT, RunDirectory
 from nnframe.version import __version__
 
 REFIT = ".refit"  # The folder of a refit's checkpoints, until it has finished.
 # What result.json says of the saved model. It stays until another model takes that one's place.
-OF_THE_MODEL = ("epochs_done", "best_epoch", "scored", "refit", "metrics", "baselines")
+SCORE_KEYS = ("epochs_done", "best_epoch", "scored", "refit", "metrics", "baselines")
 
 
 class RunWriter:
@@ -71,11 +70,11 @@ class RunWriter:
             self._check_same_run(self.checkpoint, record)
             record["gradient_check"] = self.checkpoint.content["gradient_check"]
         self.config = yaml_text.dump(settings)
-        self.held_out = HeldOutFile(run._data, run._plan)
+        self.held_out = HeldOutFile(run.data, run.plan)
         if not self.resume:
             self.lock.enter_context(self.directory)
             self.directory.refuse_if_used()  # Again: another process may have been quicker.
-        self.record = record | {k: v for k, v in self.earlier.items() if k in OF_THE_MODEL}
+        self.record = record | {k: v for k, v in self.earlier.items() if k in SCORE_KEYS}
         if not self.checkpoint:  # Otherwise the files stay as they are until a save has worked.
             self._write_settings()
 
@@ -104,7 +103,7 @@ class RunWriter:
             )
 
     def save_checkpoint(self) -> None:
-        data = self.run._data
+        data = self.run.data
         more = {key: self.record[key] for key in ("hashes", "kernels", "gradient_check")}
         more["plan_version"] = data.splitter.version
         if self.settings["init_from"]:  # That file may be gone by the time of a resume.
@@ -127,12 +126,24 @@ class RunWriter:
     def _progress(self) -> list[int]:
         return [self.run.epochs, self.run.epoch, self.run.best_epoch]
 
+    def save_model(self, result: Result) -> None:
+        """Writes the model and its scored rows. The scores go into result.json from now on."""
+        result.predictor.save(self.directory.path / MODEL)
+        outputs = result.evaluation.outputs
+        self.record = {k: v for k, v in self.record.items() if k not in SCORE_KEYS} | {
+            "epochs_done": len(result.history),
+            "best_epoch": result.best_epoch,
+            "scored": {split: len(rows) for split, (_, rows) in outputs.items()},
+            "held_out_step": self.held_out.step,
+            "refit": result.refit,
+            "metrics": result.metrics,
+        }
+        if not result.refit:
+            self.held_out.write(self.directory.path / HELD_OUT, self.run.data.target, outputs)
+
     def complete(self, result: Result) -> None:
         """result.json is written last: until it says so, the run is not complete."""
-        result.predictor.save(self.directory.path / MODEL)
-        self.record = {k: v for k, v in self.record.items() if k not in OF_THE_MODEL}
-        self.record |= result._record() | {"held_out_step": self.held_out.step}
-        self.held_out.write(self.directory.path / HELD_OUT, self.run._data.target, result._outputs)
+        self.record["baselines"] = result.baselines
         self._write_report(result)
         self._write_result("completed")
         shutil.rmtree(self.refit.path, ignore_errors=True)
@@ -155,10 +166,9 @@ class RunWriter:
     def _salvage(self, error: Diverged) -> None:
         run = self.run
         self.directory.write_history(run.history)
-        if run._best and "metrics" not in self.record:
-            restore_best(run)
-            predictor = Predictor(run.models, run._data.encoder, run._data.target)
-            predictor.save(self.directory.path / MODEL)
+        if run.best_weights and "metrics" not in self.record:
+            run.restore_best()
+            predictor_of(run).save(self.directory.path / MODEL)
             error.args = (f"{error} Epoch {run.best_epoch} is saved.",)
 
     def _write_report(self, result: Result | None, **more: Any) -> None:
@@ -180,13 +190,12 @@ def _facts(run: Run) -> dict[str, Any]:
         "numpy": np.__version__,
         "python": platform.python_version(),
     }
-    member = run._members[0]
     return {
         "versions": versions,
         "kernels": run.model.backend.kernels_used,
-        "threads": run._threads,
-        "ranks": member.ranks.size,
-        "hashes": run._data.fingerprint(),
+        "threads": run.threads,
+        "ranks": run.members[0].ranks.size,
+        "hashes": run.data.fingerprint(),
         "epochs": run.epochs,
-        "rows": row_counts(run),
+        "rows": row_counts(run.plan),
     }

@@ -1,52 +1,89 @@
-"""From a `Train` to a `Run`: the members, their rows, and their first weights."""
+"""From the settings of a `Train` to a `Run`: the members, their rows, and their first weights."""
 
 import copy
 import dataclasses
 import logging
-import os
 import warnings
-from typing import TYPE_CHECKING, Any
+from dataclasses import KW_ONLY, dataclass, field
+from pathlib import Path
+from typing import Annotated, Any
 
+from nnframe.backends.cpu import random_stream
 from nnframe.backends.memory import readable
-from nnframe.component.writer import components, self_contained, to_config
+from nnframe.component import Count, Range, self_contained
+from nnframe.component.writer import plain_config
 from nnframe.config.paths import flatten
 from nnframe.datasets.data import Data
 from nnframe.datasets.encoders import Encoder
 from nnframe.datasets.splits import NO_VALIDATION, SplitPlan
-from nnframe.datasets.targets import Classes, Target
+from nnframe.datasets.targets import Target
 from nnframe.errors import SettingError, suggest, within
-from nnframe.experiments.model_experiment import build_for, targets_for
+from nnframe.experiments.base import ModelExperiment
 from nnframe.experiments.ranks import current_ranks
+from nnframe.experiments.settings import build_for, resolve, targets_for, warn_of_unsuited_outputs
+from nnframe.experiments.training.callbacks import Callback
 from nnframe.experiments.training.capacity import check_labels_fit, check_run_fits
 from nnframe.experiments.training.checkpoint import Checkpoint
-from nnframe.experiments.training.member import Member
-from nnframe.experiments.training.run import Run
+from nnframe.experiments.training.run import Run, apply_settings
+from nnframe.experiments.training.step import Member
+from nnframe.experiments.training.transfer import Source
+from nnframe.layers.base import copy_of
 from nnframe.model import MLP
-from nnframe.model.state import blank_copy, get_weights, holders, prefixed, set_weights, under
-from nnframe.predictor import load
-
-if TYPE_CHECKING:
-    from nnframe.experiments.training.train import Train
+from nnframe.model.state import prefixed, under
 
 log = logging.getLogger("nnframe")
 
 
-def set_up(train: "Train", checkpoint: Checkpoint | None) -> tuple["Train", Run]:
+@dataclass
+class TrainSettings(ModelExperiment, abstract=True):
+    """The fields of `Train`.
+
+    Attributes:
+        epochs: Passes over the training rows; 20 by default.
+        patience: Stops after this many epochs without a better one. By default, never.
+        monitor: What makes an epoch the best: the validation `cost` (the default), or a metric.
+        ensemble: How many models to train and average, each validated on another part of the rows.
+        calibrate: Whether to fit the probabilities' temperature on the validation rows.
+        gradient_check: Whether to check the gradients first. A failure stops the run.
+        init_from: A model file or run directory whose weights to start from. Without `model`, its
+            layers are taken too.
+        callbacks: Your own hooks.
+        tensorboard: Whether to write event files too, in the run directory's `tensorboard`.
+        refit: Whether to train the model again on every row, test rows too, once it is scored. It
+            is the default for the default model under a time split.
+    """
+
+    epochs: Count | None = None
+    _: KW_ONLY
+    patience: Count | None = None
+    monitor: str | None = None
+    ensemble: Annotated[int, Range(1, 1000, "[]")] | None = None
+    calibrate: bool | None = None
+    gradient_check: bool = True
+    init_from: Path | None = None
+    callbacks: list[Callback] = field(default_factory=list)
+    tensorboard: bool = False
+    refit: bool | None = None
+
+
+def set_up(given: TrainSettings, checkpoint: Checkpoint | None) -> tuple[Any, Run]:
     """The experiment with every default filled in, and its run before the first step."""
-    train = copy.copy(train)
-    sources = _inherit(train, checkpoint)
+    train, loading, source = copy.copy(given), {}, None
+    if checkpoint:
+        loading = _follow_checkpoint(train, checkpoint.content)
+    if train.init_from and not (checkpoint and train.model):
+        # Weights only make sense behind the preprocessing that they were trained with.
+        source = Source(train.init_from)
+        loading["preprocessing"] = source.content.encoder, source.content.target
+        train.model = train.model or source.model()
+        train.ensemble = train.ensemble or len(source.content.seeds)
+        if train.calibrate is None:
+            train.calibrate = getattr(source.content.target, "temperature", 1) != 1
     fresh, default_model = not (train.model and train.model.initialized), train.model is None
-    if checkpoint and train.dataset:
-        train.dataset._plan_version = checkpoint.content.get("plan_version", 1)
-    try:
-        train = train._ready()
-    finally:
-        vars(train.dataset or train).pop("_plan_version", None)
+    train = resolve(train, **loading)
     assert train.dataset and train.model and train.ensemble and train.monitor
     data = train.dataset.data
-    if (ranks := current_ranks()).size > 1:
-        ranks.require_same(data.fingerprint(), "their data")
-        ranks.require_same(_portable_settings(train), "their settings")
+    _require_same_on_every_rank(train, data)
     check_labels_fit(data)
     memory = check_run_fits(train, resumed=checkpoint is not None)
     with within("dataset"):
@@ -54,92 +91,44 @@ def set_up(train: "Train", checkpoint: Checkpoint | None) -> tuple["Train", Run]
         _check_plan(plan, data, default_model)
     check_metric(train.monitor, data, "monitor")
 
-    run = _start(train, train.model, data, plan, fresh)
-    if train.patience and not run._validates():
+    run = _make_run(train, [train.model], data, plan, fresh)
+    run.start.fresh = fresh
+    warn_of_unsuited_outputs(train.model, data)
+    if train.patience and not run.validates:
         raise SettingError("needs validation rows. Set dataset.validation_pct.", ("patience",))
-    if sources:
-        _take_weights(run.models, sources)
-    if train.refit and (sources or not fresh):
+    if source:
+        source.start(run.models)
+        source.warn_of_seen_rows(data)
+    if train.refit and (source or not fresh):
         for i, model in enumerate(run.models):
-            run._first_weights |= copy.deepcopy(prefixed(f"{i}/", get_weights(model)))
-    members = f", in each of {train.ensemble} members" if train.ensemble > 1 else ""
-    log.info(train.model.summary() + members)
-    backend = dataclasses.replace(train.model.backend, threads=run._threads)
-    log.info(f"{backend.describe()}; needs about {readable(memory)}")
+            run.first_weights |= prefixed(f"{i}/", model.state_dict())
+    if log.isEnabledFor(logging.INFO):
+        members = f", in each of {train.ensemble} members" if train.ensemble > 1 else ""
+        log.info(train.model.summary() + members)
+        backend = dataclasses.replace(train.model.backend, threads=run.threads)
+        log.info(f"{backend.describe()}; needs about {readable(memory)}")
     return train, run
 
 
-def set_up_refit(train: "Train", model: MLP, scored: Run) -> Run:
-    """A run of `model` on every row, with the settings of the run that was scored."""
-    assert train.ensemble and train.backend
-    scored._release()
+def set_up_refit(train: TrainSettings, scored: Run) -> Run:
+    """A run of the same models on every row, from where the scored run began."""
     # Weights that were trained before expect the target's scale to stay as it is.
-    data = scored._data.for_refit(rescale=not scored._first_weights)
-    build_for(model, data, dataclasses.replace(scored.model.backend, threads=train.backend.threads))
-    run = _start(train, model, data, data.splitter.plan(train.ensemble, refit=True), fresh=True)
-    run._first_history = scored.history
-    if scored._first_weights:
-        for i, member in enumerate(run.models):
-            set_weights(member, under(f"{i}/", scored._first_weights))
+    data = scored.data.for_refit(rescale=not scored.first_weights)
+    scored.members.clear()  # They hold on to the rules' slots.
+    for model in scored.models:
+        apply_settings(model, scored.start.settings)
+    train = copy.copy(train)
+    assert train.backend
+    train.backend = dataclasses.replace(train.backend, dtype=scored.model.backend.dtype)
+    build_for(scored.model, data, train.backend)
+    plan = data.splitter.plan(len(scored.models), refit=True)
+    run = _make_run(train, scored.models, data, plan, fresh=True)
+    run.scored_history = scored.history
+    for i, model in enumerate(run.models):
+        model.load_state_dict(under(f"{i}/", scored.first_weights), strict=False)
+        for parameter, flag in zip(model.parameters(), scored.start.trainable, strict=True):
+            parameter.trainable = flag
     return run
-
-
-def _portable_settings(train: "Train") -> dict[str, Any]:
-    """The settings but for paths and threads, which may differ from host to host."""
-    settings = flatten(to_config(train, lambda value, key: None))
-    return {
-        key: os.path.basename(value) if isinstance(value, str) else value
-        for key, value in settings.items()
-        if not key.startswith(("dataset.", "backend.threads", "out"))
-    }
-
-
-def _check_plan(plan: SplitPlan, data: Data, default_model: bool) -> None:
-    splitter = data.splitter
-    if splitter.batch_size and not len(plan.rows["train"]):
-        raise SettingError(
-            f"rounds its splits down to whole batches, and its {splitter.count:,} rows leave no "
-            f"batch of {splitter.batch_size:,} to train on. Lower batch_size, or raise ntrain."
-        )
-    notes = plan.notes
-    made_up = splitter.batch_size is not None
-    if default_model and not (notes or made_up or len(plan.members[0].held_out)):
-        notes = [
-            f"validation_pct is 0. {NO_VALIDATION} On noisy data that one is overfitted: to "
-            "choose the epoch and still train on every row, set refit=true instead."
-        ]
-    for note in notes:
-        warnings.warn(note, stacklevel=1)
-
-
-def _start(train: "Train", model: MLP, data: Data, plan: SplitPlan, fresh: bool) -> Run:
-    """A run with a member for each fold of the plan. A `fresh` model is built anew for each."""
-    assert train.backend and train.epochs and train.monitor
-    ranks, backend, y = current_ranks(), train.backend, targets_for(model, data)
-    threads = ranks.share_cores(backend if fresh else model.backend).thread_count
-    if len(plan.members) == 1:
-        member = Member(model, data, y, plan.members[0], backend, ranks)
-        return Run([member], data, plan, train.epochs, train.monitor, member.take_step, threads)
-
-    from nnframe.experiments.training.ensemble import Ensemble
-
-    at_once = 1
-    # Users' code may share state, and MPI's calls must come in one order: then members take turns.
-    if fresh and ranks.size == 1 and self_contained(model):
-        at_once = min(threads, len(plan.members))
-        backend = dataclasses.replace(backend, threads=threads // at_once)
-    members = []
-    for i, fold in enumerate(plan.members):
-        own, twin = backend, model
-        if i:
-            seed = backend._generator(f"member {i}").integers(2**32)
-            own = dataclasses.replace(backend, rng_seed=int(seed))
-            twin = blank_copy(model) if fresh else copy.deepcopy(model)
-        if fresh:
-            build_for(twin, data, own)
-        members.append(Member(twin, data, y, fold, own, ranks))
-    advance = Ensemble(members, at_once).advance
-    return Run(members, data, plan, train.epochs, train.monitor, advance, threads)
 
 
 def check_metric(metric: str, data: Data, setting: str) -> None:
@@ -149,36 +138,73 @@ def check_metric(metric: str, data: Data, setting: str) -> None:
         raise SettingError(problem, (setting,))
 
 
-def _inherit(train: "Train", checkpoint: Checkpoint | None) -> list[MLP]:
-    """Gives `train` what it keeps of its `init_from`, and returns the models to take weights from.
+def _follow_checkpoint(train: TrainSettings, saved: dict[str, Any]) -> dict[str, Any]:
+    """Takes up what a resumed run began with. Returns the options for loading its dataset."""
+    if train.refit is None:
+        train.refit = saved["settings"].get("refit", False)
+    start, model = saved["run"].get("start"), train.model
+    if start and model and model.initialized:  # The interrupted run may have trained this object.
+        if plain_config(model) == saved["run"]["members"][0].get("settings"):
+            apply_settings(model, saved["settings"]["model"])
+        model.initialized = not start["fresh"]
+    loading = {"plan_version": saved.get("plan_version", 1)}
+    if train.init_from and "inherited" in saved:
+        encoder, target = saved["inherited"]
+        loading["preprocessing"] = Encoder.from_config(encoder), Target.from_config(target)
+    return loading
 
-    Weights only make sense behind the preprocessing that they were trained with, so that is kept.
+
+def _require_same_on_every_rank(train: TrainSettings, data: Data) -> None:
+    if (ranks := current_ranks()).size > 1:
+        ranks.require_same(data.fingerprint(), "their data")
+        # Paths and threads may differ from host to host.
+        settings = {
+            key: Path(value).name if isinstance(value, str) else value
+            for key, value in flatten(plain_config(train)).items()
+            if not key.startswith(("dataset.", "backend.threads", "out"))
+        }
+        ranks.require_same(settings, "their settings")
+
+
+def _check_plan(plan: SplitPlan, data: Data, default_model: bool) -> None:
+    splitter, notes = data.splitter, plan.notes
+    if splitter.batch_size and not len(plan.rows["train"]):
+        raise SettingError(
+            f"rounds its splits down to whole batches, and its {splitter.count:,} rows leave no "
+            f"batch of {splitter.batch_size:,} to train on. Lower batch_size, or raise ntrain."
+        )
+    synthetic = splitter.batch_size is not None
+    if default_model and not (notes or synthetic or len(plan.members[0].held_out)):
+        notes = [
+            f"validation_pct is 0. {NO_VALIDATION} On noisy data that one is overfitted: to "
+            "choose the epoch and still train on every row, set refit=true instead."
+        ]
+    for note in notes:
+        warnings.warn(note, stacklevel=1)
+
+
+def _make_run(
+    train: TrainSettings, models: list[MLP], data: Data, plan: SplitPlan, fresh: bool
+) -> Run:
+    """A run with a member for each fold. The first model is built, and is copied as needed.
+
+    `fresh` members each draw their own weights.
     """
-    if not train.init_from or not train.dataset:
-        return []
-    train.dataset = copy.copy(train.dataset)
-    if checkpoint and train.model:
-        encoder, target = checkpoint.content["inherited"]
-        train.dataset._inherited = Encoder.from_config(encoder), Target.from_config(target)
-        return []
-    source = load(train.init_from, map(type, components(train.model)))
-    train.dataset._inherited = source.encoder, source.target
-    train.model = train.model or blank_copy(source.models[0])
-    train.ensemble = train.ensemble or len(source.models)
-    if train.calibrate is None:
-        train.calibrate = isinstance(source.target, Classes) and source.target.temperature != 1
-    return source.models
-
-
-def _take_weights(models: list[MLP], sources: list[MLP]) -> None:
-    """Starts the models from saved ones, wherever a name and a shape agree."""
-    for i, model in enumerate(models):
-        saved, own = get_weights(sources[i % len(sources)]), holders(model)
-        fitting = [n for n in own if n in saved and saved[n].shape == own[n].value.shape]
-        if not fitting:
-            problem = "none of that model's weights fits this one. Use the same layers."
-            raise SettingError(problem, ("init_from",))
-        for name in fitting:
-            own[name].value = saved[name]
-    if left := [name for name in own if name not in fitting]:
-        log.info(f"init_from has nothing that fits {', '.join(left)}: these start afresh.")
+    assert train.backend and train.epochs and train.monitor
+    first, count, ranks, backend = models[0], len(plan.members), current_ranks(), train.backend
+    targets = targets_for(first, data)
+    threads, at_once = ranks.share_cores(backend if fresh else first.backend).thread_count, 1
+    # Users' code may share state, and MPI's calls must come in one order: then members take turns.
+    if fresh and count > 1 and ranks.size == 1 and self_contained(first):
+        at_once = min(threads, count)
+        backend = dataclasses.replace(backend, threads=threads // at_once)
+    models = models + [copy_of(first, not fresh, not fresh) for _ in range(count - len(models))]
+    members = []
+    for i, (model, fold) in enumerate(zip(models, plan.members, strict=True)):
+        seed = backend.rng_seed
+        if i:
+            seed = int(random_stream(seed, f"member {i}").integers(2**32))
+        if fresh and count > 1:
+            build_for(model, data, dataclasses.replace(backend, rng_seed=seed))
+        members.append(Member(model, data, targets, fold, seed, backend.batch_size))
+    return Run(members, plan, train.epochs, train.monitor, threads, at_once)

@@ -4,7 +4,7 @@ import struct
 import time
 import warnings
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 from nnframe.errors import SettingError, require
 from nnframe.experiments.base import Folder
@@ -14,7 +14,7 @@ from nnframe.storage.run_directory import EVENTS
 
 
 class TensorBoard(Callback, abstract=True):
-    """While entered, it writes every column of the history as a scalar, by epoch.
+    """Writes every column of the history as a scalar, by epoch.
 
     It does without tensorboardX's writer, whose thread dies of a failed write and hangs the run.
     """
@@ -27,16 +27,10 @@ class TensorBoard(Callback, abstract=True):
         self.path = self.directory / EVENTS.replace("*", f"{time.time():.0f}.nnframe")
         self.failed = False
 
-    def __enter__(self) -> Self:
+    def on_start(self, run: Run) -> None:
         # A killed run's events end before its checkpoint or after it, so they are written anew.
         for old in self.directory.glob(EVENTS):
             old.unlink()
-        return self
-
-    def __exit__(self, *error: object) -> None:
-        """The file is open only during a write."""
-
-    def on_start(self, run: Run) -> None:
         self._append([_record(file_version="brain.Event:2"), *map(_scalars, run.history)])
 
     def on_epoch(self, run: Run) -> None:

@@ -35,7 +35,8 @@ from nnframe.layers import (
     Sequential,
     StopGradient,
 )
-from nnframe.model.state import blank_copy, holders
+from nnframe.layers.base import copy_of
+from nnframe.model.state import holders
 
 VECTOR, SEQUENCE, IMAGE = (6,), (5, 3), (7, 6, 2)
 CASES = [
@@ -84,9 +85,9 @@ ONLY_FOR_TRAINING = {*field_types(Layer), "decay"}
 
 def predictor_of(layer, shape, dtype="float32"):
     """With random weights, since a bias that starts at zero would hide its own absence."""
-    model, rng = blank_copy(MLP([layer])), np.random.default_rng(0)
+    model, rng = copy_of(MLP([layer])), np.random.default_rng(0)
     model.initialize(CPU(dtype=dtype), shape)
-    for name, holder in holders(model).items():
+    for name, holder in holders(model.root).items():
         low = 0.5 if name.endswith("variance") else -1
         value = rng.uniform(low, 1, holder.value.shape)
         holder.value = np.sort(value) if name.endswith("knots") else value
@@ -114,7 +115,7 @@ def test_a_layer_gives_the_same_outputs_for_any_number_of_rows(shape, layer, exp
 @pytest.mark.parametrize("kind", builtin_types(Layer).values(), ids=builtin_types(Layer))
 def test_every_layer_and_every_field_of_it_has_a_case_above(kind):
     found = [each for _, layer in CASES for each in components(layer) if type(each) is kind]
-    assert found, "Give it a form in nnframe/export, and a case here."
+    assert found, "Give it a converter in nnframe/export, and a case here."
     fields = {name for name in field_types(kind) if not name.endswith("initializer")}
     assert not fields - ONLY_FOR_TRAINING - {name for each in found for name in each.given_fields}
 
@@ -132,6 +133,17 @@ def test_an_id_out_of_range_is_refused(bad, exported):
     file = exported(predictor_of(Embedding(5, 3), (1,)))
     with pytest.raises(Exception, match="out of data bounds"):
         file.run({"x": np.array([[bad]])})
+
+
+@pytest.mark.parametrize("base", [Dense, LSTM])
+def test_a_subclass_that_overrides_only_build_is_exported_as_its_base(base, exported):
+    class Narrow(base):
+        def build(self, shape):
+            self.nout = shape[-1] - 1
+            return super().build(shape)
+
+    predictor = predictor_of(Narrow(9), SEQUENCE)
+    exported(predictor).assert_matches(predictor, rows_for(None, SEQUENCE))
 
 
 def test_a_layer_of_ones_own_is_named_even_if_it_derives_from_a_built_in_one(tmp_path):

@@ -101,7 +101,7 @@ class ClipLeftIn(own.Linear):
 
 
 class ChildRunTwice(Layer):
-    """The second fprop overwrites what the first kept, and the second bprop the gradients."""
+    """It runs its child twice, but goes back through only the second call."""
 
     def build(self, shape):
         self.inner = self.child("inner", Dense(shape[0]), shape)
@@ -110,7 +110,7 @@ class ChildRunTwice(Layer):
         return self.inner.fprop(self.inner.fprop(x, train), train)
 
     def bprop(self, dy):
-        return self.inner.bprop(self.inner.bprop(dy))
+        return self.inner.bprop(dy)
 
 
 class FocusHeldFixed(Cost):
@@ -136,6 +136,6 @@ LATER_BUGS = {
     "permutation: not inverted": planted(NotInverted()),
     "masked mean: padding counted": planted(PaddingCounted(), STEPS),
     "dense: dy clipped": planted(ClipLeftIn()),
-    "container: a child run twice": planted(ChildRunTwice()),
+    "container: a child run twice, with one bprop": planted(ChildRunTwice()),
     "cost: the focal factor held fixed": cost(FocusHeldFixed),
 }

@@ -1,9 +1,12 @@
-"""The file's inputs, and the preprocessing that makes a model's x of them."""
+"""The file's inputs with their preprocessing, and its outputs as labels or values."""
 
+import json
 import math
+from typing import Any
 
 import numpy as np
 
+from nnframe.backends.memory import Shape
 from nnframe.datasets.encoders import ArrayEncoder
 from nnframe.datasets.table.cells.numbers import Numbers
 from nnframe.datasets.table.cells.words import key, missing_words
@@ -19,7 +22,8 @@ from nnframe.datasets.table.features import (
     Number,
     OneHot,
 )
-from nnframe.export.graph import Graph, form
+from nnframe.datasets.targets import Classes, Flags, Values
+from nnframe.export.graph import Graph, converter
 from nnframe.layers import Embedding
 from nnframe.model import MLP
 
@@ -31,17 +35,17 @@ COLUMNS = {
 CASES = (str, key, str.lower, str.upper, str.title, str.capitalize)
 
 
-@form(ArrayEncoder)
+@converter(ArrayEncoder)
 def array(encoder: ArrayEncoder, graph: Graph, model: MLP) -> str:
     if encoder.scale is not None:
         x = graph.input("x", np.uint8, model.input_shape, "Bytes, unscaled.")
         return graph.Mul(graph.cast(x, np.float32), encoder.scale)
-    if any(isinstance(layer, Embedding) for layer in model._root._walk()):
+    if any(isinstance(built.layer, Embedding) for built in model.root.walk()):
         return graph.cast(graph.input("x", np.int64, model.input_shape, "Ids."), np.float32)
     return graph.input("x", np.float32, model.input_shape, "Numbers.")
 
 
-@form(TableEncoder)
+@converter(TableEncoder)
 def table(encoder: TableEncoder, graph: Graph, model: MLP) -> str:
     inputs = {}
     for feature in encoder.features:
@@ -82,7 +86,7 @@ def _codes(feature: Category, graph: Graph, cells: str, missing: set[str]) -> st
 # Each of these returns the feature's part of x, as a list of float32 matrices.
 
 
-@form(Number)
+@converter(Number)
 def number(feature: Number, graph: Graph, values: str) -> list[str]:
     z = graph.Div(graph.Sub(values, np.float64(feature.median)), np.float64(feature.scale))
     z = graph.cast(z, np.float32)
@@ -93,7 +97,7 @@ def number(feature: Number, graph: Graph, values: str) -> list[str]:
     return [smooth, graph.cast(missing, np.float32)] if feature.indicator else [smooth]
 
 
-@form(Date)
+@converter(Date)
 def date(feature: Date, graph: Graph, values: str) -> list[str]:
     parts = number(feature, graph, values)
     for period in np.array(feature.periods):
@@ -104,17 +108,17 @@ def date(feature: Date, graph: Graph, values: str) -> list[str]:
     return parts
 
 
-@form(OneHot)
+@converter(OneHot)
 def one_hot(feature: OneHot, graph: Graph, codes: str) -> list[str]:
     return _marks(graph, codes, len(feature.labels))
 
 
-@form(Code)
+@converter(Code)
 def code(feature: Code, graph: Graph, codes: str) -> list[str]:
     return [graph.cast(codes, np.float32)]
 
 
-@form(Frequency)
+@converter(Frequency)
 def frequency(feature: Frequency, graph: Graph, codes: str) -> list[str]:
     level = graph.Gather(feature.levels.astype(np.float32), codes)
     return [level, *_marks(graph, codes, feature.common)]
@@ -122,3 +126,39 @@ def frequency(feature: Frequency, graph: Graph, codes: str) -> list[str]:
 
 def _marks(graph: Graph, codes: str, count: int) -> list[str]:
     return [graph.cast(graph.Equal(codes, np.arange(1, count + 1)), np.float32)] if count else []
+
+
+@converter(Classes)
+def classes(target: Classes, graph: Graph, logits: str, shape: Shape) -> None:
+    labels, count = np.array(target.labels), len(target.labels)
+    if shape[-1] < count:  # A lone output is the second class's log-odds.
+        logits = graph.Mul(logits, [0.0, 1.0])
+    if shape[-1] > count:
+        logits = graph.Slice(logits, [0], [count], [-1])
+    label = graph.Gather(labels, graph.ArgMax(logits, axis=len(shape), keepdims=0))
+    graph.output("label", label, labels.dtype, shape[:-1], "The likeliest class.")
+    probabilities = graph.Softmax(graph.Div(logits, target.temperature), axis=-1)
+    doc = "Of each class, in the order of the metadata's labels."
+    graph.output("probabilities", probabilities, np.float32, (*shape[:-1], count), doc)
+    _note(graph, "labels", labels.tolist())
+
+
+@converter(Flags)
+def flags(target: Flags, graph: Graph, logits: str, shape: Shape) -> None:
+    label = graph.cast(graph.Greater(logits, 0.0), np.int64)
+    graph.output("label", label, np.int64, shape, "1 for yes, and 0 for no.")
+    graph.output("probabilities", graph.Sigmoid(logits), np.float32, shape, "Of each yes.")
+
+
+@converter(Values)
+def values(target: Values, graph: Graph, outputs: str, shape: Shape) -> None:
+    scaled = graph.Mul(graph.cast(outputs, np.float64), np.array(target.scale))
+    y = graph.Add(scaled, np.array(target.mean))
+    if len(target.names) == 1:
+        y, shape = graph.Gather(y, 0, axis=-1), shape[:-1]
+    graph.output("values", y, np.float64, shape, "In the targets' own units.")
+    _note(graph, "targets", target.names)
+
+
+def _note(graph: Graph, key: str, value: Any) -> None:
+    graph.model.metadata_props.add(key=key, value=json.dumps(value))

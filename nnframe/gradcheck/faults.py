@@ -1,34 +1,72 @@
-"""Faults that need no derivative to be seen: exceptions, shapes, writes, and memory of the past."""
+"""Faults, and the tests for those that show without a derivative, such as a write to the input."""
 
 import contextlib
+import inspect
 from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
+from nnframe.backends.memory import first_not_finite
 from nnframe.component.user_classes import explain
+from nnframe.costs import Cost, OpCost
 from nnframe.errors import NNFrameError
 from nnframe.gradcheck.differences import norm
-from nnframe.gradcheck.subject import INPUT, BadResult, Gradients, Point, Raised, Subject
-from nnframe.gradcheck.wording import Fault, gradient_for
+from nnframe.gradcheck.report import Finding
+from nnframe.gradcheck.targets import INPUT, BadResult, CallFailed, CheckTarget, Gradients, Point
+from nnframe.layers.base import Layer, OpLayer
 
 
-def from_exception(subject: Subject, point: Point, dy: np.ndarray, raised: Raised) -> Fault:
+class Fault(NamedTuple):
+    wrt: str
+    sentence: str
+    method: str = "bprop"  # The finding points to this method.
+    error: float | None = None
+
+    def finding(self, target: CheckTarget) -> Finding:
+        place = source(type(target.parts[0]), self.method)
+        return Finding(target.where, self.wrt, f"{target.label}: {self.sentence}{place}")
+
+
+def gradient_for(wrt: str) -> str:
+    return f"bprop's gradient for {'the input' if wrt == INPUT else wrt}"
+
+
+def source(cls: type, method: str) -> str:
+    """The sentence that leads to a user's method."""
+    function = inspect.unwrap(getattr(cls, method))
+    inherited = [inspect.unwrap(getattr(base, method)) for base in (Layer, OpLayer, Cost, OpCost)]
+    if function in inherited or (code := getattr(function, "__code__", None)) is None:
+        return ""
+    path = Path(code.co_filename)
+    path = path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
+    return f" See {path}:{code.co_firstlineno}."
+
+
+def percent(error: float) -> str:
+    return (
+        f"{float(f'{100 * error:.2g}'):g}%" if 1e-4 <= error < 100 else f"{error:.0e} of its size"
+    )
+
+
+def from_exception(target: CheckTarget, point: Point, dy: np.ndarray, raised: CallFailed) -> Fault:
     """Finds the cause of an exception by granting, one at a time, what the contract withholds."""
     method, error = raised.method, raised.error
 
     def gets_further(writable: str = "", zeroed: tuple[str, ...] = ()) -> bool:
         def preset() -> None:
             for wrt in zeroed:
-                parameter = subject.slots[wrt].parameter
+                parameter = target.handles[wrt].parameter
                 parameter.grad = np.zeros(parameter.shape)
 
-        subject.writable = (writable,)
+        target.writable = (writable,)
         try:
-            subject.run(point, dy, preset)
-        except Raised as again:
+            target.run(point, dy, preset)
+        except CallFailed as again:
             return explain(again.error) != explain(error)
         finally:
-            subject.writable = ()
+            target.writable = ()
         return True
 
     if isinstance(error, BadResult):
@@ -38,37 +76,35 @@ def from_exception(subject: Subject, point: Point, dy: np.ndarray, raised: Raise
         what = {"x": "its input", "dy": "dy"}.get(name, "a parameter, or another array not its own")
         remedy = "Make a new array" if name else "Keep what changes in self.state"
         return Fault(INPUT, f"{method} writes to {what}: {explain(error)}. {remedy}.", method)
-    for wrt, slot in subject.slots.items():
-        if isinstance(error, NNFrameError) and str(error).startswith(f"{slot.parameter.name}: "):
+    for wrt, handle in target.handles.items():
+        if isinstance(error, NNFrameError) and str(error).startswith(f"{handle.parameter.name}: "):
             return Fault(wrt, f"in {method}, for {wrt}, {str(error).split(': ', 1)[1]}", method)
         if method == "bprop" and gets_further(zeroed=(wrt,)):
-            problem = (
-                f"bprop accumulates into the gradient for {wrt}, which each pass starts as None"
-            )
-            return Fault(wrt, f"{problem}. Assign it: grad = ..., not grad += ...")
+            problem = f"bprop accumulates into the gradient for {wrt}, which each pass starts as"
+            return Fault(wrt, f"{problem} None. Assign it: grad = ..., not grad += ...")
     return Fault(INPUT, f"{method} raised {explain(error).rstrip('.')}.", method)
 
 
 def not_finite(y: np.ndarray | None, gradients: Gradients, place: str) -> Iterator[Fault]:
-    if bad := first_not_finite(y):
+    if bad := not_finite_word(y):
         yield Fault(INPUT, f"fprop gives {bad} on {place}.", "fprop")
         return
     for wrt, gradient in gradients.items():
-        if bad := first_not_finite(gradient):
+        if bad := not_finite_word(gradient):
             yield Fault(wrt, f"{gradient_for(wrt)} holds {bad} on {place}.")
 
 
-def first_not_finite(array: np.ndarray | None) -> str:
-    if array is None or np.isfinite(array).all():
+def not_finite_word(array: np.ndarray | None) -> str:
+    if array is None or first_not_finite(array) is None:
         return ""
     return "NaN" if np.isnan(array).any() else "infinity"
 
 
 def not_repeatable(
-    subject: Subject, point: Point, dy: np.ndarray, rival: Callable[[], object] | None
+    target: CheckTarget, point: Point, dy: np.ndarray, sibling: Callable[[], object] | None
 ) -> Iterator[Fault]:
-    """Runs one pass twice. `rival` runs another instance of the class, if the model has several."""
-    (y, first), (y_again, second) = subject.run(point, dy), subject.run(point, dy)
+    """Runs one pass twice. `sibling` runs another instance of the class, if there is one."""
+    (y, first), (y_again, second) = target.run(point, dy), target.run(point, dy)
     if differ(y, y_again):
         yield Fault(
             INPUT,
@@ -80,14 +116,14 @@ def not_repeatable(
     for wrt, before in first.items():
         after = second[wrt]
         if before is not None and after is not None and differ(before, after):
-            third = subject.run(point, dy)[1][wrt]
+            third = target.run(point, dy)[1][wrt]
             if third is not None and not differ(third - after, after - before):
                 yield Fault(wrt, f"{gradient_for(wrt)} accumulates from one pass to the next.")
             else:
                 yield Fault(wrt, f"{gradient_for(wrt)} depends on the batches that came before.")
-    if rival:
-        with contextlib.suppress(Raised):
-            for wrt, disturbed in subject.run(point, dy, rival)[1].items():
+    if sibling:
+        with contextlib.suppress(CallFailed):
+            for wrt, disturbed in target.run(point, dy, sibling)[1].items():
                 if differ(second[wrt], disturbed):
                     yield Fault(
                         wrt,

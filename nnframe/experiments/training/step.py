@@ -1,0 +1,155 @@
+"""The training step. Ensembles, checkpoints and callbacks all stand around `Member.step`."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from nnframe.backends.cpu import random_stream
+from nnframe.backends.memory import aligned_zeros, first_not_finite
+from nnframe.costs import is_handwritten
+from nnframe.datasets.data import Batches, Data
+from nnframe.datasets.splits import Fold
+from nnframe.errors import ExperimentFailed
+from nnframe.experiments.ranks import current_ranks
+from nnframe.layers.built import BuiltLayer, Update
+from nnframe.model import MLP
+from nnframe.model.passes import Pass, Tape
+from nnframe.model.state import rules_of
+from nnframe.rules.base import schedules_of
+from nnframe.rules.updater import no_gradients
+
+
+class Diverged(ExperimentFailed):
+    pass
+
+
+class Member:
+    """Trains one model on its fold of the rows. An ensemble has several members."""
+
+    def __init__(
+        self, model: MLP, data: Data, targets: np.ndarray, fold: Fold, seed: int, batch_size: int
+    ) -> None:
+        self.model, self.data, self.seed, self.ranks = model, data, seed, current_ranks()
+        self.train_rows, self.validation_rows = fold
+        self.batch_size = min(batch_size, len(self.train_rows))
+        self.epoch_steps = math.ceil(len(self.train_rows) / self.batch_size)
+        self.batcher = Batcher(model, data, targets, data.cost_weights(self.train_rows))
+        self.passes = Pass(model.root)
+        self.epoch = self.steps_taken = 0  # The steps are those of this epoch.
+        self.cost_sum = 0.0  # It sums over the rows of those steps.
+
+    def step(self) -> None:
+        start = self.steps_taken * self.batch_size
+        rows = self.order[start : start + self.batch_size]
+        batch = self.batcher.take(*self.ranks.share(rows))
+        cost = self.gradients(*batch)  # This is `forward_and_backward`, or a tape of it.
+        cost = self.ranks.combine(self.passes.root, self.trainable, cost)
+        if not math.isfinite(cost):
+            raise self.diverged(rows)
+        if not self.update.step():
+            raise no_gradients(self.trainable)
+        self.steps_taken += 1
+        self.cost_sum += cost * len(rows)
+
+    def forward_and_backward(self, x: np.ndarray, targets: np.ndarray, dloss: np.ndarray) -> float:
+        outputs = self.passes.forward(x, train=True)
+        cost, dy = self.passes.cost(self.model.cost, outputs, targets, dloss)
+        self.passes.backward(dy, self.trainable)
+        return cost
+
+    def begin_epoch(self, epoch: int, epochs: int) -> None:
+        # The order follows from the seed and the epoch, so a checkpoint need not hold it.
+        self.order = random_stream(self.seed, f"epoch {epoch}").permutation(self.train_rows)
+        self.epoch, self.epochs, self.planned_for = epoch, epochs, list[Any]()
+        self.follow_settings()
+
+    def follow_settings(self) -> None:
+        """Plans the step anew, if a callback has changed a setting that the plan depends on."""
+        model, root = self.model, self.model.root
+        assert model.cost
+        handwritten = is_handwritten(model.cost)
+        settings: list[Any] = [root.context.version, model.learning_rule, model.cost]
+        settings += [(p.trainable, p.learning_rate_factor, p.constraint) for p in root.parameters]
+        if not handwritten:
+            settings += [np.ravel(value).tolist() for value in vars(model.cost).values()]
+        if settings == self.planned_for:
+            return
+        self.planned_for, self.trainable = settings, root.trainable()
+        self.update, self.gradients = Update(root, self.trainable), self.forward_and_backward
+        handwritten |= any(built.handwritten for built in root.walk())
+        if model.backend.kernels_used == "native" and not handwritten:
+            self.gradients = Tape(self.forward_and_backward, self.passes)
+        taken = self.epoch * self.epoch_steps + self.steps_taken
+        for rule in rules_of(root):
+            for schedule in schedules_of(rule).values():
+                schedule.begin_run(max(rule.global_step - taken, 0), self.epoch_steps, self.epochs)
+
+    def outputs(self, rows: np.ndarray) -> np.ndarray:
+        """The model's outputs for these rows, which the ranks share out."""
+        model, own = self.model, np.array_split(rows, self.ranks.size)[self.ranks.rank]
+        outputs, size = (
+            np.empty((len(own), *model.output_shape), self.batcher.dtype),
+            model.predict_rows,
+        )
+        for i, x in enumerate(Batches(self.data.inputs, own, size)):
+            outputs[i * size : (i + 1) * size] = model.predict(x)
+        if self.ranks.size > 1:
+            outputs = np.concatenate(self.ranks.gather(outputs))
+        if place := first_not_finite(outputs):
+            raise self.diverged(rows[place[0] :][: self.batch_size])
+        return outputs
+
+    def diverged(self, rows: np.ndarray) -> Diverged:
+        """Runs the rows again, to find the first layer whose outputs are not finite."""
+        found: list[str] = []
+
+        def watch(built: BuiltLayer, x: np.ndarray, call: Any) -> Any:
+            y, backward = call()
+            if place := first_not_finite(y):
+                found.append(f"{built.label} gave {y[place]}")
+            return y, backward
+
+        for train in True, False:
+            Pass(self.model.root, watch).forward(self.batcher.take(rows, 1)[0], train)
+        found.append(f"the cost ({type(self.model.cost).__name__}) overflowed")
+        remedy = "No step was taken yet, so check that layer's range, and the scale of its inputs."
+        if rates := [r.rule_state.last_rate for r in rules_of(self.model.root) if r.global_step]:
+            remedy = f"Lower learning_rate (now {max(rates):g}), or set clip_norm."
+        place = f"epoch {self.epoch + 1}, step {min(self.steps_taken + 1, self.epoch_steps)}"
+        return Diverged(f"Training diverged at {place}: {found[0]}. {remedy}")
+
+
+class Batcher:
+    """Gathers rows into arrays that stay in place, as a tape needs them to."""
+
+    def __init__(
+        self, model: MLP, data: Data, targets: np.ndarray, weights: np.ndarray | None
+    ) -> None:
+        device = model.root.context.device
+        self.data, self.targets, self.weights = data, targets, weights
+        self.ops, self.dtype = device.ops, device.work_dtype
+        self.x_dtype = data.x.dtype if data.x.dtype.kind in "iu" and not data.scale else self.dtype
+        # The kernels gather from a C-ordered array whose dtype needs no conversion.
+        plain = isinstance(data.x, np.ndarray) and data.x.flags.c_contiguous
+        self.plain = plain and (data.scale or data.x.dtype == self.x_dtype)
+        self.arrays: dict[tuple[int, float], list[np.ndarray]] = {}
+
+    def take(self, rows: np.ndarray, share: float) -> list[np.ndarray]:
+        """The inputs, the targets, and each row's weight in the cost: `share` times its own."""
+        if (arrays := self.arrays.get((len(rows), share))) is None:
+            arrays = self.arrays[len(rows), share] = [
+                aligned_zeros((len(rows), *self.data.x.shape[1:]), self.x_dtype),
+                aligned_zeros((len(rows), *self.targets.shape[1:]), self.targets.dtype),
+                np.full(len(rows), share, self.dtype),
+            ]
+        if not self.plain:
+            arrays[0][...] = self.data.inputs(rows)
+        elif self.data.scale:
+            self.ops.gather_scaled(self.data.x, rows, self.data.scale, arrays[0])
+        else:
+            self.ops.gather(self.data.x, rows, arrays[0])
+        self.ops.gather(self.targets, rows, arrays[1])
+        if self.weights is not None:
+            np.multiply(self.weights[rows], share, out=arrays[2])
+        return arrays

@@ -1,0 +1,110 @@
+"""`init_from`: starting a run from a saved model's weights and preprocessing."""
+
+import logging
+import re
+import warnings
+from collections import Counter, defaultdict
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from nnframe.component.writer import components, to_config
+from nnframe.config.document import Document
+from nnframe.config.paths import flatten
+from nnframe.datasets.data import Data
+from nnframe.errors import NNFrameError, SettingError
+from nnframe.model import MLP
+from nnframe.model.file import users_types
+from nnframe.model.state import Tensors, holders
+from nnframe.predictor import ModelFile
+from nnframe.storage.run_directory import CONFIG, RunDirectory
+from nnframe.text import some
+
+log = logging.getLogger("nnframe")
+
+
+class Source(ModelFile):
+    """The saved model. None of its layers is built, so their classes are not needed."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(path)
+        self.content = self.read_content()
+
+    def model(self) -> MLP:
+        """Its settings. Only its run's config.yaml, which is trusted as code, finds own classes."""
+        classes: list[type] = []
+        if names := [config["type"] for config in users_types(self.content.model)]:
+            if not (file := self.path.with_name(CONFIG)).exists():
+                problem = f"uses {some(names)}. Name its run directory, or give the model too."
+                raise SettingError(problem, ("init_from",))
+            document = Document.read(file)
+            with document.located():
+                parts = components(document.component(document.data["model"], MLP, ("model",)))
+            classes = list(map(type, parts))
+        return MLP.from_config(self.content.model, classes)
+
+    def start(self, models: list[MLP]) -> None:
+        """Gives each model the weights that fit it, and logs which those are."""
+        for i, model in enumerate(models):
+            saved, own = self.weights(i % len(self.content.seeds)), holders(model.root)
+            ours = _layers(own, to_config(model, lambda value, key: None))
+            taken: Tensors = {}
+            sources = {}
+            for path, source in _match(ours, _layers(saved, self.content.model)).items():
+                for name in ours[path][1]:
+                    array = saved.get(f"{source}.{name}")
+                    if array is not None and array.shape == own[f"{path}.{name}"].value.shape:
+                        taken[f"{path}.{name}"], sources[path] = array, source
+            if not taken:
+                problem = "none of that model's weights fits this one. Use the same layers."
+                raise SettingError(problem, ("init_from",))
+            left = model.load_state_dict(taken, strict=False)
+        pairs = [path if path == old else f"{path} from {old}" for path, old in sources.items()]
+        log.info(f"init_from gives {', '.join(pairs)}.")
+        if left:
+            log.info(f"init_from has nothing that fits {', '.join(left)}: these start afresh.")
+        if unused := sorted({name.rpartition(".")[0] for name in saved} - {*sources.values()}):
+            log.info(f"init_from leaves out the saved {', '.join(unused)}.")
+
+    def warn_of_seen_rows(self, data: Data) -> None:
+        """A model that trained on these very rows makes their scores too good."""
+        with suppress(NNFrameError, KeyError):
+            result = RunDirectory(self.path.parent).read_result()
+            hashes, rows = data.fingerprint(), sum(map(len, data.rows.values()))
+            same_data = result["hashes"]["data"] == hashes["data"]
+            same_data |= result.get("refit", False) and sum(result["rows"].values()) == rows
+            if same_data and (
+                result.get("refit") or result["hashes"]["splits"] != hashes["splits"]
+            ):
+                warnings.warn(
+                    "The model in init_from seems to have trained on rows that this run scores, "
+                    "so the scores are too good. Start from a run with the same split and "
+                    "refit=false, or score other rows with test_path.",
+                    stacklevel=1,
+                )
+
+
+Layers = dict[str, tuple[str | None, set[str]]]  # By path: the layer's name, and its tensors'.
+
+
+def _layers(tensors: dict[str, Any], config: dict[str, Any]) -> Layers:
+    """The layers that have weights, first to last."""
+    settings, names = flatten(config), defaultdict(set)
+    for tensor in sorted(tensors, key=lambda name: re.sub(r"\d+", lambda n: n[0].zfill(9), name)):
+        path, _, name = tensor.rpartition(".")
+        names[path].add(name)
+    return {path: (settings.get(f"{path}.name"), own) for path, own in names.items()}
+
+
+def _match(ours: Layers, theirs: Layers) -> dict[str, str]:
+    """Pairs layers by a name that is unique, and the rest in order among those of their kind."""
+    counts = [Counter(name for name, _ in layers.values()) for layers in (ours, theirs)]
+    by_name = {n: p for p, (n, _) in theirs.items() if n and counts[0][n] == counts[1][n] == 1}
+    pairs = {path: by_name[name] for path, (name, _) in ours.items() if name in by_name}
+    for path, (_, tensors) in ours.items():
+        alike = (p for p, (_, own) in theirs.items() if own ^ tensors <= {"bias"})
+        if path not in pairs and (
+            source := next((p for p in alike if p not in pairs.values()), "")
+        ):
+            pairs[path] = source
+    return {path: pairs[path] for path in ours if path in pairs}

@@ -1,0 +1,232 @@
+"""A layer or a cost on its own, as a repeatable function of its input and its parameters."""
+
+import functools
+import random
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from nnframe.backends import CPU
+from nnframe.backends.cpu import Device, work_dtype
+from nnframe.backends.memory import Shape, Workspace
+from nnframe.component import declares
+from nnframe.costs import Cost, call_cost, is_handwritten
+from nnframe.gradcheck.model_copy import ModelCopy, ParameterHandle, seed_globals
+from nnframe.layers.base import copy_of
+from nnframe.layers.built import State
+from nnframe.layers.calls import HandwrittenCall, read_only
+from nnframe.parameter import Parameter
+
+INPUT = "input"
+
+Arrays = dict[str, np.ndarray]  # By what a gradient is for: INPUT, or a parameter's name.
+Gradients = dict[str, np.ndarray | None]
+
+
+@dataclass(frozen=True)
+class Point:
+    """An input, a value for each trainable parameter, and the seed of what the layer draws."""
+
+    values: Arrays
+    seed: int = 0
+    name: str = ""  # How a finding says where the fault shows.
+    dy_scale: float = 1.0  # The size of what bprop is given.
+    drawn: bool = False  # Whether the parameters are random, and not near the model's own.
+
+    @property
+    def x(self) -> np.ndarray:
+        return self.values[INPUT]
+
+    @property
+    def floats(self) -> Arrays:
+        """The arrays that can be moved."""
+        return {wrt: value for wrt, value in self.values.items() if value.dtype.kind == "f"}
+
+    @property
+    def size(self) -> float:
+        """The size of the numbers whose rounding shows in the outputs. Ids are not rounded."""
+        return float(abs(self.x).max(initial=1)) if self.x.dtype.kind == "f" else 1.0
+
+    def with_values(self, values: Arrays) -> "Point":
+        return replace(self, values=self.values | values)
+
+    def moved(self, direction: Arrays, step: float) -> "Point":
+        return self.with_values({wrt: step * u + self.values[wrt] for wrt, u in direction.items()})
+
+
+class CallFailed(Exception):
+    """The target's `method` raised `error`."""
+
+    def __init__(self, method: str, error: Exception) -> None:
+        self.method, self.error = method, error
+
+
+class BadResult(Exception):
+    """A method returned something other than an array of the right shape."""
+
+
+class CheckTarget:
+    """A layer or a cost that is checked. A subclass runs it, in `fprop` and `bprop`.
+
+    Attributes:
+        parts: The objects whose code runs, the outermost first.
+        handwritten: Whether any of them has its own `fprop` or `bprop`, and not only the ops.
+    """
+
+    where: str
+    label: str
+    output_shape: Shape
+    handwritten: bool
+    input_dtype: np.dtype
+    dtype: np.dtype  # The precision of its output.
+    parameters: Sequence[Parameter] = ()
+    states: Sequence[tuple[State, np.ndarray]] = ()
+    shape_rules: Mapping[str, str]  # Why each method's result must have the shape that it must.
+
+    def __init__(
+        self, parts: list[Any], backend: CPU, handles: Mapping[str, ParameterHandle]
+    ) -> None:
+        self.parts, self.backend, self.handles = parts, backend, handles
+        self.work_dtype = work_dtype(backend.dtype)
+        self.self_contained = all(declares(part, "self_contained") for part in parts)
+        self.writable: Collection[str] = ()  # It holds "x" or "dy" while a write is traced.
+        self.saw_float32 = False
+        self.attributes = [vars(part) for part in parts] if self.handwritten else []
+        self.counted: list[tuple[dict[str, Any], str, float]] = []  # These undo `self.step += 1`.
+        self.generators = [
+            value
+            for part in parts
+            for value in vars(part).values()
+            if isinstance(value, np.random.Generator | np.random.RandomState | random.Random)
+        ]
+
+    def outputs(self, point: Point) -> np.ndarray:
+        """Runs fprop as if nothing had run before."""
+        for wrt, handle in self.handles.items():
+            handle.put(point.values[wrt], point.drawn)
+        for state, value in self.states:
+            state.value = value
+        for attributes, name, number in self.counted:
+            attributes[name] = number
+        numbers = [
+            (a, k, n) for a in self.attributes for k, n in a.items() if type(n) in (int, float)
+        ]
+        self.seed(point.seed)
+        x = point.x.astype(
+            self.input_dtype if point.x.dtype.kind == "f" else point.x.dtype, order="C"
+        )
+        y = self._call("fprop", "x", x, (len(x), *self.output_shape))
+        self.counted = [(a, k, n) for a, k, n in numbers if a.get(k) is not n]
+        return np.array(y, y.dtype if y.dtype.kind in "iu" else self.dtype)
+
+    def run(
+        self, point: Point, dy: np.ndarray, between: Callable[[], object] | None = None
+    ) -> tuple[np.ndarray, Gradients]:
+        """Runs fprop, then `between`, then bprop."""
+        y = self.outputs(point)
+        for parameter in self.parameters:
+            parameter.grad = None
+        if between:
+            between()
+        dx = self._call("bprop", "dy", dy.astype(self.work_dtype, order="C"), point.x.shape)
+        gradients = {wrt: handle.gradient() for wrt, handle in self.handles.items()}
+        return y, {INPUT: None if dx is None else np.array(dx, self.work_dtype), **gradients}
+
+    def seed(self, seed: int) -> None:
+        if not self.self_contained:
+            seed_globals(seed)
+        for i, generator in enumerate(self.generators, seed + 1):
+            if isinstance(generator, np.random.Generator):
+                generator.bit_generator.state = _seeded(type(generator.bit_generator), i)
+            else:
+                generator.seed(i)
+
+    def _call(self, method: str, name: str, array: np.ndarray, shape: Shape) -> Any:
+        try:
+            result = getattr(self, method)(array if name in self.writable else read_only(array))
+            if result is None and method == "bprop":
+                return None
+            got = np.asarray(result)
+            if got.shape != shape or got.dtype.kind not in "biuf":
+                wanted = f"an array of shape {shape}, {self.shape_rules[method]}"
+                raise BadResult(f"must return {wanted}, but {_returned(result)}")
+        except Exception as error:
+            raise CallFailed(method, error) from error
+        self.saw_float32 |= got.dtype == np.float32
+        return got
+
+
+def _returned(result: object) -> str:
+    if isinstance(result, np.ndarray | np.generic):
+        return f"returned {result.dtype} of shape {result.shape}"
+    return "has no return value" if result is None else f"returned a {type(result).__name__}"
+
+
+@functools.lru_cache(256)
+def _seeded(kind: type, seed: int) -> Any:
+    return kind(seed).state
+
+
+class LayerTarget(CheckTarget):
+    """Runs one layer of a copy, without the guard that would hide what the layer returned."""
+
+    shape_rules = {"fprop": "by what build returned", "bprop": "like its input"}
+
+    def __init__(self, model_copy: ModelCopy, path: str, input_grad: bool = True) -> None:
+        built = self.built = model_copy.layers[path]
+        self.context, self.input_grad = model_copy.context, input_grad
+        self.where, self.output_shape, self.parameters = path, built.output_shape, built.parameters
+        self.label = f"{path} (MLP)" if built is model_copy.root else built.label
+        self.dtype = np.dtype(np.float16) if built.rounds else self.context.dtype
+        rounded = built.handwritten or built.context.rounds_inputs
+        self.input_dtype = self.dtype if rounded else self.context.dtype
+        tree = list(built.walk())
+        self.handwritten = any(each.handwritten for each in tree)
+        self.states = [(s, s.value.copy()) for each in tree for s in each.states.values()]
+        handles = {
+            wrt_name(p.name.removeprefix(f"{path}.")): model_copy.handles[p]
+            for p in built.parameters
+            if p in model_copy.trainable and p in model_copy.handles
+        }
+        super().__init__([each.layer for each in tree], model_copy.backend, handles)
+
+    def fprop(self, x: np.ndarray) -> Any:
+        self.context.begin(differentiates=True)
+        self.call = HandwrittenCall(self.built, self.context)
+        return self.call.fprop(x, True)
+
+    def bprop(self, dy: np.ndarray) -> Any:
+        return self.call.bprop(dy, self.input_grad)
+
+
+def wrt_name(parameter: str) -> str:
+    return f"{INPUT} (parameter)" if parameter == INPUT else parameter
+
+
+class CostTarget(CheckTarget):
+    """Runs a copy of a cost. Its targets are repeated to fill a batch of any size."""
+
+    where, output_shape = "cost", ()
+    shape_rules = {"fprop": "one loss for each row", "bprop": "like the outputs"}
+
+    def __init__(self, cost: Cost, targets: np.ndarray, backend: CPU) -> None:
+        self.cost, self.label = copy_of(cost), f"cost ({type(cost).__name__})"
+        self.handwritten = is_handwritten(cost)
+        self.backward: Callable[[np.ndarray], np.ndarray] = self.cost.bprop
+        self.dtype = self.input_dtype = work_dtype(backend.dtype)
+        self.space = Workspace(Device(backend).ops, self.dtype)
+        self.targets = targets.astype(self.dtype) if targets.dtype.kind == "f" else targets
+        super().__init__([self.cost], backend, {})
+
+    def fprop(self, x: np.ndarray) -> Any:
+        targets = read_only(self.targets[np.arange(len(x)) % len(self.targets)])
+        if self.handwritten:
+            return self.cost.fprop(x, targets)
+        self.space.used = 0
+        losses, self.backward = call_cost(self.cost, self.space.floats(x), targets, self.space)
+        return losses
+
+    def bprop(self, dy: np.ndarray) -> Any:
+        return self.backward(dy)

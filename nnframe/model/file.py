@@ -1,0 +1,59 @@
+"""Writes a model file. docs/runs.md specifies it, and `nnframe.load` reads it."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path, PureWindowsPath
+from typing import Any
+
+from nnframe.component.writer import to_config
+from nnframe.datasets.encoders import ArrayEncoder, Encoder
+from nnframe.datasets.targets import Classes, Flags, Target, Values
+from nnframe.model.state import holders
+from nnframe.storage import tensor_file
+
+
+def save_models(
+    path: Path, models: Sequence[Any], encoder: Encoder | None = None, target: Target | None = None
+) -> None:
+    """Without an encoder and a target, arrays go in and the cost says what comes out."""
+    first = models[0]
+    tensors = {
+        member_prefix(i) + name: holder.value
+        for i, model in enumerate(models)
+        for name, holder in holders(model.root).items()
+    }
+    content = {
+        "type": "Content",
+        "model": first,
+        "seeds": [model.backend.rng_seed for model in models],
+        "dtype": first.backend.dtype,
+        "input_shape": first.input_shape,
+        "nout": first.root.context.nout,
+        "encoder": encoder or ArrayEncoder(),
+        "target": target or _target_of(first),
+    }
+    content = to_config(content)
+    for config in users_types(content["model"]):
+        config["type"] = PureWindowsPath(config["type"]).name  # It takes both kinds of slash.
+    tensor_file.save(path, "model", tensors, content)
+
+
+def member_prefix(member: int) -> str:
+    return f"members.{member}." if member else ""
+
+
+def users_types(config: Any) -> Iterator[dict[str, Any]]:
+    """The configs, at any depth, of components that are not built in."""
+    if isinstance(config, dict):
+        if isinstance(config.get("type"), str) and ":" in config["type"]:
+            yield config
+        config = list(config.values())
+    if isinstance(config, list):
+        for item in config:
+            yield from users_types(item)
+
+
+def _target_of(model: Any) -> Target:
+    task, width = model.cost and model.cost.task, (1, *model.output_shape)[-1]
+    if task == "classification" or (task, width) == ("binary", 1):
+        return Classes(list(range(max(width, 2))))
+    return Flags(width) if task == "binary" else Values([str(i) for i in range(width)])

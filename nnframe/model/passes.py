@@ -1,0 +1,123 @@
+"""A model's forward and backward pass on arrays that are known to be in order, and its tape."""
+
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+from typing import Any
+
+import numpy as np
+
+from nnframe.backends.threads import fork_safe_lock
+from nnframe.costs import Cost, call_cost
+from nnframe.layers.built import BuiltLayer
+from nnframe.layers.calls import Context, Hook
+from nnframe.parameter import Parameter
+
+REPLAYED_VALUES = 4096  # For a larger batch, Python's share of the time is small.
+
+
+class Pass:
+    """Runs one batch after another in the same memory. One thread uses it at a time."""
+
+    def __init__(self, root: BuiltLayer, hook: Hook | None = None) -> None:
+        self.root, self.context = root, Context(root.context.device, hook)
+        self.recorded: tuple[Any, ...] = (None,)  # The last call of `infer`, and its tape.
+
+    def forward(self, x: np.ndarray, train: bool, differentiates: bool = True) -> np.ndarray:
+        context = self.context
+        context.begin(differentiates)
+        if self.root.context.rounds_inputs and x.dtype.kind == "f":
+            context.ops.round_to_half(x, x := context.empty(x.shape))
+        outputs, self.backward_of_layers = context.call(self.root, x, train)
+        return outputs
+
+    def infer(self, x: np.ndarray) -> np.ndarray:
+        """`forward` outside training, for built-in layers. Small batches are replayed."""
+        key = x.shape, x.dtype, self.root.context.version
+        if key == self.recorded[0]:
+            _, inputs, tape, outputs = self.recorded
+            inputs[...] = x
+            tape.play()
+            return outputs
+        if x.size > REPLAYED_VALUES:
+            return self.forward(x, False, differentiates=False)
+        x, results = x.copy(), []
+        tape = self.context.ops.record(lambda: results.append(self.forward(x, False, False)))
+        self.recorded = key if tape else None, x, tape, results[0]
+        return results[0]
+
+    def cost(
+        self, cost: Cost | None, outputs: np.ndarray, targets: Any, dloss: np.ndarray
+    ) -> tuple[float, np.ndarray]:
+        """The sum of the rows' losses, each times its `dloss`, and its gradient for the outputs.
+
+        Without a cost, the outputs are the losses.
+        """
+        context, outputs = self.context, self.context.floats(outputs)
+        if cost is None:
+            return context.ops.dot(outputs.ravel(), dloss.ravel()), dloss
+        losses, backward = call_cost(cost, outputs, targets, context)
+        return context.ops.dot(losses, dloss), backward(dloss)
+
+    def backward(
+        self, dy: np.ndarray, wanted: Sequence[Parameter], input_grad: bool = False
+    ) -> Any:
+        """Sets the gradients of the `wanted` parameters, and returns that for the input."""
+        self.context.wanted = set(wanted)
+        for parameter in self.root.parameters:
+            parameter.current_grad = None
+        return self.backward_of_layers(dy, input_grad)
+
+
+class PassPool(list[Pass]):
+    """A model's idle passes. A thread takes one out, so threads do not share memory."""
+
+    def __init__(self, root: BuiltLayer | None) -> None:
+        self.root = root
+        self.pending: tuple[Pass, np.ndarray] | None = None  # An fprop that awaits its bprop.
+        self.handwritten = any(built.handwritten for built in root.walk()) if root else False
+        # A layer that keeps things on `self` can serve one thread at a time.
+        self.lock = fork_safe_lock() if self.handwritten else nullcontext()
+
+    def take(self) -> Pass:
+        try:
+            return self.pop()
+        except IndexError:
+            assert self.root
+            return Pass(self.root)
+
+    def drop_pending(self) -> None:
+        if pending := self.pending:
+            self.pending = None
+            self.append(pending[0])
+
+    def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
+        return PassPool, (self.root,)
+
+
+class Tape:
+    """Wraps a function of arrays that runs a `Pass`, and replays its ops without Python.
+
+    Python would be half of a small step. Built-in layers and costs only call ops on arrays that
+    stay in place. So while the batch comes in the same arrays, one recording gives the same bits.
+    """
+
+    def __init__(self, function: Callable[..., float], run: Pass) -> None:
+        self.function, self.run = function, run
+        self.batch: tuple[Any, Any, Any] = None, None, None
+
+    def __call__(self, x: np.ndarray, targets: np.ndarray, dloss: np.ndarray) -> float:
+        last = self.batch
+        if x is not last[0] or targets is not last[1] or dloss is not last[2]:
+            return self._record(x, targets, dloss)
+        for draw in self.draws:
+            draw()
+        for parameter, grad in self.grads:
+            parameter.current_grad = grad
+        return self.ops.play()
+
+    def _record(self, *batch: Any) -> float:
+        costs: list[float] = []
+        self.ops = self.run.context.ops.record(lambda: costs.append(self.function(*batch)))
+        self.batch, self.draws = batch, self.run.context.draws
+        self.grads = [(p, p.current_grad) for p in self.run.root.parameters]
+        return costs[0]
