@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, get_args, get_origin, get_type_hints
 
 from nnframe.component import Component, docstrings
-from nnframe.component.reader import options
+from nnframe.component.convert import options
 from nnframe.experiments.sweep.result import SweepResult
 from nnframe.experiments.training.result import Result
 from nnframe.experiments.training.run import Run

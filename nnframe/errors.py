@@ -1,6 +1,7 @@
-"""The exceptions that nnframe raises, and helpers for wording them."""
+"""The exceptions and warnings that nnframe raises, and helpers for wording them."""
 
 import importlib
+import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from types import ModuleType
@@ -40,12 +41,17 @@ class Interrupted(KeyboardInterrupt):
 
 @contextmanager
 def within(*key: str | int) -> Iterator[None]:
-    """Marks the settings that the enclosed code complains of as lying under `key`."""
+    """Prefixes `key` to the key of a SettingError that the enclosed code raises."""
     try:
         yield
     except SettingError as error:
         error.key = (*key, *error.key)
         raise
+
+
+def warn(message: str) -> None:
+    """Issues a UserWarning, which is attributed to the caller's caller."""
+    warnings.warn(message, stacklevel=3)
 
 
 def dotted(key: Key) -> str:

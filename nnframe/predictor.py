@@ -11,7 +11,7 @@ import numpy as np
 from nnframe.backends import CPU
 from nnframe.backends.memory import check_fits
 from nnframe.component import Component, Count, Natural, internal
-from nnframe.component.reader import Reader
+from nnframe.component.convert import Reader
 from nnframe.datasets.encoders import Encoder
 from nnframe.datasets.targets import Classes, Flags, Target
 from nnframe.errors import Key, NNFrameError

@@ -13,9 +13,8 @@ from numpy.typing import ArrayLike
 from nnframe.backends import CPU
 from nnframe.backends.memory import check_fits
 from nnframe.component import field_types
-from nnframe.component.reader import Reader
-from nnframe.component.writer import components, to_config
-from nnframe.config.paths import assign
+from nnframe.component.convert import Reader, components, to_config
+from nnframe.config.document import assign
 from nnframe.costs import Cost
 from nnframe.datasets import Table
 from nnframe.datasets.table.files.frames import columns_of

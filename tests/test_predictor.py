@@ -12,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import nnframe as nn
-from nnframe.config.paths import assign, flatten
+from nnframe.config.document import assign, flatten
 from nnframe.storage import tensor_file
 
 RNG = np.random.default_rng(0)

@@ -1,6 +1,5 @@
 """The CPU backend: precision, seed, threads, and the choice of kernels."""
 
-import warnings
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Literal
@@ -9,9 +8,9 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from nnframe.backends.numpy_ops import NumpyOps
-from nnframe.backends.threads import available_cores, limit_blas
+from nnframe.backends.system import available_cores, limit_blas
 from nnframe.component import Component, Count, Natural
-from nnframe.errors import SettingError
+from nnframe.errors import SettingError, warn
 
 try:
     from nnframe.backends import native
@@ -87,10 +86,9 @@ class Device:
             self.ops = native.best_ops(backend.thread_count, _uses_bfloat16(backend))
             self.blas_threads = 1  # A second pool of threads would fight ours for the cores.
         if backend.matmul == "bfloat16" and not (_uses_bfloat16(backend) or self.dtype == float):
-            warnings.warn(
+            warn(
                 "matmul: bfloat16 needs the native kernels on a processor with AVX512-BF16. "
-                "Using float32.",
-                stacklevel=2,
+                "Using float32."
             )
 
     def running(self) -> AbstractContextManager[None]:

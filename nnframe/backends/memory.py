@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from nnframe.backends.cgroups import memory_limits
 from nnframe.backends.numpy_ops import NumpyOps
+from nnframe.backends.system import memory_limits
 from nnframe.errors import NNFrameError
 
 ALIGNMENT = 64  # A cache line, and the widest vector.

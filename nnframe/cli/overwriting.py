@@ -71,8 +71,7 @@ def _protected(inputs: list[Path]) -> Iterator[tuple[Path, str]]:
 
 def _named_paths(config: Path) -> Iterator[Path]:
     """A run records each path that it read as an absolute one."""
-    from nnframe.config.document import Document
-    from nnframe.config.paths import flatten
+    from nnframe.config.document import Document, flatten
 
     with suppress(NNFrameError):  # A model stays usable beside a damaged config.yaml.
         for value in flatten(Document.read(config).data).values():

@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar, cast
 
+from nnframe.component.convert import Reader, components, to_config
 from nnframe.component.fields import (
     BUILTINS,
     HasFields,
@@ -16,8 +17,6 @@ from nnframe.component.fields import (
     init_parameters,
     shadowed,
 )
-from nnframe.component.reader import Reader
-from nnframe.component.writer import components, to_config
 from nnframe.errors import NNFrameError, SettingError
 
 T = TypeVar("T")

@@ -7,10 +7,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
+from nnframe.component.convert import Reader
 from nnframe.component.fields import C
-from nnframe.component.reader import Reader
-from nnframe.config import paths, yaml_text
-from nnframe.errors import Key, NNFrameError, SettingError, brief
+from nnframe.config import yaml_text
+from nnframe.errors import Key, NNFrameError, SettingError, brief, dotted
 
 # The backend's fields that a file gives at its top level, and their names there.
 HANDED_DOWN = {"rng_seed": "seed", "batch_size": "batch_size"}
@@ -18,7 +18,7 @@ HANDED_DOWN = {"rng_seed": "seed", "batch_size": "batch_size"}
 
 class Origin(NamedTuple):
     location: str  # Messages start with it.
-    folder: Path  # What a relative path is relative to.
+    folder: Path  # Relative paths start from it.
 
 
 class Document(Reader):
@@ -48,7 +48,7 @@ class Document(Reader):
                 raise NNFrameError(f"{location}: write it as key.path=value, such as epochs=5.")
             value, _ = yaml_text.parse(text, lambda line: location)  # noqa: B023
             try:
-                key = paths.assign(self.data, path, value)
+                key = assign(self.data, path, value)
             except SettingError as error:
                 raise NNFrameError(f"{location}: {error}") from None
             self.origins = {k: origin for k, origin in self.origins.items() if k[: len(key)] != key}
@@ -99,3 +99,46 @@ def _read_text(path: Path) -> str:
         return raw.decode("utf-16" if wide else "utf-8-sig")
     except UnicodeDecodeError:
         return raw.decode("cp1252", errors="replace")
+
+
+def assign(data: dict[str, Any], path: str, value: Any) -> Key:
+    """Sets the value at a path such as `model.layers.0.nout`, and returns the path as a key."""
+    parts = path.split(".")
+    if len(parts) > yaml_text.MAX_DEPTH:
+        raise SettingError(f"the path is deeper than the limit of {yaml_text.MAX_DEPTH} levels.")
+    if parts[0] == "layers":  # Messages give a layer's path without `model`.
+        parts.insert(0, "model")
+    node: Any = data
+    key: Key = ()
+    for i, part in enumerate(parts, 1):
+        name = _index(node, part, key)
+        key = (*key, name)
+        if i == len(parts):
+            node[name] = value
+        elif (inner := node[name] if isinstance(node, list) else node.get(name)) is None:
+            node[name] = {}
+        elif isinstance(inner, str):  # A bare name becomes a mapping, to hold the new field.
+            node[name] = {"type": inner}
+        node = node[name]
+    return key
+
+
+def _index(node: Any, part: str, key: Key) -> Any:
+    number = int(part) if part.isdecimal() and len(part) < 10 else None
+    if isinstance(node, dict):
+        return number if number is not None and number in node else part
+    if not isinstance(node, list):
+        raise SettingError(f"is {brief(node)}, which has no {part!r} within it.", key)
+    if number is None or number >= len(node):
+        raise SettingError(
+            f"is a list: choose an entry from 0 to {len(node) - 1}, not {part!r}.", key
+        )
+    return number
+
+
+def flatten(data: Any, key: Key = ()) -> dict[str, Any]:
+    """Returns every scalar, by its dotted path."""
+    if not isinstance(data, dict | list) or not data:
+        return {dotted(key): data}
+    items = data.items() if isinstance(data, dict) else enumerate(data)
+    return {path: v for name, item in items for path, v in flatten(item, (*key, name)).items()}

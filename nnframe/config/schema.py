@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, get_args, get_origin
 
 from nnframe.backends import CPU
 from nnframe.component import Component, Range, builtin_types, docstrings, field_types
-from nnframe.component.reader import FORMS, is_component, options
+from nnframe.component.convert import FORMS, is_component, options
 from nnframe.config.document import HANDED_DOWN
 
 Schema = dict[str, Any]

@@ -13,8 +13,7 @@ from nnframe.component import Count, Natural, Percent
 from nnframe.costs import Task
 from nnframe.datasets.base import Dataset
 from nnframe.datasets.data import Data
-from nnframe.datasets.encoders import ArrayEncoder
-from nnframe.datasets.examples import read_array
+from nnframe.datasets.encoders import ArrayEncoder, read_array
 from nnframe.datasets.targets import Classes, Flags, Target, Values
 from nnframe.errors import NNFrameError, SettingError
 

@@ -15,8 +15,13 @@ from nnframe.component import Component, Count, Natural, Percent
 from nnframe.component.base import internal
 from nnframe.costs import Task
 from nnframe.datasets.data import SPLITS, Batches, Data
-from nnframe.datasets.encoders import ArrayEncoder, Encoder
-from nnframe.datasets.examples import check_examples, encode_targets, read_array
+from nnframe.datasets.encoders import (
+    ArrayEncoder,
+    Encoder,
+    check_examples,
+    encode_targets,
+    read_array,
+)
 from nnframe.datasets.splits import Splitter
 from nnframe.datasets.targets import Classes, Target
 from nnframe.errors import NNFrameError, SettingError

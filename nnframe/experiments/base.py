@@ -9,7 +9,7 @@ import numpy as np
 
 from nnframe.backends import CPU
 from nnframe.component import Component, Count, Natural
-from nnframe.component.writer import refuse, to_config
+from nnframe.component.convert import refuse, to_config
 from nnframe.config.document import HANDED_DOWN
 from nnframe.datasets import Dataset
 from nnframe.errors import Key, NNFrameError, SettingError

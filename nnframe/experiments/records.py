@@ -6,9 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from nnframe.component import Component, builtin_types
-from nnframe.component.writer import to_config
-from nnframe.config.document import Document
-from nnframe.config.paths import flatten
+from nnframe.component.convert import to_config
+from nnframe.config.document import Document, flatten
 from nnframe.errors import NNFrameError
 from nnframe.reports.groups import Record
 from nnframe.storage.run_directory import CONFIG, HELD_OUT, HISTORY, RESULT, TRIALS, RunDirectory

@@ -14,8 +14,8 @@ from numpy.typing import ArrayLike
 from nnframe.backends.cpu import random_stream
 from nnframe.backends.memory import Shape
 from nnframe.component import Component, NonNegativeFloat, internal
+from nnframe.component.convert import components
 from nnframe.component.user_classes import explain
-from nnframe.component.writer import components
 from nnframe.constraints import Constraint
 from nnframe.errors import NNFrameError, SettingError, brief, suggest
 from nnframe.initializers import Initializer

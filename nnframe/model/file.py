@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
-from nnframe.component.writer import to_config
+from nnframe.component.convert import to_config
 from nnframe.datasets.encoders import ArrayEncoder, Encoder
 from nnframe.datasets.targets import Classes, Flags, Target, Values
 from nnframe.model.state import holders

@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike
 from nnframe.backends import CPU
 from nnframe.backends.memory import Shape
 from nnframe.component import Component, field_types, internal
-from nnframe.component.writer import components
+from nnframe.component.convert import components
 from nnframe.costs import Cost, OpCost, check_targets
 from nnframe.errors import NNFrameError, brief
 from nnframe.layers.base import Layer, Sequential, as_shape, build_layer, copy_of

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from nnframe.backends.threads import fork_safe_lock
+from nnframe.backends.system import fork_safe_lock
 from nnframe.costs import Cost, call_cost
 from nnframe.layers.built import BuiltLayer
 from nnframe.layers.calls import Context, Hook

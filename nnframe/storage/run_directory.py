@@ -6,13 +6,12 @@ import json
 import math
 import os
 import shlex
-import warnings
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self
 
-from nnframe.errors import NNFrameError
+from nnframe.errors import NNFrameError, warn
 from nnframe.storage import atomic, tensor_file
 from nnframe.storage.tensor_file import Tensors
 
@@ -110,7 +109,7 @@ class RunDirectory:
         except OSError as error:
             if error.filename:  # Without one, it is flock that the file system lacks.
                 raise atomic.cannot_write(self.path, error) from error
-            warnings.warn(f"{self.path / LOCK} cannot be locked ({error.strerror}).", stacklevel=2)
+            warn(f"{self.path / LOCK} cannot be locked ({error.strerror}).")
         atomic.remove_leftovers(self.path)
         return self
 
@@ -165,7 +164,7 @@ class RunDirectory:
                 saved = tensor_file.load(previous, "checkpoint")
             except NNFrameError:
                 raise damage from None
-            warnings.warn(f"{damage} Resuming from the checkpoint before it.", stacklevel=2)
+            warn(f"{damage} Resuming from the checkpoint before it.")
             with suppress(OSError):  # The next save must not keep it in place of the good one.
                 os.replace(last, last.with_suffix(".damaged"))
             return saved

@@ -7,10 +7,10 @@ import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from nnframe.backends import CPU, cpu
-from nnframe.backends.cgroups import cpu_quotas, memory_limits
 from nnframe.backends.cpu import Device
 from nnframe.backends.numpy_ops import NumpyOps
 from nnframe.backends.numpy_ops.activations import normal_cdf
+from nnframe.backends.system import cpu_quotas, memory_limits
 from nnframe.errors import NNFrameError, SettingError
 
 
@@ -66,7 +66,7 @@ def test_bfloat16_without_the_instruction_warns_and_uses_float32(monkeypatch, ke
 )
 def test_default_threads_respect_every_limit(monkeypatch, quotas, asked, count):
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(8)), raising=False)
-    monkeypatch.setattr("nnframe.backends.threads.cpu_quotas", lambda _: quotas)
+    monkeypatch.setattr("nnframe.backends.system.cpu_quotas", lambda _: quotas)
     monkeypatch.setenv("OMP_NUM_THREADS", asked)
     assert CPU().thread_count == count
     assert CPU(threads=11).thread_count == 11

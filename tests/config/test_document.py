@@ -6,8 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import nnframe as nn
-from nnframe.config.document import Document
-from nnframe.config.paths import flatten
+from nnframe.config.document import Document, flatten
 
 TEXT = """\
 epochs: 2  # café

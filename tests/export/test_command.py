@@ -8,7 +8,7 @@ import pytest
 import nnframe
 from nnframe import IDX, Experiment, Table, Train
 from nnframe.component import self_contained
-from nnframe.component.writer import components
+from nnframe.component.convert import components
 from nnframe.config.document import Document
 
 EXPERIMENTS = Path(__file__).parents[2] / "experiments"

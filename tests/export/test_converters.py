@@ -6,7 +6,7 @@ import pytest
 from nnframe import CPU, MLP, NNFrameError, Predictor
 from nnframe.backends.numpy_ops import activations
 from nnframe.component import builtin_types, field_types
-from nnframe.component.writer import components
+from nnframe.component.convert import components
 from nnframe.datasets.encoders import ArrayEncoder
 from nnframe.datasets.targets import Values
 from nnframe.export import save_onnx

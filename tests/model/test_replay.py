@@ -5,7 +5,7 @@ import pytest
 
 import nnframe as nn
 from nnframe.component import builtin_types
-from nnframe.component.writer import components
+from nnframe.component.convert import components
 from nnframe.experiments.training import step
 
 native = pytest.importorskip("nnframe.backends.native")

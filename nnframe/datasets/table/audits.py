@@ -1,6 +1,5 @@
 """Warnings of scores that will be too good: leaks of the target, series, and repeated rows."""
 
-import warnings
 import zlib
 
 import numpy as np
@@ -8,6 +7,7 @@ import numpy as np
 from nnframe.backends.memory import by_blocks
 from nnframe.datasets.data import Data
 from nnframe.datasets.table.features import DAY, Category, Date, Feature, Frequency
+from nnframe.errors import warn
 
 MIN_ROWS, MAX_ROWS = 30, 5000
 MAX_TERMS = 200
@@ -42,10 +42,9 @@ def warn_of_leaks(
             leaks = [name for name in leaks if name not in dates]
         verb = "together give" if len(leaks) > 1 else verb
     if leaks:
-        warnings.warn(
+        warn(
             f"{' and '.join(map(repr, leaks[:10]))} {verb} away the target {target!r}. If that is "
-            f"not known when you predict, the scores are too good: set drop: {leaks[:10]}.",
-            stacklevel=2,
+            f"not known when you predict, the scores are too good: set drop: {leaks[:10]}."
         )
 
 
@@ -61,11 +60,10 @@ def warn_of_series(sample: dict[Feature, np.ndarray], y: np.ndarray, target: str
         MIN_AUTOCORRELATION, 4 / len(y) ** 0.5
     ):
         date = max(autocorrelations, key=autocorrelations.__getitem__)
-        warnings.warn(
+        warn(
             f"The target {target!r} follows the date {date!r}, but the rows are split at random. "
             "If you will predict later dates, the scores are too good: set "
-            f"dataset.split={{time: {date}}}.",
-            stacklevel=2,
+            f"dataset.split={{time: {date}}}."
         )
 
 
@@ -154,10 +152,9 @@ def warn_of_repeats(data: Data, train: np.ndarray, merged: np.ndarray) -> None:
     seen = np.sort(hashes[train])
     wanted = np.sort(hashes[test])
     if count := np.count_nonzero(seen[np.searchsorted(seen, wanted) % len(seen)] == wanted):
-        warnings.warn(
+        warn(
             f"{count:,} of the {len(test):,} test rows repeat a training row. If they are copies, "
-            "the test score is too good: remove them, or split by a group column.",
-            stacklevel=2,
+            "the test score is too good: remove them, or split by a group column."
         )
 
 

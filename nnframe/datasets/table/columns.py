@@ -4,7 +4,6 @@ import contextlib
 import copy
 import itertools
 import re
-import warnings
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
@@ -23,7 +22,7 @@ from nnframe.datasets.table.cells.numbers import (
 )
 from nnframe.datasets.table.cells.words import Cells, map_cells, to_text, words
 from nnframe.datasets.table.files.source import Block, Source
-from nnframe.errors import NNFrameError, brief
+from nnframe.errors import NNFrameError, brief, warn
 
 MAX_TEXTS = 200_000  # With more different texts than this, a column is taken to hold ids.
 DATE_WORDS = {"date", "datetime", "timestamp"}
@@ -235,10 +234,9 @@ def warn_if_ambiguous(source: Source, name: str, parser: Parser, cells: Sequence
     if ambiguous and not detect_decimal(ambiguous):
         other = "," if parser.decimal == "." else "."
         remedy = f"set decimal: '{other}'" if form.binding else "save it without thousands signs"
-        warnings.warn(
+        warn(
             f"{source.name}: {brief(ambiguous[0].strip())} in column {name!r} is read as "
-            f"{parser.parse(ambiguous[0])}. If that is wrong, {remedy}.",
-            stacklevel=2,
+            f"{parser.parse(ambiguous[0])}. If that is wrong, {remedy}."
         )
 
 

@@ -1,6 +1,5 @@
 """The dataset that reads a raw table, and the steps from its settings to its arrays."""
 
-import warnings
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import KW_ONLY, dataclass, field, replace
@@ -27,7 +26,7 @@ from nnframe.datasets.table.inference import Inference, has_id_name, infer_colum
 from nnframe.datasets.table.roles import Name, Roles, groups_of, listed, times_of
 from nnframe.datasets.table.second_pass import IdReader, SplitColumns, add_test_rows
 from nnframe.datasets.targets import Classes, Target, Values
-from nnframe.errors import NNFrameError, SettingError
+from nnframe.errors import NNFrameError, SettingError, warn
 
 CACHED_VALUES = 2**15  # With blocks of this size, temporaries stay in the cache.
 INPUT_ORDER = {Code: 0, Number: 1, Date: 2}
@@ -286,7 +285,7 @@ class Preparation:
                 "under columns, or set separator if the file was misread."
             )
         if not (useful := [part for part in parts if part.useful]):
-            warnings.warn(f"{self.source.name}: no column varies in training.", stacklevel=2)
+            warn(f"{self.source.name}: no column varies in training.")
         return useful or parts
 
     def _encoder(self, features: list[Feature], schema: list[dict[str, str]]) -> TableEncoder:

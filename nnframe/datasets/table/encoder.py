@@ -1,7 +1,6 @@
 """Encodes new rows as a model's inputs, in the same way as the training rows."""
 
 import itertools
-import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
@@ -25,7 +24,7 @@ from nnframe.datasets.table.files import open_table
 from nnframe.datasets.table.files.source import Block, Format, Source
 from nnframe.datasets.table.target import LabelMatcher
 from nnframe.datasets.targets import Classes, Target, Values
-from nnframe.errors import NNFrameError, SettingError, brief, suggest
+from nnframe.errors import NNFrameError, SettingError, brief, suggest, warn
 from nnframe.text import some
 
 Reader = Callable[[Block], np.ndarray]
@@ -192,10 +191,9 @@ class _DriftCounter:
         ]
         if parts:
             more = f"; and {len(self.counts) - 8} more" if len(self.counts) > 8 else ""
-            warnings.warn(
+            warn(
                 f"{name} has cells unlike those in training, so their rows' predictions are less "
-                f"sure: {'; '.join(parts)}{more}.",
-                stacklevel=2,
+                f"sure: {'; '.join(parts)}{more}."
             )
 
 

@@ -1,7 +1,6 @@
 """Reads with a fitted encoder: test rows from a table of their own, and the ids of scored rows."""
 
 import os
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -17,7 +16,7 @@ from nnframe.datasets.table.files.source import Format
 from nnframe.datasets.table.roles import Roles
 from nnframe.datasets.table.target import LabelMatcher, row_weights, rows_with_target
 from nnframe.datasets.targets import Classes, Values
-from nnframe.errors import NNFrameError
+from nnframe.errors import NNFrameError, warn
 
 
 def add_test_rows(data: Data, encoder: TableEncoder, path: Any, weight: str | None) -> None:
@@ -85,10 +84,9 @@ class SplitColumns(NamedTuple):
             if column and column.parser and (column.values < last).any():
                 problems.append(f"has rows whose {name!r} is before the training table's last")
         if problems:
-            warnings.warn(
+            warn(
                 f"{source.name} {', and '.join(problems)}, so the test score may be too good. "
-                "Remove those rows, or remove test_path.",
-                stacklevel=2,
+                "Remove those rows, or remove test_path."
             )
 
 

@@ -1,6 +1,5 @@
 """Reads a table's target as classes or values, and the weights of its rows and classes."""
 
-import warnings
 from typing import Any
 
 import numpy as np
@@ -13,7 +12,7 @@ from nnframe.datasets.table.features import HUGE, MAX_Z
 from nnframe.datasets.table.files.source import Source
 from nnframe.datasets.table.inference import merge_spellings
 from nnframe.datasets.targets import Classes, Target, Values, has_target
-from nnframe.errors import NNFrameError, SettingError, brief, examples, suggest
+from nnframe.errors import NNFrameError, SettingError, brief, examples, suggest, warn
 
 MAX_CLASSES = 10_000
 CLASS_WORDS = {"class", "label", "category", "type", "digit", "cluster", "code", "id"}
@@ -100,7 +99,7 @@ def _warn_of_spellings(where: str, texts: list[str], spellings: list[str]) -> No
     if merged := [
         f"{brief(text)} as {brief(label)}" for text, label in pairs if "" != label != text
     ]:
-        warnings.warn(f"{where} has several spellings: read {', '.join(merged[:5])}.", stacklevel=2)
+        warn(f"{where} has several spellings: read {', '.join(merged[:5])}.")
 
 
 def _native(label: str, dtype: np.dtype | None) -> Any:
@@ -130,10 +129,7 @@ def rows_with_target(source: str, targets: list[str], y: np.ndarray) -> np.ndarr
     if not known.any():
         raise NNFrameError(f"{source}: no row has a target ({names}). Check that column.")
     if count := len(y) - known.sum():
-        warnings.warn(
-            f"{source}: left out {count:,} of {len(y):,} rows, which have no target ({names}).",
-            stacklevel=2,
-        )
+        warn(f"{source}: left out {count:,} of {len(y):,} rows, which have no target ({names}).")
     return np.flatnonzero(known)
 
 
@@ -168,7 +164,7 @@ class LabelMatcher:
             (self.unknown, "Their rows are not scored."),
         ):
             if labels:
-                warnings.warn(f"{self.mismatch(name, labels)} {outcome}", stacklevel=2)
+                warn(f"{self.mismatch(name, labels)} {outcome}")
 
     def mismatch(self, name: str, labels: set[str]) -> str:
         theirs, ours = examples(sorted(labels)), examples(self.labels)

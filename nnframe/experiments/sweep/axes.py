@@ -8,9 +8,8 @@ from typing import Any
 import numpy as np
 
 from nnframe.component import Component, field_types
-from nnframe.component.reader import Reader
+from nnframe.component.convert import Reader, to_config
 from nnframe.component.user_classes import type_name
-from nnframe.component.writer import to_config
 from nnframe.errors import Key, SettingError, brief, dotted
 from nnframe.experiments.records import default_settings
 from nnframe.text import as_yaml

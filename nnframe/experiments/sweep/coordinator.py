@@ -7,10 +7,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from nnframe.component.writer import to_config
+from nnframe.component.convert import to_config
 from nnframe.config import yaml_text
-from nnframe.config.document import Document
-from nnframe.config.paths import flatten
+from nnframe.config.document import Document, flatten
 from nnframe.errors import ExperimentFailed, Interrupted, NNFrameError, SettingError
 from nnframe.experiments.base import placeholder
 from nnframe.experiments.ranks import alone

@@ -7,10 +7,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from nnframe.backends.cpu import random_stream
+from nnframe.component.convert import components, to_config
 from nnframe.component.user_classes import FILE_PREFIX
-from nnframe.component.writer import components, to_config
-from nnframe.config.document import Document, Origin
-from nnframe.config.paths import assign, flatten
+from nnframe.config.document import Document, Origin, assign, flatten
 from nnframe.errors import SettingError, dotted, within
 from nnframe.experiments.base import given_in_backend, without_handed_down
 from nnframe.experiments.settings import backend_of, resolve

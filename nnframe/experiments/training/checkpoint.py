@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nnframe.component import self_contained
-from nnframe.config.paths import flatten
+from nnframe.config.document import flatten
 from nnframe.errors import Interrupted
 from nnframe.experiments.training.callbacks import Callback
 from nnframe.experiments.training.run import Run

@@ -8,8 +8,7 @@ import numpy as np
 
 from nnframe.backends.memory import Workspace, by_blocks
 from nnframe.component import internal
-from nnframe.component.reader import Reader
-from nnframe.component.writer import components, plain_config
+from nnframe.component.convert import Reader, components, plain_config
 from nnframe.costs import call_cost
 from nnframe.datasets.data import Data, among, spread
 from nnframe.datasets.splits import SplitPlan

@@ -3,14 +3,13 @@
 import platform
 import shutil
 import time
-import warnings
 from contextlib import ExitStack, suppress
 from typing import Any
 
 import numpy as np
 
 from nnframe.config import yaml_text
-from nnframe.errors import ExperimentFailed, Interrupted, NNFrameError, SettingError
+from nnframe.errors import ExperimentFailed, Interrupted, NNFrameError, SettingError, warn
 from nnframe.experiments.training.callbacks import Callback
 from nnframe.experiments.training.checkpoint import Checkpoint
 from nnframe.experiments.training.result import Result, predictor_of, row_counts
@@ -96,10 +95,9 @@ class RunWriter:
                 f"is {self.run.epochs}, but the run has reached {begun}.", ("epochs",)
             )
         if (kernels := checkpoint.content["kernels"]) != record["kernels"]:
-            warnings.warn(
+            warn(
                 f"The run began on {kernels} kernels and goes on with {record['kernels']} ones, "
-                "which round differently.",
-                stacklevel=2,
+                "which round differently."
             )
 
     def save_checkpoint(self) -> None:

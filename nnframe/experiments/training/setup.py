@@ -11,8 +11,8 @@ from typing import Annotated, Any
 from nnframe.backends.cpu import random_stream
 from nnframe.backends.memory import readable
 from nnframe.component import Count, Range, self_contained
-from nnframe.component.writer import plain_config
-from nnframe.config.paths import flatten
+from nnframe.component.convert import plain_config
+from nnframe.config.document import flatten
 from nnframe.datasets.data import Data
 from nnframe.datasets.encoders import Encoder
 from nnframe.datasets.splits import NO_VALIDATION, SplitPlan

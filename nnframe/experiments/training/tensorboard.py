@@ -2,11 +2,10 @@
 
 import struct
 import time
-import warnings
 from pathlib import Path
 from typing import Any
 
-from nnframe.errors import SettingError, require
+from nnframe.errors import SettingError, require, warn
 from nnframe.experiments.base import Folder
 from nnframe.experiments.training.callbacks import Callback
 from nnframe.experiments.training.run import Run
@@ -45,10 +44,9 @@ class TensorBoard(Callback, abstract=True):
                 file.writelines(records)
         except OSError as error:
             self.failed = True
-            warnings.warn(
+            warn(
                 f"{self.path} cannot be written: {error.strerror}. Training goes on without "
-                "TensorBoard's events.",
-                stacklevel=2,
+                "TensorBoard's events."
             )
 
 

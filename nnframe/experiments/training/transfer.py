@@ -8,9 +8,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from nnframe.component.writer import components, to_config
-from nnframe.config.document import Document
-from nnframe.config.paths import flatten
+from nnframe.component.convert import components, to_config
+from nnframe.config.document import Document, flatten
 from nnframe.datasets.data import Data
 from nnframe.errors import NNFrameError, SettingError
 from nnframe.model import MLP

@@ -1,7 +1,6 @@
 """Where a table lies among rows of text: title rows, the header, its width, a row of totals."""
 
 import re
-import warnings
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -10,7 +9,7 @@ from nnframe.datasets.table.cells.dates import is_date
 from nnframe.datasets.table.cells.numbers import is_number
 from nnframe.datasets.table.cells.words import key, missing_numbers, missing_words, name_key
 from nnframe.datasets.table.files.source import Block, Format, check_width, column_names
-from nnframe.errors import NNFrameError, brief
+from nnframe.errors import NNFrameError, brief, warn
 
 Row = list[str]
 SAMPLE_ROWS = 200
@@ -56,7 +55,7 @@ def find_layout(
     names = column_names(f"{name}:{lines[top]}", first)
     start = top + 1
     if len(body) > 2 and _holds_units(body[0], body[1:]):
-        warnings.warn(f"{name}:{lines[top + 1]}: left out this row of units.", stacklevel=2)
+        warn(f"{name}:{lines[top + 1]}: left out this row of units.")
         start += 1
     return Layout(names, True, start, notes)
 
@@ -84,7 +83,7 @@ def without_totals(name: str, blocks: Iterator[Block]) -> Iterator[Block]:
             last = block
     cells = last.columns[0]
     if len(cells) > 1 and TOTAL.fullmatch(str(cells[-1]).strip()) and cells[-1] not in cells[:-1]:
-        warnings.warn(f"{name}:{last.lines[-1]}: left out this row of totals.", stacklevel=2)
+        warn(f"{name}:{last.lines[-1]}: left out this row of totals.")
         last = Block([cells[:-1] for cells in last.columns], last.lines[:-1])
     yield last
 

@@ -1,18 +1,46 @@
-"""How many threads to use, a limit on BLAS's own, and locks that survive a fork."""
+"""The cores and the memory that this process may use, BLAS's threads, and fork-safe locks."""
 
 import functools
+import math
 import os
 import sys
 import threading
 import weakref
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from nnframe.backends.cgroups import cpu_quotas
-
 _locks: "weakref.WeakSet[threading.Lock]" = weakref.WeakSet()
+
+
+@functools.cache
+def cpu_quotas(root: Path) -> list[int]:
+    """The quota, in cores, of each Linux control group (version 1 or 2) that has one."""
+    limits = _limits(root, "cpu", ["cpu.cfs_quota_us", "cpu.cfs_period_us"])
+    return [math.ceil(quota / period) for quota, period in limits]
+
+
+def memory_limits(root: Path) -> list[int]:
+    """The limit, in bytes, of each control group that has one."""
+    return [limit for (limit,) in _limits(root, "memory", ["memory.limit_in_bytes"])]
+
+
+def _limits(root: Path, controller: str, version_1_files: list[str]) -> Iterator[list[int]]:
+    """The numbers in the controller's files, for this process's group and those above it."""
+    groups = {Path("/")}
+    with suppress(OSError):
+        for line in (root / "proc/self/cgroup").read_text().splitlines():
+            _, controllers, name = line.split(":", 2)
+            if not controllers or controller in controllers.split(","):
+                groups |= {Path(name), *Path(name).parents}
+    for group in groups:
+        for mount, names in (".", [f"{controller}.max"]), (controller, version_1_files):
+            folder = Path(root, "sys/fs/cgroup", mount, *group.parts[1:])
+            with suppress(OSError):
+                words = " ".join((folder / name).read_text() for name in names).split()
+                if words and words[0].isdecimal():  # No limit is "max" in version 2, and -1 in 1.
+                    yield [int(word) for word in words]
 
 
 def fork_safe_lock() -> threading.Lock:
@@ -62,7 +90,7 @@ class BlasLimit:
     def __init__(self) -> None:
         self.lock = fork_safe_lock()
         self.limits: list[int] = []
-        self.own: list[int] = []  # Each library's setting from before the first limit.
+        self.own: list[int] = []  # These are the settings from before the first limit.
 
     @functools.cached_property
     def libraries(self) -> list[Any]:
