@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -13,8 +14,10 @@ from nnframe.datasets.encoders import Encoder
 from nnframe.datasets.splits import SplitPlan, Splitter
 from nnframe.datasets.targets import Target, Values
 from nnframe.errors import NNFrameError
+from nnframe.text import some
 
 SPLITS = ("train", "validation", "test")
+CONSTANT_IN_TRAINING = "constant in the training rows"  # It is a reason to ignore a column.
 
 
 @dataclass
@@ -58,7 +61,7 @@ class Data:
 
     def weights_of(self, rows: np.ndarray) -> np.ndarray | None:
         """These rows' weights in the metrics."""
-        return among(self.weights, rows)
+        return select_weights(self.weights, rows)
 
     def cost_weights(self, train: np.ndarray) -> np.ndarray | None:
         """Every row's weight in the cost of a model that trains on `train`, from every source.
@@ -82,6 +85,12 @@ class Data:
 
     def for_refit(self, rescale: bool) -> "Data":
         """The same data with nothing held out. With `rescale`, y is standardised anew."""
+        if names := [c["column"] for c in self.columns if c["reason"] == CONSTANT_IN_TRAINING]:
+            warnings.warn(
+                f"The refit keeps the first run's inputs, so it still ignores {some(names)}, which "
+                "only the held-out rows vary. To learn from that, hold out fewer rows.",
+                stacklevel=1,
+            )
         data = replace(self, plan=self.splitter.plan(refit=True))
         if rescale and self.values is not None and isinstance(self.target, Values):
             data.target = target = Values.fit(self.target.names, self.values[data.rows["train"]])
@@ -100,7 +109,7 @@ class Data:
         return {"data": _digest(arrays, preprocessing), "splits": _digest(splits, None)}
 
 
-def among(weights: np.ndarray | None, rows: np.ndarray) -> np.ndarray | None:
+def select_weights(weights: np.ndarray | None, rows: np.ndarray) -> np.ndarray | None:
     """The weights of some rows. It is None if they count alike, or if none of them counts."""
     return None if weights is None or not weights[rows].any() else weights[rows]
 

@@ -56,6 +56,14 @@ def resolve(experiment: E, **loading: Any) -> E:
     return resolved
 
 
+def derived_fields(experiment: ModelExperiment) -> list[str]:
+    """The fields that are left to the default model, which suits them to the training rows."""
+    if experiment.model or getattr(experiment, "init_from", None):
+        return []
+    given = vars(experiment) | given_in_backend(experiment)
+    return [name for name in ("model", "epochs", "batch_size") if given[name] is None]
+
+
 def build_for(model: MLP, data: Data, backend: CPU) -> None:
     """Initializes a model for this data, with the cost that suits if it has none."""
     ranks = current_ranks()

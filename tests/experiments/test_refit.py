@@ -70,3 +70,12 @@ def test_an_ensemble_on_three_uneven_sites_ends():
 def test_synthetic_rows_that_fill_no_batch_are_explained():
     with pytest.raises(nn.NNFrameError, match="100 rows leave no batch of 128 to train on"):
         nn.Train(nn.UniformRandom(100, 10, 4, 2)).run()
+
+
+def test_a_refit_warns_of_the_columns_that_only_held_out_rows_vary():
+    late = np.arange(120) >= 110
+    columns = {"t": np.arange(120) + 0.5, "price": 1.0 + late, "shop": np.where(late, "new", "old")}
+    columns |= {"one": np.ones(120), "same": ["a"] * 120, "y": Y}
+    table = nn.Table(columns, "y", split={"time": "t"})
+    with pytest.warns(UserWarning, match="still ignores price(,| and) shop, which"):
+        nn.Train(table, line(), 1, refit=True).run()

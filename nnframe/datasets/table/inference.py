@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from nnframe.datasets.data import CONSTANT_IN_TRAINING
 from nnframe.datasets.table.cells.dates import Dates
 from nnframe.datasets.table.cells.numbers import Numbers
 from nnframe.datasets.table.cells.words import key, missing_words, to_text, words
@@ -66,7 +67,8 @@ def infer_column(column: Column, train: np.ndarray, embed: bool) -> Inference:
     if column.kind is None and missing == len(values):
         return Inference("ignored", "empty", feature, values)
     if column.kind is None and feature.low == feature.high and _is_constant(learned):
-        return Inference("ignored", "constant in the training rows", feature, values)
+        reason = "constant" if _is_constant(values) else CONSTANT_IN_TRAINING
+        return Inference("ignored", reason, feature, values)
     for count, what in (missing, "missing"), (len(odd) - missing, "infinite"):
         reason += f", {count:,} {what}" if count else ""
     return Inference(feature.kind, reason, feature, values)
@@ -94,9 +96,11 @@ def _text(
     feature: Category = fit_category(column.name, counts, embed)
     code_of = {label: code for code, label in enumerate(feature.labels, 1)}
     values = np.array([code_of.get(label, 0) for label in labels], np.intc)[codes]
-    if column.kind is None and (len(counts) < 2 or not feature.labels):
-        reason = "constant in the training rows" if len(counts) < 2 else "no value repeats"
+    if column.kind is None and len(counts) < 2:
+        reason = "constant" if len(everywhere) + bool(blank) < 2 else CONSTANT_IN_TRAINING
         return Inference("ignored", reason, feature, values)
+    if column.kind is None and not feature.labels:
+        return Inference("ignored", "no value repeats", feature, values)
     reason = (
         f"{len(everywhere):,} values ({examples([k for k, _ in everywhere.most_common(4)], 3, 24)})"
     )

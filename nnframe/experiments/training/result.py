@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nnframe.backends.memory import by_blocks
-from nnframe.datasets.data import Data, among
+from nnframe.datasets.data import Data, select_weights
 from nnframe.datasets.splits import SplitPlan
 from nnframe.datasets.targets import Classes, Scores
 from nnframe.experiments.training.baselines import baselines
@@ -80,7 +80,7 @@ def evaluate(run: Run, calibrate: bool) -> Result:
     if run.validates:
         held_out, rows = own = run.validation_outputs()
         if calibrate and isinstance(data.target, Classes):
-            weights = among(run.cost_weights, rows)
+            weights = select_weights(run.cost_weights, rows)
             data.target = _calibrated(data.target, held_out, data.y[rows], weights)
         if plan.out_of_fold:
             outputs["validation"] = own

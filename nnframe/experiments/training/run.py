@@ -10,7 +10,7 @@ from nnframe.backends.memory import Workspace, by_blocks
 from nnframe.component import internal
 from nnframe.component.convert import Reader, components, plain_config
 from nnframe.costs import call_cost
-from nnframe.datasets.data import Data, among, spread
+from nnframe.datasets.data import Data, select_weights, spread
 from nnframe.datasets.splits import SplitPlan
 from nnframe.datasets.targets import Scores
 from nnframe.experiments.training.step import Member
@@ -187,7 +187,7 @@ class Run:
             space = Workspace(batcher.ops, batcher.dtype)
             return call_cost(self.model.cost, outputs, targets, space)[0].astype(float)
 
-        weights = among(self.cost_weights, rows)
+        weights = select_weights(self.cost_weights, rows)
         cost = np.average(by_blocks(losses, outputs, batcher.targets[rows]), weights=weights)
         scores = {"cost": float(cost)}
         for name in dict.fromkeys(names):

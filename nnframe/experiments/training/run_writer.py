@@ -62,9 +62,12 @@ class RunWriter:
             self.lock = lock.pop_all()
         return self
 
-    def begin(self, settings: dict[str, Any], run: Run, callbacks: list[Callback]) -> None:
+    def begin(
+        self, settings: dict[str, Any], derived: list[str], run: Run, callbacks: list[Callback]
+    ) -> None:
         self.settings, self.run, self.callbacks = settings, run, callbacks
         record = _facts(run) | {"seed": settings["seed"], "gradient_check": None}
+        record["derived"] = self.earlier.get("derived", derived)  # config.yaml spells them out.
         if self.checkpoint:
             self._check_same_run(self.checkpoint, record)
             record["gradient_check"] = self.checkpoint.content["gradient_check"]

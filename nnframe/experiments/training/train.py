@@ -13,7 +13,7 @@ from nnframe.component import self_contained
 from nnframe.errors import ExperimentFailed, NNFrameError
 from nnframe.experiments.base import Folder, saved_settings
 from nnframe.experiments.ranks import current_ranks
-from nnframe.experiments.settings import backend_of
+from nnframe.experiments.settings import backend_of, derived_fields
 from nnframe.experiments.training.callbacks import (
     Callback,
     EarlyStopping,
@@ -73,7 +73,7 @@ def run_training(
         train, run = set_up(given, checkpoint)
         stack.enter_context(run.model.root.context.device.running())
         if writer:
-            writer.begin(saved_settings(train), run, train.callbacks)
+            writer.begin(saved_settings(train), derived_fields(given), run, train.callbacks)
         if checkpoint:
             checkpoint.restore(run, train.callbacks)
             log.info(f"Resuming after step {run.step:,}, with {run.epoch} epochs done.")
