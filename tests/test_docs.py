@@ -3,15 +3,18 @@
 python and sh blocks are run; `sh fails` must fail. A block marked `file=NAME` is saved, or added to
 that file if `append` follows. Any other yaml block must be a valid experiment. A block that
 installs, or takes minutes, is marked `sh slow`: it must parse, and name files and targets that
-exist. text blocks show output.
+exist. A text block shows a part of what the last block printed, with ... for anything; a
+`text figure`, or one on a page that has run nothing, is not output.
 """
 
+import io
 import os
 import re
 import shlex
 import shutil
 import subprocess
 import sys
+from contextlib import redirect_stdout
 from pathlib import Path
 
 import pytest
@@ -22,6 +25,8 @@ from nnframe.config.document import Document
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
 BLOCK = re.compile(r"^```(\w*) ?(.*?)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
+OPTIONAL = {"onnx", "onnxruntime", "pandas", "sklearn"}  # A page may be skipped for want of these.
+ROUNDING_ERROR = re.compile(r"\d\.\de-(?:0[7-9]|1\d)")  # It differs from machine to machine.
 pages = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 
@@ -29,11 +34,36 @@ def run_shell(code, fails):
     command = f'nnframe() {{ {shlex.quote(sys.executable)} -m nnframe "$@"; }}\n{code}'
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     done = subprocess.run(
-        ["bash", "-ec", command], env=os.environ | {"PATH": path}, capture_output=True, text=True
+        ["bash", "-ec", command],
+        env=os.environ | {"PATH": path},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
     )
-    if re.search(r"needs [\w-]+: pip install|mpiexec: command not found", done.stderr):
-        pytest.skip(done.stderr)
-    assert bool(done.returncode) == fails and "Traceback" not in done.stderr, done.stderr
+    if re.search(r"needs [\w-]+: pip install|mpiexec: command not found", done.stdout):
+        pytest.skip(done.stdout)
+    assert bool(done.returncode) == fails and "Traceback" not in done.stdout, done.stdout
+    return done.stdout
+
+
+def run_python(code, page, module):
+    try:
+        with redirect_stdout(io.StringIO()) as printed:
+            exec(compile(code, str(page), "exec"), vars(module))
+    except ModuleNotFoundError as error:
+        if error.name in OPTIONAL:
+            pytest.importorskip(error.name)
+        raise
+    return printed.getvalue()
+
+
+def check_output(shown, printed):
+    """The lines must come in this order, but others may come between them."""
+    lines = iter(" ".join(line.split()) for line in printed.splitlines())
+    for line in filter(str.strip, shown.splitlines()):
+        parts = " ".join(ROUNDING_ERROR.sub("...", line).split()).split("...")
+        pattern = ".*".join(map(re.escape, parts))
+        assert any(re.fullmatch(pattern, each) for each in lines), f"{line!r} is not in:\n{printed}"
 
 
 def check_names(code):
@@ -52,24 +82,39 @@ def test_code_blocks(page, tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     module = type(sys)("__main__")
     monkeypatch.setitem(sys.modules, "__main__", module)
+    printed = None
     for language, mark, code in BLOCK.findall(page.read_text(encoding="utf-8")):
         if mark.startswith("file="):
             name, *append = mark.removeprefix("file=").split()
             with open(name, "a" if append else "w", encoding="utf-8") as file:
                 file.write(code)
         elif language == "python":
-            try:
-                exec(compile(code, str(page), "exec"), vars(module))
-            except ModuleNotFoundError as error:
-                pytest.importorskip(error.name)
-                raise
+            printed = run_python(code, page, module)
         elif language == "yaml":
             Path("block.yaml").write_text(code, encoding="utf-8")
             Document.read(Path("block.yaml")).build(nnframe.Experiment, "Train")
+        elif (language, mark) == ("sh", "slow"):
+            check_names(code)
         elif language == "sh":
-            check_names(code) if mark == "slow" else run_shell(code, mark == "fails")
+            printed = run_shell(code, mark == "fails")
         else:
             assert language == "text", f"a block of {language!r} would go untested"
+            if printed is not None and mark != "figure":
+                check_output(code, printed)
+
+
+@pytest.mark.parametrize(
+    "text, error",
+    [
+        ("```python\nfrom nnframe.gone import Dense\n```", ModuleNotFoundError),
+        ("```python\nprint('2 rows')\n```\n```text\n3 rows\n```", AssertionError),
+    ],
+)
+def test_a_wrong_page_fails(text, error, tmp_path, monkeypatch):
+    (page := tmp_path / "page.md").write_text(text)
+    with pytest.raises((error, pytest.skip.Exception)) as caught:
+        test_code_blocks(page, tmp_path, monkeypatch)
+    assert caught.type is error
 
 
 @pages

@@ -30,3 +30,8 @@ def test_repeated_rows_add_up():
 def test_malformed_sparse_rows(indices, values):
     with pytest.raises(ValueError, match="SparseRows needs"):
         SparseRows(indices, values)
+
+
+def test_sparse_rows_add_up():
+    total = SparseRows([0, 2], [[1.0], [2.0]]) + SparseRows([2], [[4.0]])
+    assert total.to_dense(3).tolist() == [[1], [0], [6]]

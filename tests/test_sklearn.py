@@ -87,6 +87,13 @@ def test_works_in_a_parallel_search_and_in_cross_validation(penguins):
     assert cross_val_score(search.best_estimator_, *penguins, cv=3).min() > 0.9
 
 
+def test_a_search_reaches_a_rules_fields(penguins):
+    estimator = small(NNClassifier, learning_rule=Adam(0.5))
+    search = GridSearchCV(estimator, {"learning_rule__learning_rate": [0, 0.02]}, cv=2)
+    assert search.fit(*penguins).best_estimator_.learning_rule.learning_rate == 0.02
+    assert estimator.learning_rule.learning_rate == 0.5
+
+
 def test_takes_the_sparse_output_of_a_pipeline():
     X, y = [["a"], ["b"], ["c"], ["d"]] * 25, [10.0, 20.0, 40.0, 80.0] * 25
     pipeline = make_pipeline(OneHotEncoder(), small(NNRegressor, epochs=40)).fit(X, y)

@@ -79,3 +79,30 @@ def test_a_refit_warns_of_the_columns_that_only_held_out_rows_vary():
     table = nn.Table(columns, "y", split={"time": "t"})
     with pytest.warns(UserWarning, match="still ignores price(,| and) shop, which"):
         nn.Train(table, line(), 1, refit=True).run()
+
+
+@pytest.mark.parametrize("ensemble", [1, 2])
+def test_a_refit_keeps_frozen_parameters_frozen(ensemble):
+    model = nn.MLP([nn.Dense(4, trainable=False), nn.Dense(4), nn.Dense(1)], None, nn.SGD(0.05))
+    model.initialize(nn.CPU(), 3)
+    model.layers[1].weights.trainable = False
+    model.layers[1].bias.learning_rate_factor = 0
+    before = model.state_dict()
+    result = nn.Train(nn.Arrays(X, Y), model, 2, refit=True, ensemble=ensemble).run()
+    for member in result.predictor.models:
+        moved = [name for name, now in member.state_dict().items() if (now != before[name]).any()]
+        assert moved == ["layers.2.weights", "layers.2.bias"]
+
+
+def test_a_failed_refit_keeps_the_scored_model(tmp_path):
+    class SpoilsTheRefit(nn.Callback):
+        def on_step(self, run):
+            if not run.validates:
+                run.model.layers[0].bias.value = [np.inf]
+
+    scored = nn.Train(nn.Arrays(X, Y), line(), 3).run()
+    with pytest.raises(nn.NNFrameError, match="In the refit: .* from before the refit is saved"):
+        nn.Train(nn.Arrays(X, Y), line(), 3, refit=True, callbacks=[SpoilsTheRefit()]).run(tmp_path)
+    assert np.array_equal(nn.load(tmp_path).predict(X), scored.predictor.predict(X))
+    record = json.loads((tmp_path / "result.json").read_text())
+    assert record["metrics"] == scored.metrics and not record["refit"]

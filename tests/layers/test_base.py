@@ -126,3 +126,28 @@ def test_update_of_one_layer_uses_the_models_rule():
     model.bprop()
     second.update()
     assert (first.bias.value.tolist(), second.bias.value.tolist()) == ([0] * 3, [-2] * 3)
+
+
+def test_a_parameter_cannot_be_replaced_by_another_layers():
+    first, second = built(nn.Dense(3), nn.Dense(3)).layers
+    with pytest.raises(nn.NNFrameError, match="layers.1.weights cannot be replaced"):
+        second.weights = first.weights
+
+
+@pytest.mark.parametrize("wrap", [lambda p: p, lambda p: [p], lambda p: {"w": p}])
+def test_a_parameter_that_the_model_would_not_train_is_refused(wrap):
+    class Loose(nn.Layer):
+        def build(self, shape):
+            self.w = wrap(nn.Parameter(np.ones(shape)))
+
+    with pytest.raises(nn.NNFrameError, match=r"self\.w .* Make it with self\.param"):
+        built(Loose())
+
+
+def test_an_init_that_omits_super_is_told_so():
+    class Forgets(nn.Layer):
+        def __init__(self):
+            self.n = 3
+
+    with pytest.raises(nn.NNFrameError, match=r"must call super\(\).__init__\(\)"):
+        built(Forgets())

@@ -153,3 +153,22 @@ def test_own_cost_is_averaged_by_the_model():
 def test_bad_call(call, message):
     with pytest.raises(nn.NNFrameError, match=message):
         call(net())
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_an_unaligned_array_is_taken(dtype):
+    x = np.frombuffer(b" " + X.astype(dtype).tobytes(), dtype, offset=1).reshape(X.shape)
+    assert not x.flags.aligned
+    assert np.array_equal(net(dtype=dtype).predict(x), net(dtype=dtype).predict(X))
+    assert net(dtype=dtype).minimize(x, Y) == net(dtype=dtype).minimize(X, Y)
+
+
+@pytest.mark.parametrize("shape", [2.5, (3, -1), "5"])
+def test_a_shape_is_whole_numbers(shape):
+    with pytest.raises(nn.NNFrameError, match="A shape must be one or more whole numbers"):
+        nn.MLP([nn.Dense(2)]).initialize(nn.CPU(), shape)
+
+
+def test_one_hot_targets_are_told_their_remedy():
+    with pytest.raises(nn.NNFrameError, match="one-hot rows, pass y.argmax"):
+        net().minimize(X, np.eye(3)[Y])

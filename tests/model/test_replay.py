@@ -88,6 +88,12 @@ def test_all_but_an_epochs_first_step_and_its_short_last_are_replayed(replayed, 
     assert steps == 2 * (160 // 12 - 1)
 
 
+@pytest.mark.parametrize("threads", [1, 2])
+def test_every_member_of_an_ensemble_is_replayed(replayed, threads):
+    options = {"ensemble": 3, "backend": nn.CPU(threads=threads)}
+    assert replayed(lambda: training(nn.MLP(layers()), **options)) == 3 * 2 * (160 // 12 - 1)
+
+
 def test_rows_may_have_weights(replayed):
     columns = {"a": X[:, 1], "b": X[:, 2], "y": LABELS, "w": abs(X[:, 3])}
     table = nn.Table(columns, "y", weight="w")
