@@ -206,7 +206,8 @@ class MLP(Component, builtin=True):
             ):
                 holder.value = array
             for new, old in zip(ours.parameters, theirs.parameters, strict=True):
-                new.trainable = old.trainable
+                new.trainable, new.constraint = old.trainable, old.constraint
+                new.learning_rate_factor = old.learning_rate_factor
         return part
 
     @property

@@ -29,6 +29,10 @@ def rules_of(root: BuiltLayer) -> list[LearningRule]:
     return list(dict.fromkeys(filter(None, (built.layer.learning_rule for built in root.walk()))))
 
 
+def options_of(root: BuiltLayer) -> dict[str, list[Any]]:
+    return {p.name: [p.trainable, p.learning_rate_factor] for p in root.parameters}
+
+
 def get_training_state(root: BuiltLayer) -> tuple[Tensors, dict[str, Any]]:
     """All that the next step depends on: arrays, and plain data."""
     tensors, rules = prefixed("weights/", weights_of(root)), []
@@ -40,8 +44,7 @@ def get_training_state(root: BuiltLayer) -> tuple[Tensors, dict[str, Any]]:
         schedules = {name: each.get_state() for name, each in schedules_of(rule).items()}
         rules.append({"step": rule.global_step, "rate": state.last_rate, "schedules": schedules})
     generators = {built.path: built.layer.rng.bit_generator.state for built in root.walk()}
-    tuning = {p.name: [p.trainable, p.learning_rate_factor] for p in root.parameters}
-    return tensors, {"generators": generators, "rules": rules, "parameters": tuning}
+    return tensors, {"generators": generators, "rules": rules, "parameters": options_of(root)}
 
 
 def set_training_state(root: BuiltLayer, tensors: Tensors, plain: dict[str, Any]) -> None:

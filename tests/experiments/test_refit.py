@@ -82,16 +82,18 @@ def test_a_refit_warns_of_the_columns_that_only_held_out_rows_vary():
 
 
 @pytest.mark.parametrize("ensemble", [1, 2])
-def test_a_refit_keeps_frozen_parameters_frozen(ensemble):
+def test_a_refit_keeps_what_was_set_on_each_parameter(ensemble):
     model = nn.MLP([nn.Dense(4, trainable=False), nn.Dense(4), nn.Dense(1)], None, nn.SGD(0.05))
     model.initialize(nn.CPU(), 3)
     model.layers[1].weights.trainable = False
     model.layers[1].bias.learning_rate_factor = 0
+    model.layers[2].bias.constraint = lambda value: 0 * value + 7
     before = model.state_dict()
     result = nn.Train(nn.Arrays(X, Y), model, 2, refit=True, ensemble=ensemble).run()
     for member in result.predictor.models:
         moved = [name for name, now in member.state_dict().items() if (now != before[name]).any()]
         assert moved == ["layers.2.weights", "layers.2.bias"]
+        assert member.layers[2].bias.value == 7
 
 
 def test_a_failed_refit_keeps_the_scored_model(tmp_path):

@@ -85,6 +85,16 @@ def test_slices_compose_to_the_model_and_train_apart_from_it():
     assert as_bytes(model) == before and model.learning_rule.global_step == 3
 
 
+def test_a_slice_keeps_what_was_set_on_each_parameter():
+    model = built([nn.Dense(2), nn.Dense(2)], nn.SGD(1))
+    first, last = model.layers
+    first.weights.trainable, first.bias.learning_rate_factor = False, 0
+    last.bias.constraint = lambda value: 0 * value + 7
+    part = trained(model[:])
+    assert as_bytes(part[:1]) == as_bytes(model[:1])
+    assert part.layers[1].bias.value.tolist() == [7, 7]
+
+
 @pytest.mark.parametrize("index", [0, slice(2, 2), slice(None, None, 2)])
 def test_only_a_stretch_of_layers_is_a_model(index):
     with pytest.raises(TypeError, match="takes a slice of its layers"):

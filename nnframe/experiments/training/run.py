@@ -18,6 +18,7 @@ from nnframe.model import MLP
 from nnframe.model.state import (
     Tensors,
     get_training_state,
+    options_of,
     prefixed,
     rules_of,
     set_training_state,
@@ -37,7 +38,7 @@ class Start:
     """How a run began, which is how its refit begins."""
 
     settings: dict[str, Any]  # The model's config, before any callback changed it.
-    trainable: list[bool]  # Each parameter's flag.
+    parameters: dict[str, list[Any]]  # Whether each is trainable, and its factor of the rate.
     fresh: bool = True  # Whether the model was built for this run.
     callbacks: list[Any] | None = None  # Their states.
 
@@ -79,7 +80,7 @@ class Run:
         self.best_epoch, self._stopped = 0, False
         self.best_weights: Tensors = {}
         self.first_weights: Tensors = {}  # A refit starts from these, unless it draws its own.
-        self.start = Start(plain_config(self.model), [p.trainable for p in self.model.parameters()])
+        self.start = Start(plain_config(self.model), options_of(self.model.root))
 
     @property
     def epoch(self) -> int:

@@ -114,6 +114,7 @@ def set_up_refit(train: TrainSettings, scored: Run) -> Run:
     """A run of the same models on every row, from where the scored run began."""
     # Weights that were trained before expect the target's scale to stay as it is.
     data = scored.data.for_refit(rescale=not scored.first_weights)
+    constraints = [p.constraint for p in scored.model.parameters()]
     scored.members.clear()  # They hold on to the rules' slots.
     for model in scored.models:
         apply_settings(model, scored.start.settings)
@@ -126,8 +127,9 @@ def set_up_refit(train: TrainSettings, scored: Run) -> Run:
     run.scored_history = scored.history
     for i, model in enumerate(run.models):
         model.load_state_dict(under(f"{i}/", scored.first_weights), strict=False)
-        for parameter, flag in zip(model.parameters(), scored.start.trainable, strict=True):
-            parameter.trainable = flag
+        for p, constraint in zip(model.parameters(), constraints, strict=True):
+            p.trainable, p.learning_rate_factor = scored.start.parameters[p.name]
+            p.constraint = constraint
     return run
 
 
