@@ -4,13 +4,13 @@ import os
 import textwrap
 import warnings
 from argparse import Namespace
-from itertools import takewhile
 from pathlib import Path
 
 from nnframe.cli.terminal import table
 from nnframe.errors import NNFrameError, suggest
 from nnframe.experiments.records import read_records
 from nnframe.reports.comparison import Comparison, as_csv
+from nnframe.reports.comparison_page import comparison_page
 from nnframe.reports.groups import Record, grouped
 from nnframe.storage import atomic
 
@@ -30,8 +30,6 @@ def compare(arguments: Namespace) -> None:
     if out and out.suffix.lower() == ".csv":
         atomic.write(out, as_csv(comparison.rows("runs", comparison.splits)))
     elif out:
-        from nnframe.reports.comparison_page import comparison_page
-
         atomic.write(out, comparison_page(comparison))
     print(ranking(comparison, "runs", comparison.splits))
     if out:
@@ -49,8 +47,7 @@ def ranking(
 
 def _drop_common_folder(records: list[Record]) -> None:
     names = [Path(record.name).parts or (".",) for record in records]
-    levels = zip(*(parts[:-1] for parts in names), strict=False)
-    common = len(list(takewhile(lambda folders: len(set(folders)) == 1, levels)))
+    common = len(os.path.commonprefix([parts[:-1] for parts in names]))
     for record, parts in zip(records, names, strict=True):
         record.name = str(Path(*parts[common:]))
 

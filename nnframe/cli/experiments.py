@@ -16,7 +16,7 @@ from nnframe.config.document import Document
 from nnframe.errors import NNFrameError, SettingError
 from nnframe.experiments import Experiment, GradientChecker, Train
 from nnframe.experiments.ranks import current_ranks
-from nnframe.experiments.records import has_lost_trials
+from nnframe.experiments.records import has_trials_to_run
 from nnframe.experiments.sweep.result import SweepResult
 from nnframe.experiments.training.result import Result
 from nnframe.gradcheck.report import Report
@@ -62,7 +62,7 @@ def resume(arguments: Namespace) -> int:
         result = directory.read_result()
         same_length = result.get("epochs") == document.data.get("epochs")
         others = [setting for setting in arguments.overrides if not setting.startswith("epochs=")]
-        finished = result.get("status") == "completed" and not has_lost_trials(directory.path)
+        finished = result.get("status") == "completed" and not has_trials_to_run(directory.path)
         if finished and same_length and not others:
             more = " To train for longer, add epochs=N." if "epochs" in result else ""
             print(f"{directory.path} is finished already.{more}")

@@ -133,7 +133,7 @@ class UniformRandom(Dataset, builtin=True):
         else:
             y = rng.integers(nout[-1], size=(count, *nout[:-1]))
             target = Classes(list(range(nout[-1])))
-        splitter = self._splitter(self.ntrain, self.ntest, None, **self._split_columns(self.ntrain))
+        splitter = self._splitter(self.ntrain, self.ntest, None)
         splitter.rng = rng
         if splitter.groups is None and splitter.times is None:
             splitter.batch_size = self.backend.batch_size

@@ -1,7 +1,8 @@
 """The base of every dataset."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import KW_ONLY, dataclass
+from datetime import UTC, date
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
@@ -20,6 +21,7 @@ from nnframe.datasets.encoders import (
     Encoder,
     check_examples,
     encode_targets,
+    is_missing,
     read_array,
 )
 from nnframe.datasets.splits import Splitter
@@ -74,13 +76,9 @@ class Dataset(Component, abstract=True):
     def load(self, task: Task | None = None) -> None:
         """Reads and splits the data. `task` settles what the targets leave open."""
         self.data = data = self._prepare(task)
-        size = self.backend.batch_size
-        self.inputs: dict[str, Sequence[np.ndarray]] = {
-            split: Batches(data.inputs, data.rows[split], size) for split in SPLITS
-        }
-        self.targets: dict[str, Sequence[np.ndarray]] = {
-            split: Batches(data.y.__getitem__, data.rows[split], size) for split in SPLITS
-        }
+        rows, size = data.rows, self.backend.batch_size
+        self.inputs = {split: Batches(data.inputs, rows[split], size) for split in SPLITS}
+        self.targets = {split: Batches(data.y.__getitem__, rows[split], size) for split in SPLITS}
 
     @internal
     def load_for_training(
@@ -123,24 +121,27 @@ class Dataset(Component, abstract=True):
         y, target = encode_targets(type(self).__name__, y, task)
         count = len(x) - (test_rows or 0)
         classes = y if isinstance(target, Classes) and y.ndim == 1 else None
-        splitter = self._splitter(count, test_rows, classes, **self._split_columns(count))
+        splitter = self._splitter(count, test_rows, classes)
         return Data(x, y, ArrayEncoder(scale), target, splitter, splitter.plan(), scale=scale)
 
     def _splitter(
-        self,
-        count: int,
-        test_rows: int | None,
-        classes: np.ndarray | None,
-        group: np.ndarray | None = None,
-        time: np.ndarray | None = None,
+        self, count: int, test_rows: int | None, classes: np.ndarray | None, **by: np.ndarray
     ) -> Splitter:
-        """The settings for dividing `count` rows, after which `test_rows` may follow."""
-        if "split" in self.given_fields and self.split == {}:
+        """The settings for dividing `count` rows, after which `test_rows` may follow.
+
+        `by` holds each row's `group` and `time`. Without it, they are read as `split` says.
+        """
+        split, gap = self._later_field("split"), self._later_field("gap")
+        if "split" in self.given_fields and split == {}:
             raise SettingError("must have the key group, or time, or both.", ("split",))
-        is_our_gap = self.__dataclass_fields__["gap"] is Dataset.__dataclass_fields__["gap"]
-        if time is None and is_our_gap and "gap" in self.given_fields and self.gap:
+        if isinstance(split, dict) and not by:
+            by = {k: _split_column(k, split[k], count) for k in ("group", "time") if k in split}
+        for key, column in by.items():
+            if column.min() == column.max():
+                problem = "has one value only, so it cannot divide the rows. Split by another."
+                raise SettingError(problem, ("split", key))
+        if "time" not in by and "gap" in self.given_fields and gap:
             raise SettingError("is for a split by time. Set split: {time: ...}.", ("gap",))
-        stratified = group is None and time is None and self.split != "random"
         return Splitter(
             self._random_stream("splits"),
             count,
@@ -148,19 +149,18 @@ class Dataset(Component, abstract=True):
             validation_pct=self.validation_pct,
             fold=self.fold,
             given_test=test_rows,
-            classes=classes if stratified else None,
-            groups=group,
-            times=time,
-            gap=0 if time is None else self.gap,
+            classes=None if by or split == "random" else classes,
+            groups=by.get("group"),
+            times=by.get("time"),
+            gap=gap if "time" in by else 0,
             version=self._plan_version,
         )
 
-    def _split_columns(self, count: int) -> dict[str, np.ndarray]:
-        """Each row's group and time, as far as `split` gives them."""
-        if not isinstance(self.split, dict):
-            return {}
-        given = self.split.items()
-        return {k: _split_column(k, source, count) for k, source in given if k in ("group", "time")}
+    def _later_field(self, name: str) -> Any:
+        """The field's value, or its default if a subclass has a field of its own by that name."""
+        ours = Dataset.__dataclass_fields__[name]
+        taken = name in self.later_fields and self.__dataclass_fields__[name] is not ours
+        return ours.default if taken else getattr(self, name)
 
     def _random_stream(self, purpose: str) -> "np.random.Generator":
         return random_stream(self.backend.rng_seed if self.seed is None else self.seed, purpose)
@@ -172,16 +172,22 @@ def _split_column(key: str, source: Any, count: int) -> np.ndarray:
         return np.arange(count)
     source = read_array(Path(source), key) if isinstance(source, str | Path) else source
     column = np.asarray(source)
+    if key == "time" and column.dtype == object:
+        column = np.array(np.frompyfunc(_as_datetime64, 1, 1)(column).tolist())
     problem = ""
     if column.shape != (count,):
         problem = f"must have an entry for each of the {count:,} rows, got shape {column.shape}."
-    elif np.ma.is_masked(source) or any(cell is None or cell != cell for cell in column.tolist()):
+    elif np.ma.is_masked(source) or any(map(is_missing, column.tolist())):
         problem = f"lacks the {key} of some rows. Fill them in."
     elif key == "time" and column.dtype.kind not in "iufmM":
-        problem = f"must be `order`, or hold numbers or NumPy dates, got {column.dtype}."
-    elif (column == column[0]).all():
-        problem = "has one value only, so it cannot divide the rows."
+        problem = f"must be `order`, or hold numbers or dates, got {column.dtype}."
     if problem:
         raise SettingError(problem, ("split", key))
     column = column.astype(str) if column.dtype == object else column
     return np.unique(column, return_inverse=True)[1]
+
+
+def _as_datetime64(cell: Any) -> Any:
+    if getattr(cell, "tzinfo", None):  # NumPy has no time zones.
+        cell = cell.astimezone(UTC).replace(tzinfo=None)
+    return np.datetime64(cell) if isinstance(cell, date) and not is_missing(cell) else cell

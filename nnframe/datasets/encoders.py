@@ -161,7 +161,7 @@ def _as_array(source: str, name: str, values: Any) -> np.ndarray:
         array = np.array(values, object) if texts else np.asarray(array)
     if array.dtype.kind not in "biufSU":
         cells = array.ravel().tolist()
-        if (missing := np.reshape(list(map(_is_missing, cells)), array.shape)).any():
+        if (missing := np.reshape(list(map(is_missing, cells)), array.shape)).any():
             refuse(np.argwhere(missing)[0][0], "a missing value (None or NaN)")
         if all(isinstance(cell, numbers.Real | np.bool_) for cell in cells):
             array = np.reshape(cells, array.shape)
@@ -170,7 +170,7 @@ def _as_array(source: str, name: str, values: Any) -> np.ndarray:
     return array
 
 
-def _is_missing(cell: object) -> bool:
+def is_missing(cell: object) -> bool:
     if cell is None or type(cell).__name__ in ("NAType", "NaTType", "MaskedConstant"):
         return True
     return isinstance(cell, float | np.floating) and math.isnan(cell)

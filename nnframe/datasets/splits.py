@@ -11,6 +11,7 @@ from nnframe.errors import SettingError
 
 DEFAULT_PCT = 20
 MIN_FOLDS = 5  # With this many, the members of a small ensemble still train on most of the rows.
+NO_VALIDATION = "No rows validate, so the last epoch is kept."
 
 
 class Fold(NamedTuple):
@@ -89,11 +90,12 @@ class Splitter:
             test = self.count + np.arange(self.given_test)
             if self.test_pct not in (0, DEFAULT_PCT):
                 notes.append("test_pct plays no part, because the dataset has its own test rows.")
-        single = self._hold_out(rows, self.validation_pct)
+        # A fold takes the place of this division, so a gap need not fit it.
+        single = self._hold_out(rows, 0 if self.fold and self.gap else self.validation_pct)
         # What a gap or a straddling group left out of that division may serve in the folds.
         pool = np.sort(np.concatenate(single) if self.batch_size else rows)
         if self.fold:
-            single = self._outer_fold(pool, notes)
+            single = self._outer_fold(pool, *self.fold, notes)
         elif ensemble == 1:
             notes += self._validation_notes(single, len(rows))
 
@@ -107,9 +109,7 @@ class Splitter:
     def _with_own_generator(self) -> "Splitter":
         return replace(self, rng=copy.deepcopy(self.rng))
 
-    def _outer_fold(self, pool: np.ndarray, notes: list[str]) -> Fold:
-        assert self.fold
-        index, count = self.fold
+    def _outer_fold(self, pool: np.ndarray, index: int, count: int, notes: list[str]) -> Fold:
         if not index < count > 1:
             raise SettingError(f"must be [i, k] with i < k and k > 1, got {self.fold}.", ("fold",))
         folds = self._folds(pool, count)
@@ -124,7 +124,7 @@ class Splitter:
         """Each member holds out another fold. By time, all of them hold out the latest rows."""
         count = max(ensemble, MIN_FOLDS)
         if self.times is not None:
-            folds = [self._latest_fold(pool, count)]
+            folds = [self._hold_out(pool, 100 / count)]
         elif self.version == 1:
             return self._folds(pool, count)[:ensemble]
         else:
@@ -170,9 +170,9 @@ class Splitter:
 
     def _folds(self, rows: np.ndarray, count: int) -> list[Fold]:
         """`count` folds whose held-out rows are disjoint. With too few rows, some hold out none."""
-        if self.times is not None and self.version == 1:
-            return [self._latest_fold(rows, count)] * count
         self = self._with_own_generator()
+        if self.times is not None and self.version == 1:
+            return [self._hold_out(rows, 100 / count)] * count
         if self.times is not None:
             return self._rolling_folds(rows, self.times[rows], count)
         keys = self._sort_keys(rows)
@@ -182,10 +182,6 @@ class Splitter:
         masks = [(part == i) & ~self._last_of_class(rows, part == i) for i in range(count)]
         masks = [held & ~held.all() for held in masks]  # A lone group is always trained on.
         return [Fold(rows[~held], rows[held]) for held in masks]
-
-    def _latest_fold(self, rows: np.ndarray, count: int) -> Fold:
-        self = self._with_own_generator()
-        return self._hold_out(rows, 100 / count)
 
     def _rolling_folds(self, rows: np.ndarray, times: np.ndarray, count: int) -> list[Fold]:
         """Each fold trains on the past, and holds out the next of `count` + 1 time windows."""
@@ -266,9 +262,6 @@ class Splitter:
             ]
         notes = _share_notes("validation_pct", self.validation_pct, len(fold.held_out), rows)
         return [note if len(fold.held_out) else f"{note} {NO_VALIDATION}" for note in notes]
-
-
-NO_VALIDATION = "No rows validate, so the last epoch is kept."
 
 
 def _share_notes(setting: str, percent: float, held: int, rows: int) -> list[str]:

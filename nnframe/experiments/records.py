@@ -10,7 +10,7 @@ from nnframe.component.convert import to_config
 from nnframe.config.document import Document, flatten
 from nnframe.errors import NNFrameError
 from nnframe.reports.groups import Record
-from nnframe.storage.run_directory import CONFIG, HELD_OUT, HISTORY, RESULT, TRIALS, RunDirectory
+from nnframe.storage.run_directory import CONFIG, HISTORY, RESULT, TRIALS, RunDirectory
 
 # A resume tries all others again: a trial may have failed of a full disk, or died with its sweep.
 FINAL = ("completed", "diverged", "pruned")
@@ -19,28 +19,43 @@ FINAL = ("completed", "diverged", "pruned")
 def read_records(path: Path) -> list[Record]:
     """The run in a directory, or a sweep's trials that got as far as training."""
     RunDirectory(path).refuse_if_no_run()
-    if (path / TRIALS).is_dir():
-        trials = [file.parent for file in sorted((path / TRIALS).glob(f"*/{RESULT}"))]
-        records = [read_record(trial, str(trial)) for trial in trials]
-    else:
-        records = [read_record(path, str(path))]
+    records = _trials(path) if (path / TRIALS).is_dir() else [read_record(path, str(path))]
     if not (trained := [record for record in records if "hashes" in record.result]):
         raise NNFrameError(f"{path} holds no training run, so it has nothing to compare.")
     return trained
 
 
-def has_lost_trials(path: Path) -> bool:
-    """Whether this is a sweep with trials that a resume would try again, whatever its status."""
+def has_trials_to_run(path: Path) -> bool:
+    """Whether this is a sweep with trials that a resume would run again, whatever its status."""
     try:
         trials = [RunDirectory(trial) for trial in (path / TRIALS).glob("point*")]
-        return any(trial.read_result().get("status") not in FINAL for trial in trials)
+        lost = any(trial.read_result().get("status") not in FINAL for trial in trials)
+        return lost or has_wrong_folds(path)
     except NNFrameError:
         return True
 
 
+def has_wrong_folds(path: Path) -> bool:
+    """The first release, which had no `refit`, made some kinds of folds alike and some empty."""
+    settings = RunDirectory(path).read_result().get("settings", {})
+    if "refit" in settings or not settings.get("folds"):
+        return False
+    return any(
+        (run.settings.get("ensemble") or 1) > 1
+        or "dataset.split.time" in run.settings
+        or run.result.get("rows", {}).get("validation") == 0
+        for run in _trials(path)
+    )
+
+
+def _trials(path: Path) -> list[Record]:
+    folders = [file.parent for file in sorted((path / TRIALS).glob(f"*/{RESULT}"))]
+    return [read_record(folder, str(folder)) for folder in folders]
+
+
 def read_record(path: Path, name: str) -> Record:
     directory = RunDirectory(path)
-    record = Record(name, directory.read_result())
+    record = Record(name, directory.read_result(), path=path)
     if (path / HISTORY).exists():
         record.history = directory.read_history()
     if (path / CONFIG).exists():
@@ -48,10 +63,8 @@ def read_record(path: Path, name: str) -> Record:
         settings = flatten(config)
         record.settings = {key.removesuffix(".type"): value for key, value in settings.items()}
         record.defaults = {key.removesuffix(".type") for key in _default_paths(config, "")}
-    if (path / HELD_OUT).exists():
-        record.held_out = path / HELD_OUT
     if "hashes" in record.result:
-        record.scored_rows = _scored_rows(record)
+        record.rows_key = _rows_key(record)
     return record
 
 
@@ -65,7 +78,7 @@ def _with_newer_fields(config: dict[str, Any]) -> dict[str, Any]:
     return config | {"dataset": dataset | added, "refit": bool(config.get("refit"))}
 
 
-def _scored_rows(record: Record) -> Hashable:
+def _rows_key(record: Record) -> Hashable:
     """Without a fold, an ensemble validates on the rows of all its members."""
     members = record.settings.get("ensemble") or 1
     if "dataset.fold.0" not in record.settings:

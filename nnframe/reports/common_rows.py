@@ -1,11 +1,10 @@
 """Rescores groups of runs, from their held_out.csv, on the rows that all of them scored."""
 
 import csv
-from collections import defaultdict
+import math
 from collections.abc import Collection
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import reduce
-from pathlib import Path
 
 import numpy as np
 
@@ -14,47 +13,39 @@ from nnframe.reports.groups import Group, Record
 from nnframe.storage.run_directory import HELD_OUT
 from nnframe.text import count, escape_formula, metric_name
 
+MIN_SHARE = 0.5  # Runs must have in common this share of the rows of the one that scored fewest.
+DAMAGE = OSError, ValueError, LookupError, csv.Error
+
 
 class NotComparable(Exception):
     """Says why the runs cannot be scored on common rows."""
 
 
-@dataclass
 class HeldOut:
     """The lines of one split, by row. Targets and predictions are text, a column for each."""
 
-    rows: np.ndarray
-    weights: np.ndarray
-    targets: np.ndarray
-    predictions: np.ndarray
-    probabilities: np.ndarray
-    labels: list[str]  # What each column of probabilities stands for.
-
-    @classmethod
-    def read(cls, path: Path, split: str) -> "HeldOut":
-        with open(path, encoding="utf-8-sig", newline="") as file:
-            head, *lines = csv.reader(file)
-        cells = np.array([line for line in lines if line[1] == split], object)
-        cells = cells.reshape(-1, len(head))
-        cells = cells[np.argsort(cells[:, 0].astype(int))]
+    def __init__(self, head: list[str], cells: np.ndarray) -> None:
         # An id column may have any name, so the predictions are looked for from the end.
         weight = head.index("weight")
         first = len(head) - 1 - head[::-1].index(head[2].replace("target", "prediction", 1))
         last = first + weight - 2
-        return cls(
-            cells[:, 0].astype(int),
-            cells[:, weight].astype(float),
-            cells[:, 2:weight],
-            cells[:, first:last],
-            cells[:, last:].astype(float),
-            [escape_formula(name.removeprefix("probability_")) for name in head[last:]],
-        )
+        self.head, self.cells = head, cells
+        self.rows, self.weights = cells[:, 0].astype(int), cells[:, weight].astype(float)
+        self.targets, self.predictions = cells[:, 2:weight], cells[:, first:last]
+        self.probabilities = cells[:, last:].astype(float)
+        self.labels = [escape_formula(name.removeprefix("probability_")) for name in head[last:]]
+
+    @classmethod
+    def read(cls, run: Record, split: str) -> "HeldOut":
+        if not (run.path / HELD_OUT).exists():
+            raise NotComparable(f"{run.name} has no {HELD_OUT} to match their rows by")
+        with open(run.path / HELD_OUT, encoding="utf-8-sig", newline="") as file:
+            head, *lines = filter(None, csv.reader(file))
+        lines = sorted((line for line in lines if line[1] == split), key=lambda line: int(line[0]))
+        return cls(head, np.array(lines, object).reshape(-1, len(head)))
 
     def only(self, rows: np.ndarray) -> "HeldOut":
-        kept = np.isin(self.rows, rows)
-        arrays = self.rows, self.weights, self.targets, self.predictions, self.probabilities
-        rows, weights, targets, predictions, probabilities = (array[kept] for array in arrays)
-        return HeldOut(rows, weights, targets, predictions, probabilities, self.labels)
+        return HeldOut(self.head, self.cells[np.isin(self.rows, rows)])
 
     def has_same_targets(self, other: "HeldOut") -> bool:
         """Whether the targets and the weights agree. Scaling rounds values in the last digits."""
@@ -92,13 +83,10 @@ class HeldOut:
             return dict.fromkeys(["accuracy", "balanced_accuracy"], steps)
         index = {label: i for i, label in enumerate(self.labels)}
         truth = np.array([index[label] for label in self.targets[real]])
-        predicted = np.array([index[label] for label in self.predictions[real]])
-        arguments: dict[str, tuple[np.ndarray, ...]] = {}
-        for name in "accuracy", "balanced_accuracy", "f1":
-            arguments[name] = truth, predicted, weights
-        for name in "roc_auc", "log_loss":
-            arguments[name] = truth, self.probabilities[real[:, 0]], weights
-        return arguments
+        chosen = np.array([index[label] for label in self.predictions[real]])
+        likely = self.probabilities[real[:, 0]]
+        by_label = dict.fromkeys(["accuracy", "balanced_accuracy", "f1"], (truth, chosen, weights))
+        return by_label | dict.fromkeys(["roc_auc", "log_loss"], (truth, likely, weights))
 
 
 def on_common_rows(groups: list[Group], split: str, metric: str) -> tuple[list[Group], str]:
@@ -114,16 +102,13 @@ def on_common_rows(groups: list[Group], split: str, metric: str) -> tuple[list[G
         raise NotComparable("their rows cannot be matched")
 
     shared = set.intersection(*({run.split_id for run in group.runs} for group in groups))
-    blocks = defaultdict(list)
-    for run in runs:
-        if not shared or run.split_id in shared:
-            blocks[run.split_id if shared else None].append(run)
-    aligned: dict[int, Record] = {}
-    rescored = 0
-    for block in blocks.values():
-        records, rows = _align(block, split, metric)
-        aligned |= zip(map(id, block), records, strict=True)
-        rescored += rows
+    groups = [  # They hold copies of the runs, for `_align` to change.
+        replace(g, runs=[replace(run) for run in g.runs if not shared or run.split_id in shared])
+        for g in groups
+    ]
+    kept = [run for group in groups for run in group.runs]
+    blocks = [[run for run in kept if run.split_id == each] for each in shared] or [kept]
+    rescored = sum(_align(block, split, metric) for block in blocks)
 
     notes = []
     if rescored:
@@ -131,41 +116,47 @@ def on_common_rows(groups: list[Group], split: str, metric: str) -> tuple[list[G
             f"The runs scored different rows, so their {split} scores are recomputed from "
             f"{HELD_OUT} on the {count(rescored, 'row')} that they have in common."
         )
-    if left_out := len(runs) - len(aligned):
+    if left_out := len(runs) - len(kept):
         notes.append(f"This leaves out {count(left_out, 'run')} on splits that others lack.")
-    groups = [
-        replace(group, runs=[aligned[id(run)] for run in group.runs if id(run) in aligned])
-        for group in groups
-    ]
     return groups, " ".join(notes)
 
 
-def _align(runs: list[Record], split: str, metric: str) -> tuple[list[Record], int]:
-    """The runs as scored on their common rows, and the number of those if any score changed."""
-    if len({(run.scored_rows, run.result["hashes"]["data"]) for run in runs}) == 1:
-        return runs, 0
+def _align(runs: list[Record], split: str, metric: str) -> int:
+    """Scores the runs on their common rows. It returns their number, if any score changed."""
+    if len({(run.rows_key, run.result["hashes"]["data"]) for run in runs}) == 1:
+        return 0
     try:
-        tables = [_read(run, split) for run in runs]
+        tables = [HeldOut.read(run, split) for run in runs]
         rows = reduce(np.intersect1d, [table.rows for table in tables])
         if not len(rows):
             raise NotComparable("no row was scored by every run")
+        steps = [run.result.get("held_out_step", 1) for run in runs]  # A file may be thinned out.
+        fewest = min(len(table.rows) * step for table, step in zip(tables, steps, strict=True))
+        if (shared := len(rows) * math.lcm(*steps)) < MIN_SHARE * fewest:
+            raise NotComparable(f"each scored {fewest:,} or more, and they share only {shared:,}")
         common = [table.only(rows) for table in tables]
         if not all(table.has_same_targets(common[0]) for table in common):
             raise NotComparable("their rows have other targets or weights")
-        same = [replace(run, scored_rows=runs[0].scored_rows) for run in runs]
+        for run in runs:
+            run.rows_key = runs[0].rows_key
         if all(len(table.rows) == len(rows) for table in tables):
-            return same, 0
-        for run, table in zip(same, common, strict=True):
+            return 0
+        for run, table in zip(runs, common, strict=True):
             scores = run.result["metrics"] | {split: table.scores(run.result["metrics"][split])}
             run.result = run.result | {"metrics": scores}
-    except (OSError, ValueError, LookupError, csv.Error) as error:
+    except DAMAGE as error:
         raise NotComparable(f"a {HELD_OUT} is damaged ({error})") from error
-    if any(run.score(split, metric) is None for run in same):
+    if any(run.score(split, metric) is None for run in runs):
         raise NotComparable(f"the {metric_name(metric)} cannot be recomputed on their common rows")
-    return same, len(rows)
+    return len(rows)
 
 
-def _read(run: Record, split: str) -> HeldOut:
-    if not run.held_out:
-        raise NotComparable(f"{run.name} has no {HELD_OUT} to match their rows by")
-    return HeldOut.read(run.held_out, split)
+def have_same_test_rows(groups: list[Group]) -> bool:
+    """It is false too if that cannot be told."""
+    if len({frozenset(run.splits for run in group.runs) for group in groups}) < 2:
+        return True
+    try:
+        rows = {frozenset(HeldOut.read(r, "test").rows.tobytes() for r in g.runs) for g in groups}
+    except (NotComparable, *DAMAGE):
+        return False
+    return len(rows) == 1

@@ -6,7 +6,7 @@ import math
 from typing import Any
 
 from nnframe.metrics import HIGHER_IS_BETTER
-from nnframe.reports.common_rows import NotComparable, on_common_rows
+from nnframe.reports.common_rows import NotComparable, have_same_test_rows, on_common_rows
 from nnframe.reports.groups import Group
 from nnframe.reports.significance import LARGE, LEVEL, TOO_FEW, UNKNOWN, Verdict, compare_with_best
 from nnframe.text import escape_formula, metric_name, some
@@ -27,11 +27,12 @@ class Comparison:
         self._repeating = [a.name for a, b in zip(groups, distinct, strict=True) if a != b]
         complete = [g for g in distinct if not g.failures() and g.scores(self.split, metric)]
         others = [g for g in distinct if g.failures() or not g.scores(self.split, metric)]
-        self._note = self._why_incomparable = ""
+        self._note = self._obstacle = ""  # The second says why the runs cannot be compared.
         try:
             complete, self._note = on_common_rows(complete, self.split, metric)
         except NotComparable as error:
-            self._why_incomparable = str(error)
+            self._obstacle = str(error)
+        self._same_test_rows = "test" not in self.splits or have_same_test_rows(complete)
         self.groups = sorted(complete + others, key=self._rank)
         self.best = self.groups[0]
         self.verdicts = list(map(self._verdict, self.groups))
@@ -47,9 +48,9 @@ class Comparison:
         if group.failures() or not group.scores(self.split, self.metric):
             return Verdict(group.failures() or f"has no {metric_name(self.metric)}")
         if group is self.best:
-            return Verdict("first, but not comparable" if self._why_incomparable else "best")
+            return Verdict("first, but not comparable" if self._obstacle else "best")
         caveat = self._caveat(group)
-        if caveat and self._why_incomparable:
+        if caveat and self._obstacle:
             return Verdict(f"not comparable; {caveat}")
         verdict = compare_with_best(group, self.best, self.split, self.metric)
         return verdict._replace(text=f"{verdict.text}; {caveat}") if caveat else verdict
@@ -74,10 +75,10 @@ class Comparison:
             for caveat, effect in effects.items()
             if (names := [group.name for group in self.groups if self._caveat(group) == caveat])
         ]
-        if self._why_incomparable:
-            found.append(
-                f"The runs cannot be ranked on the same rows, because {self._why_incomparable}."
-            )
+        if not self._same_test_rows:
+            found.append("The test scores are not known to be on the same rows.")
+        if self._obstacle:
+            found.append(f"The runs cannot be ranked on the same rows, because {self._obstacle}.")
         if self._repeating:
             found.append(
                 f"In {some(self._repeating)}, several runs scored the same rows with the same "
@@ -112,6 +113,8 @@ class Comparison:
         paths = list(self.best.settings)
         apart = len(paths) > MAX_SETTINGS and len(paths) >= len(self.groups)
         scores = [f"{split} {metric_name(self.metric)}" for split in splits]
+        if "test" in splits and not self._same_test_rows:
+            scores[-1] += " (other rows)"
         inline = [] if apart else paths
         ranking = [[heading, *scores, "n", "verdict", *inline]] + [
             [
@@ -128,10 +131,8 @@ class Comparison:
         return [ranking, settings] if apart else [ranking]
 
     def metrics(self, split: str) -> list[str]:
-        runs = (run for group in self.groups for run in group.completed())
-        return list(
-            dict.fromkeys(name for r in runs for name in r.result["metrics"].get(split, ()))
-        )
+        scores = (r.result["metrics"].get(split, ()) for g in self.groups for r in g.completed())
+        return list(dict.fromkeys(name for names in scores for name in names))
 
     def rows(self, heading: str, splits: list[str]) -> list[dict[str, Any]]:
         """Every metric as numbers, for programs. What is unknown is None."""

@@ -154,11 +154,9 @@ def _curves(comparison: Comparison) -> Html | None:
         for key, caption in captions.items()
         if key in columns
     ]
-    remark = (
-        f"These are the best {len(shown)} of {len(trained):,}. "
-        if len(shown) < len(trained)
-        else ""
-    )
+    remark = ""
+    if len(shown) < len(trained):
+        remark += f"These are the best {len(shown)} of {len(trained):,}. "
     if any(len(group.runs) > 1 for group, _ in shown):
         remark += "A curve is the mean over the runs."
     return join(legend((_label(group), c) for group, c in shown), grid(figures), note(remark))

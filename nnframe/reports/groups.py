@@ -3,7 +3,7 @@
 import math
 import statistics
 from collections import Counter, defaultdict
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -26,8 +26,8 @@ class Record:
     history: list[dict[str, float]] = field(default_factory=list)
     settings: dict[str, Any] = field(default_factory=dict)  # Scalars, by their paths.
     defaults: set[str] = field(default_factory=set)  # The paths of those that are defaults.
-    held_out: Path | None = None  # Its held_out.csv, if it has one.
-    scored_rows: Hashable = None  # Runs that agree in this were scored on the same rows.
+    path: Path = Path()
+    rows_key: Hashable = None  # Runs that agree in this were scored on the same rows.
 
     @property
     def status(self) -> str:
@@ -63,20 +63,15 @@ class Record:
         rows = [sum(each.result["rows"].values()) for each in (self, other)]
         # A split by time leaves some rows out, and more of them in an early fold.
         by_time = any("dataset.split.time" in each.settings for each in (self, other))
-        sources = [each.data_settings() for each in (self, other)]
-        split_alike = self.splits == other.splits or self.split_settings() == other.split_settings()
+        sources = [each.select(["dataset"], but=REPEAT + SPLITTING) for each in (self, other)]
+        splitting = [(each.split_seed, each.select(SPLITTING)) for each in (self, other)]
+        split_alike = self.splits == other.splits or splitting[0] == splitting[1]
         return split_alike or (rows[0] != rows[1] and not by_time) or sources[0] != sources[1]
 
-    def data_settings(self) -> dict[str, Any]:
-        return {
-            path: value
-            for path, value in self.settings.items()
-            if _within(path, ("dataset",)) and not _within(path, REPEAT + SPLITTING)
-        }
-
-    def split_settings(self) -> tuple[Any, ...]:
-        settings = [item for item in self.settings.items() if _within(item[0], SPLITTING)]
-        return self.split_seed, *settings
+    def select(self, parents: Sequence[str] = (), but: Sequence[str] = ()) -> dict[str, Any]:
+        """The settings within `parents`, or all of them, except those within `but`."""
+        paths = [path for path in self.settings if not parents or _within(path, parents)]
+        return {path: self.settings[path] for path in paths if not _within(path, but)}
 
 
 @dataclass
@@ -118,39 +113,41 @@ class Group:
 
     def by_rows(self, split: str, metric: str) -> dict[Hashable, float]:
         """The mean score on each set of rows that was scored."""
-        found = defaultdict(list)
-        for run in self.runs:
-            if (score := run.score(split, metric)) is not None:
-                found[run.scored_rows].append(score)
+        found = self.scores_by(lambda run: run.rows_key, split, metric)
         return {rows: statistics.fmean(scores) for rows, scores in found.items()}
 
-    def by_seed(self, split: str, metric: str) -> dict[int, list[float]]:
+    def scores_by(self, key: Callable[[Record], Any], split: str, metric: str) -> dict[Any, list]:
         found = defaultdict(list)
         for run in self.runs:
             if (score := run.score(split, metric)) is not None:
-                found[run.result["seed"]].append(score)
+                found[key(run)].append(score)
         return found
 
     def deduplicated(self) -> "Group":
         """Runs with one seed on the same rows count once, or they would seem to have no noise."""
         distinct: dict[Hashable, Record] = {}
         for run in self.runs:
-            key = (run.result["seed"], run.scored_rows) if run.status == "completed" else run.name
+            key = (run.result["seed"], run.rows_key) if run.status == "completed" else run.name
             distinct.setdefault(key, run)
         return replace(self, runs=list(distinct.values()))
 
 
 def grouped(records: list[Record]) -> list[Group]:
-    alike: dict[str, list[list[Record]]] = defaultdict(list)
+    """Runs are alike if their settings are, or if only those that were derived differ."""
+    alike: dict[str, list[list[Record]]] = {}
+    found = []
     for record in records:
-        candidates = alike[repr(sorted(_experiment(record).items()))]
+        derived = record.result.get("derived", [])
+        exact = repr(sorted(record.select(but=REPEAT).items()))
+        given = repr(sorted(record.select(but=[*REPEAT, *derived]).items()))
+        candidates = alike[exact] = alike.get(exact) or alike.setdefault(given, [])
         for runs in candidates:
             if not any(record.has_other_data_than(run) for run in runs):
                 runs.append(record)
                 break
         else:
             candidates.append([record])
-    found = [runs for candidates in alike.values() for runs in candidates]
+            found.append(candidates[-1])
     paths = _differing([runs[0] for runs in found])
     return [
         Group(
@@ -162,13 +159,9 @@ def grouped(records: list[Record]) -> list[Group]:
     ]
 
 
-def _experiment(record: Record) -> dict[str, Any]:
-    return {path: value for path, value in record.settings.items() if not _within(path, REPEAT)}
-
-
 def _differing(records: list[Record]) -> list[str]:
     """A field that only some have, such as Adam's beta1, matters if it was set."""
-    paths = dict.fromkeys(path for record in records for path in _experiment(record))
+    paths = dict.fromkeys(path for record in records for path in record.select(but=REPEAT))
 
     def differs(path: str) -> bool:
         having = [record for record in records if path in record.settings]
@@ -179,5 +172,5 @@ def _differing(records: list[Record]) -> list[str]:
     return list(filter(differs, paths))
 
 
-def _within(path: str, parents: tuple[str, ...]) -> bool:
+def _within(path: str, parents: Sequence[str]) -> bool:
     return any(path == parent or path.startswith(f"{parent}.") for parent in parents)

@@ -58,13 +58,13 @@ def _test(group: Group, best: Group, split: str, metric: str) -> tuple[float, st
     if len(a) == 1:
         return welch(ours, theirs, step), WELCH
 
-    sides = [group.by_seed(split, metric), best.by_seed(split, metric)]
+    sides = [g.scores_by(lambda run: run.result["seed"], split, metric) for g in (group, best)]
     reused = [side for side in sides if all(len(scores) > 1 for scores in side.values())]
     if any(len(side) == 1 for side in reused) and sides[0].keys() != sides[1].keys():
         return None  # The whole difference could be one seed's luck.
     seeds = [list(map(fmean, side.values())) for side in reused if len(side) > 1]
-    held_out = scored / fmean(each["train"] for each in rows)
-    p = paired([a[key] - b[key] for key in a], held_out, step, seeds)
+    test_train_ratio = scored / fmean(each["train"] for each in rows)
+    p = paired([a[key] - b[key] for key in a], test_train_ratio, step, seeds)
     if len(seeds) < len(reused):
         return p, f"{PAIRED}. One seed for all splits does not show the noise of the seed"
     return p, PAIRED
@@ -76,36 +76,33 @@ def welch(a: Sequence[float], b: Sequence[float], step: float = 0) -> float:
     Scores that move by a `step` often tie by chance. Their noise is then taken as half a step.
     """
     parts = [((variance(each) or step**2 / 4) / len(each), len(each) - 1) for each in (a, b)]
-    return _p_value(float(np.mean(a) - np.mean(b)), *_total(parts))
+    return _p_value(float(np.mean(a) - np.mean(b)), parts)
 
 
 def paired(
     differences: Sequence[float],
-    held_out: float,
+    test_train_ratio: float,
     step: float = 0,
     seeds: Sequence[Sequence[float]] = (),
 ) -> float:
-    """The p-value for one difference per split. `held_out` is scored rows over training rows.
+    """The p-value for one difference per split.
 
     A seed that serves every split moves all the differences alike, so they cannot show its noise.
     For each side that has such seeds, `seeds` holds their mean scores.
     """
     splits = len(differences)
-    parts = [(max(variance(differences), step**2 / 4) * (1 / splits + held_out), splits - 1)]
+    spread = max(variance(differences), step**2 / 4)
+    parts = [(spread * (1 / splits + test_train_ratio), splits - 1)]
     parts += [(variance(each) / len(each), len(each) - 1) for each in seeds]
-    return _p_value(float(np.mean(differences)), *_total(parts))
+    return _p_value(float(np.mean(differences)), parts)
 
 
-def _total(parts: list[tuple[float, int]]) -> tuple[float, float]:
-    """The sum of variances with these degrees of freedom, and its own (Satterthwaite, 1946)."""
-    total = sum(part for part, _ in parts)
-    spread = sum(part**2 / freedom for part, freedom in parts)
-    return total, total**2 / spread if spread else 1
-
-
-def _p_value(difference: float, squared_error: float, freedom: float) -> float:
+def _p_value(difference: float, parts: list[tuple[float, int]]) -> float:
+    """`parts` are the variances that add up to the difference's, with their degrees of freedom."""
+    squared_error = sum(part for part, _ in parts)
     if abs(difference) < 1e-12 or not squared_error:
         return float(abs(difference) < 1e-12)
+    freedom = squared_error**2 / sum(part**2 / own for part, own in parts)  # Satterthwaite (1946).
 
     # With t = sqrt(freedom) * tan(angle), Student's density is cos(angle) ** (freedom - 1).
     def beyond(angle: float) -> float:

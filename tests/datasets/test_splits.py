@@ -148,3 +148,38 @@ def test_a_users_dataset_keeps_its_own_split_and_gap():
         assert dataset.data.x[0] == first
         again = nn.Dataset.from_config(dataset.get_config(), [type(dataset)])
         assert again.get_config() == dataset.get_config()
+
+
+@pytest.mark.parametrize("own", [{"time": "2020"}, {}, "random"])
+def test_a_users_own_split_field_does_not_divide_the_rows(own):
+    @dataclass
+    class Own(nn.Dataset):
+        split: dict | str
+
+        def read(self):
+            return ROWS, ROWS % 2
+
+    ours, theirs = nn.Arrays(ROWS, ROWS % 2, test_pct=20), Own(own)
+    for dataset in ours, theirs:
+        dataset.load()
+    assert theirs.data.rows["test"].tolist() == ours.data.rows["test"].tolist()
+
+
+def test_a_gap_need_not_fit_the_division_that_a_fold_replaces():
+    rows = plan(times=ROWS, validation_pct=90, fold=(0, 3), gap=20).rows
+    assert (rows["train"].max(), rows["validation"].min()) == (4, 25)
+
+
+def test_dates_with_a_time_zone_are_ordered_by_their_instant():
+    pd = pytest.importorskip("pandas")
+    # The clocks go back at 01:00 UTC, where the test rows begin.
+    times = pd.date_range("2020-10-24 23:40", periods=100, freq="min", tz="UTC")
+    times = pd.Series(times.tz_convert("Europe/Paris")[::-1])
+    frame = pd.DataFrame({"t": times, "x": np.sin(ROWS), "y": np.cos(ROWS)})
+    arrays = nn.Arrays(ROWS, ROWS % 2, test_pct=20, split={"time": times})
+    for dataset in arrays, nn.Table(frame, "y", split={"time": "t"}):
+        dataset.load()
+        assert dataset.data.rows["test"].tolist() == list(range(20))
+    for split in {"time": times.where(ROWS > 0)}, {"group": times.astype("string").where(ROWS > 0)}:
+        with pytest.raises(nn.NNFrameError, match="lacks the"):
+            nn.Arrays(ROWS, ROWS % 2, split=split).load()

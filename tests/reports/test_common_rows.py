@@ -12,6 +12,7 @@ from nnframe.experiments.records import read_records
 from nnframe.reports import plots
 from nnframe.reports.comparison import Comparison
 from nnframe.reports.groups import Group, grouped
+from nnframe.storage import predictions
 
 peer = pytest.importorskip("sklearn.metrics")
 
@@ -130,3 +131,40 @@ def test_settings_that_differ_only_in_their_seed_are_seldom_called_worse(split):
     comparisons = [Comparison(list(pair), "rmse") for pair in itertools.combinations(groups, 2)]
     assert np.mean([each.verdicts[1].p < 0.05 for each in comparisons]) <= 0.1
     assert not comparisons[0].warnings() and len(grouped(runs)) == 1
+
+
+def test_splits_that_overlap_by_chance_are_not_compared():
+    experiment(seed=0).run("a")
+    experiment(seed=1, patience=9).run("b")
+    shared = len(validation_lines("a").keys() & validation_lines("b").keys())
+    comparison = compare()
+    assert 0 < shared < 12 and comparison.verdicts[1].text.startswith("not comparable")
+    assert f"each scored 24 or more, and they share only {shared}." in comparison.warnings()[-1]
+
+
+def test_a_file_that_is_thinned_out_still_shares_its_rows(monkeypatch):
+    experiment().run("one")
+    monkeypatch.setattr(predictions, "MAX_CELLS", 200)  # This keeps every fifth line.
+    experiment(ensemble=5).run("five")
+    assert "rows that they have in common" in compare().method()
+
+
+@pytest.mark.parametrize("setting, flagged", [("test_pct", True), ("validation_pct", False)])
+def test_test_scores_on_other_rows_are_flagged(setting, flagged):
+    experiment().run("a")
+    experiment(Table(COLUMNS | {"y": Y}, "y", **{setting: 21})).run("b")
+    comparison = compare()
+    heading = comparison.tables("runs", comparison.splits)[0][0][2]
+    assert heading.endswith("(other rows)") == flagged
+    assert any("test scores" in warning for warning in comparison.warnings()) == flagged
+
+
+def test_the_folds_of_the_default_model_are_one_group_though_their_layers_differ():
+    table = COLUMNS | {"a": np.append(np.nan, X[0, 1:]), "y": Y}  # One fold trains on no blank.
+    for i in range(3):
+        dataset = Table(table, "y", fold=(i, 3), test_pct=0)
+        Train(dataset, epochs=1, ensemble=1, gradient_check=False).run(f"fold{i}")
+    Train(dataset, epochs=2, ensemble=1, gradient_check=False).run("longer")
+    runs = [read_records(path)[0] for path in sorted(Path().iterdir())]
+    assert len({run.settings["model.layers.0.columns.1"] for run in runs}) == 2
+    assert [len(group.runs) for group in grouped(runs)] == [3, 1]

@@ -1,6 +1,7 @@
 """Finds the columns that the settings name, and reads those that a split goes by."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ from nnframe.datasets.table.cells.words import ColumnFinder, missing_words
 from nnframe.datasets.table.columns import Column
 from nnframe.datasets.table.files.source import Source
 from nnframe.datasets.table.inference import merge_spellings
-from nnframe.errors import Key, NNFrameError, SettingError, brief, suggest
+from nnframe.errors import NNFrameError, SettingError, brief, suggest
 
 Name = str | int
 
@@ -32,11 +33,7 @@ class Roles:
 
     @classmethod
     def of(cls, table: Any, source: Source) -> "Roles":
-        finder = ColumnFinder(source.names)
-
-        def find(name: Name, *key: str) -> int:
-            return _find(name, source, finder, key)
-
+        find = partial(_find, source, ColumnFinder(source.names))
         split = table.split if isinstance(table.split, dict) else {}
         by = {how: find(name, "split", how) for how, name in split.items()}
         targets = [find(name, "target") for name in listed(table.target)]
@@ -45,18 +42,12 @@ class Roles:
         kinds |= {find(name, "columns"): kind for name, kind in table.columns.items()}
         kinds |= {find(name, "drop"): "drop" for name in listed(table.drop)}
         unused = [index for index, kind in kinds.items() if kind in ("drop", "ignored", "id")]
-        others: dict[str, list] = {
-            "target": [],
-            "weight": [weight],
-            "split": list(by.values()),
-            "drop": unused,
-        }
+        others: dict[str, list] = {"weight": [weight], "split": [*by.values()], "drop": unused}
         for i, index in enumerate(targets):
-            for setting, taken in (others | {"target": targets[:i]}).items():
+            for setting, taken in ({"target": targets[:i]} | others).items():
                 if index in taken:
-                    raise SettingError(
-                        f"names {source.names[index]!r}, which is already the target.", (setting,)
-                    )
+                    problem = f"names {source.names[index]!r}, which is already the target."
+                    raise SettingError(problem, (setting,))
         if weight is not None and weight == by.get("group"):
             problem = f"names {source.names[weight]!r}, which holds the groups of the split."
             raise SettingError(f"{problem} Give the weights a column of their own.", ("weight",))
@@ -65,7 +56,7 @@ class Roles:
         return cls(targets, weight, by.get("group"), by.get("time"), kinds)
 
 
-def _find(name: Name, source: Source, finder: ColumnFinder, key: Key) -> int:
+def _find(source: Source, finder: ColumnFinder, name: Name, *key: str) -> int:
     count = len(source.names)
     if not source.header and isinstance(name, int) and -count <= name < count:
         return name % count
@@ -87,8 +78,7 @@ def groups_of(column: Column, rows: np.ndarray) -> np.ndarray:
     missing = missing_words(column.source.form.missing, texts)
     codes: dict[str, int] = {}
     names = merge_spellings(texts, np.zeros(len(texts)), missing)
-    groups = np.array([codes.setdefault(name, len(codes)) for name in names])[column.values[rows]]
-    return _if_varied(column, groups)
+    return np.array([codes.setdefault(name, len(codes)) for name in names])[column.values[rows]]
 
 
 def times_of(column: Column, rows: np.ndarray) -> np.ndarray:
@@ -103,13 +93,4 @@ def times_of(column: Column, rows: np.ndarray) -> np.ndarray:
             f"{column.where(rows[blank.argmax()])}: this row has no {column.name!r}, which the "
             "split by time needs. Fill the cell, or remove the row."
         )
-    return _if_varied(column, times)
-
-
-def _if_varied(column: Column, values: np.ndarray) -> np.ndarray:
-    if values.min() == values.max():
-        raise NNFrameError(
-            f"{column.source.name}: column {column.name!r} has one value only, so it cannot divide "
-            "the rows. Split by another column."
-        )
-    return values
+    return times

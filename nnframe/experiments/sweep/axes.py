@@ -95,11 +95,7 @@ class Axis:
 def read_axes(vary: Mapping[Any, Any]) -> list[Axis]:
     """Outer settings come first, so that a rule is chosen before its rate is set."""
     axes = {axis.path: axis for axis in _axes(vary, ("vary",))}
-    return [axes[path] for path in sorted(axes, key=lambda path: _depth(path, axes))]
-
-
-def _depth(path: str, others: Mapping[str, Axis]) -> int:
-    return sum(path.startswith(f"{other}.") for other in others)
+    return sorted(axes.values(), key=lambda axis: sum(axis.path.startswith(f"{p}.") for p in axes))
 
 
 def _axes(vary: Mapping[Any, Any], key: Key) -> Iterator[Axis]:
@@ -130,7 +126,8 @@ def as_written(value: Any) -> Any:
         fields = {
             name: as_written(getattr(value, name))
             for name in field_types(type(value))
-            if name in value.given_fields or not _equal(getattr(value, name), defaults[name])
+            if name in value.given_fields
+            or to_config(getattr(value, name), lambda value, key: object()) != defaults[name]
         }
         return {"type": type_name(type(value))} | fields
     if isinstance(value, list | tuple):
@@ -138,10 +135,6 @@ def as_written(value: Any) -> Any:
     if isinstance(value, Mapping):
         return {name: as_written(item) for name, item in value.items()}
     return to_config(value, lambda value, key: value)
-
-
-def _equal(value: Any, default: Any) -> bool:
-    return to_config(value, lambda value, key: object()) == default
 
 
 def _label(value: Any) -> str:

@@ -7,16 +7,14 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from nnframe.component.convert import to_config
 from nnframe.config import yaml_text
 from nnframe.config.document import Document, flatten
-from nnframe.errors import ExperimentFailed, Interrupted, NNFrameError, SettingError
-from nnframe.experiments.base import placeholder
+from nnframe.errors import ExperimentFailed, Interrupted, NNFrameError, SettingError, require
 from nnframe.experiments.ranks import alone
-from nnframe.experiments.records import read_record
+from nnframe.experiments.records import has_wrong_folds
 from nnframe.experiments.sweep.plan import Plan, Point, Trial
 from nnframe.experiments.sweep.result import SweepResult
-from nnframe.experiments.sweep.search import Search, import_optuna
+from nnframe.experiments.sweep.search import Search
 from nnframe.experiments.sweep.worker import Pool
 from nnframe.experiments.training.reporting import title
 from nnframe.experiments.training.setup import check_metric, set_up
@@ -24,6 +22,7 @@ from nnframe.reports.comparison import Comparison, as_csv
 from nnframe.reports.comparison_page import Varied, sweep_page
 from nnframe.storage.run_directory import (
     CONFIG,
+    HELD_OUT,
     MODEL,
     RANKING,
     REPORT,
@@ -32,7 +31,7 @@ from nnframe.storage.run_directory import (
     WINNER,
     RunDirectory,
 )
-from nnframe.text import count, some
+from nnframe.text import count, metric_name, number, some
 
 log = logging.getLogger("nnframe")
 
@@ -41,24 +40,20 @@ OLD_TRIALS = "trials-old-folds"
 SEARCHES = {"grid": "A grid of", "random": "A random search of", "tpe": "A TPE search of"}
 
 
-def run_sweep(
-    plan: Plan, fields: dict[str, Any], path: Path, resume: bool, kept: bool
-) -> SweepResult:
-    """`fields` go into config.yaml. `kept` is false for a temporary directory."""
+def run_sweep(plan: Plan, path: Path, resume: bool, kept: bool) -> SweepResult:
+    """`kept` is false for a temporary directory."""
     directory, started = RunDirectory(path), time.monotonic()
     if resume:
         directory.refuse_if_no_run()
     else:
         directory.refuse_if_used()
     if plan.search == "tpe":
-        import_optuna()
+        require("optuna", "optuna", "search: tpe")
     points = [] if plan.search == "tpe" else plan.points()
     for point in points:
         plan.train(Trial(0, point))
-    vary = {axis.path: axis.range or axis.choices for axis in plan.axes}
-    settings = to_config({"type": "Sweep"} | fields | {"vary": vary}, placeholder)
     record = _dry_run(plan, points[0] if points else plan.first())
-    record |= {"settings": settings, "points": points, "seed_per_fold": plan.seed_per_fold}
+    record |= {"settings": plan.config, "points": points, "seed_per_fold": plan.seed_per_fold}
 
     def save(status: str = "running", **more: Any) -> None:
         seconds = round(time.monotonic() - started, 3)
@@ -69,7 +64,7 @@ def run_sweep(
             started -= _resume(directory, record, plan)
         else:
             directory.refuse_if_used()  # Another process may have started meanwhile.
-        directory.write(CONFIG, yaml_text.dump(settings))
+        directory.write(CONFIG, yaml_text.dump(plan.config))
         save()
         try:
             search = Search(plan, path / TRIALS, points, save)
@@ -131,7 +126,8 @@ def _resume(directory: RunDirectory, record: dict[str, Any], plan: Plan) -> floa
         if before.get(key) != now.get(key) and key not in MAY_CHANGE
         if not key.startswith("experiment.dataset.")  # The hashes cover these: a file may move.
     ]
-    start_over = _has_old_folds(directory, saved, plan)
+    fewer_folds = "refit" not in saved["settings"] and plan.folds != saved["settings"]["folds"]
+    start_over = fewer_folds or has_wrong_folds(directory.path)
     if saved["hashes"] != record["hashes"] and not start_over:
         changes.insert(0, "the data is not what it was")
     if changes:
@@ -154,19 +150,6 @@ def _resume(directory: RunDirectory, record: dict[str, Any], plan: Plan) -> floa
     return saved["seconds"]
 
 
-def _has_old_folds(directory: RunDirectory, saved: dict[str, Any], plan: Plan) -> bool:
-    """The first release, which had no `refit`, made some kinds of folds alike and some empty."""
-    if "refit" in saved["settings"] or not plan.folds:
-        return False
-    files = (directory.path / TRIALS).glob(f"*/{RESULT}")
-    return plan.folds != saved["settings"]["folds"] or any(
-        (run.settings.get("ensemble") or 1) > 1
-        or "dataset.split.time" in run.settings
-        or run.result.get("rows", {}).get("validation") == 0
-        for run in (read_record(file.parent, "") for file in files)
-    )
-
-
 def _describe(plan: Plan) -> str:
     amounts = {"seed": plan.seeds, "fold": plan.folds or 1}
     repeats = [count(amount, noun) for noun, amount in amounts.items() if amount > 1]
@@ -177,26 +160,20 @@ def _describe(plan: Plan) -> str:
 def _conclude(
     search: Search, pool: Pool, directory: RunDirectory, started: float, kept: bool
 ) -> SweepResult:
-    """`started` is on the monotonic clock. `kept` is false for a temporary directory."""
-    groups, plan = search.groups(), search.plan
-    comparison = Comparison(groups, search.metric)
-    n = int(comparison.best.name)
-    best, point = groups[n - 1], search.points[n - 1]
-    ranking = comparison.rows("point", ["validation"])
+    """`started` is on the monotonic clock."""
+    plan, comparison = search.plan, Comparison(search.groups(), search.metric)
+    best, n = comparison.best, int(comparison.best.name)
+    point, ranking = search.points[n - 1], comparison.rows("point", ["validation"])
     directory.write(RANKING, as_csv(ranking))
-    configs = {"The sweep's config.yaml": (directory.path / CONFIG).read_text(encoding="utf-8")}
-    notes = []
+    configs, notes = {"The sweep's config.yaml": yaml_text.dump(plan.config)}, []
     if not best.failures():
-        trial = _representative(search, n)
-        if plan.refit and kept and search.refit(n, pool).status == "completed":
-            trial = Trial(n, point, refit=True)
-        config = _save_winner(
-            RunDirectory(search.path(trial)), RunDirectory(directory.path / WINNER), plan
-        )
-        configs = {"The winner's config.yaml": config} | configs
+        trial = search.candidates(n)[0]  # The best of them would flatter the point.
+        if plan.refit and kept:
+            refit = search.refit(n, pool)
+            trial = refit if search.records[refit.name].status == "completed" else trial
+        configs = {"The winner's config.yaml": _save_winner(search, trial, directory)} | configs
         notes = _edge_notes(plan, point)
-        if kept:
-            notes.append(_training_note(search, trial, directory))
+        notes += _model_notes(search, trial, directory) if kept else []
     alerts = comparison.warnings() + _lost_trial_warnings(search, directory, kept)
     heading = title(plan.settings.get("dataset", {"type": "several datasets"}))
     summary, seconds = " ".join([_describe(plan), *notes]), time.monotonic() - started
@@ -210,49 +187,46 @@ def _conclude(
         )
     for alert in alerts:
         warnings.warn(alert, stacklevel=1)
-    return SweepResult(
-        {axis.path: axis.value(position) for axis, position in zip(plan.axes, point, strict=True)},
-        {
-            split: {name: best.mean(split, name) for name in scores}
-            for split, scores in best.runs[0].result["metrics"].items()
-        },
-        ranking,
-        comparison,
-        notes,
-    )
+    values = {axis.path: axis.value(at) for axis, at in zip(plan.axes, point, strict=True)}
+    names = best.runs[0].result["metrics"]
+    metrics = {split: {name: best.mean(split, name) for name in names[split]} for split in names}
+    return SweepResult(values, metrics, ranking, comparison, notes)
 
 
-def _representative(search: Search, n: int) -> Trial:
-    """Picks a point's first trial, as its best would be biased, or its latest rolling fold."""
-    trials = search.plan.trials(n, search.points[n - 1])
-    by_time = "dataset.split.time" in search.records[trials[0].name].settings
-    return trials[search.plan.folds - 1] if by_time and search.plan.folds else trials[0]
-
-
-def _save_winner(run: RunDirectory, winner: RunDirectory, plan: Plan) -> str:
-    """Copies a run's model and result, and returns the config that is written beside them."""
-    settings = Document.read(run.path / CONFIG).data
-    if plan.folds:
+def _save_winner(search: Search, trial: Trial, directory: RunDirectory) -> str:
+    """Copies a trial's model and scores, and returns the config that is written beside them."""
+    source = search.path(trial)
+    settings = Document.read(source / CONFIG).data
+    if trial.fold and not trial.refit:  # A refit needs its fold, which finds its stopping point.
         settings["dataset"]["fold"] = None
     config = yaml_text.dump(settings)
-    with winner:
+    with RunDirectory(directory.path / WINNER) as winner:
         winner.write(CONFIG, config)
-        for name in MODEL, RESULT:
-            winner.write(name, (run.path / name).read_bytes())
+        for name in MODEL, HELD_OUT, RESULT:
+            if (source / name).exists():
+                winner.write(name, (source / name).read_bytes())
+            else:  # The first release wrote no held_out.csv, and an earlier winner's must not stay.
+                (winner.path / name).unlink(missing_ok=True)
     return config
 
 
-def _training_note(search: Search, trial: Trial, directory: RunDirectory) -> str:
+def _model_notes(search: Search, trial: Trial, directory: RunDirectory) -> list[str]:
+    """They say what the winner's model trained on, and how its scores relate to those shown."""
+    record, notes = search.records[trial.name], []
+    if (trials := search.plan.seeds * (search.plan.folds or 1)) > 1:
+        notes.append(f"The scores are means over the winner's {trials} trials.")
+        if (own := record.score("test", search.metric)) is not None:
+            name = metric_name(search.metric)
+            notes[0] += f" By itself, {trial.name} has a test {name} of {number(own)}."
     if trial.refit:
-        return "The winner was trained again on every labelled row. The scores are from before."
-    record = search.records[trial.name]
+        fact = "The winner was trained again on every labelled row. The scores are from before."
+        return [*notes, fact]
     trained = count(record.result["rows"]["train"], "row")
     if record.settings.get("ensemble", 1) > 1:
         trained += " in each member"
     fact = f"The winner's model is that of {trial.name}, which trained on only {trained}."
-    if search.plan.refit:
-        return f"{fact} Its refit did not complete."
-    return f"{fact} To train it on every labelled row: {directory.resume_command()} refit=true"
+    advice = f"To train it on every labelled row: {directory.resume_command()} refit=true"
+    return [*notes, f"{fact} {'Its refit did not complete.' if search.plan.refit else advice}"]
 
 
 def _edge_notes(plan: Plan, point: Point) -> list[str]:

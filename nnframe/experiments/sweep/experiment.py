@@ -5,7 +5,7 @@ from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from nnframe.component import Count, Range, field_types
+from nnframe.component import Count, Range
 from nnframe.errors import NNFrameError, SettingError
 from nnframe.experiments.base import Experiment, Folder
 from nnframe.experiments.sweep.result import SweepResult
@@ -61,16 +61,11 @@ class Sweep(Experiment, builtin=True):
         import tempfile
 
         from nnframe.experiments.sweep.coordinator import run_sweep
-        from nnframe.experiments.sweep.plan import Plan, file_settings
+        from nnframe.experiments.sweep.plan import Plan
         from nnframe.experiments.sweep.worker import on_every_rank
 
-        fields = {name: getattr(self, name) for name in field_types(type(self)) if name != "out"}
-        plan = Plan(**{name: fields[name] for name in fields if name in field_types(Sweep)})
+        plan = Plan(self)
         if (self.refit or self.experiment.refit) and not out:
             raise SettingError("needs a directory to keep the model in. Give `out`.", ("refit",))
-        # The experiment's defaults stay out of config.yaml, because they may be varied.
-        fields["experiment"] = file_settings(self.experiment)
         with nullcontext(out) if out else tempfile.TemporaryDirectory() as folder:
-            return on_every_rank(
-                plan, lambda: run_sweep(plan, fields, Path(folder), resume, bool(out))
-            )
+            return on_every_rank(plan, lambda: run_sweep(plan, Path(folder), resume, bool(out)))

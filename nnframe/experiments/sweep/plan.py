@@ -2,16 +2,16 @@
 
 import itertools
 import math
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from nnframe.backends.cpu import random_stream
+from nnframe.component import field_types
 from nnframe.component.convert import components, to_config
 from nnframe.component.user_classes import FILE_PREFIX
 from nnframe.config.document import Document, Origin, assign, flatten
 from nnframe.errors import SettingError, dotted, within
-from nnframe.experiments.base import given_in_backend, without_handed_down
+from nnframe.experiments.base import given_in_backend, placeholder, without_handed_down
 from nnframe.experiments.settings import backend_of, resolve
 from nnframe.experiments.sweep.axes import Axis, as_written, read_axes
 from nnframe.experiments.training.train import Train
@@ -28,45 +28,32 @@ class Trial(NamedTuple):
     point: Point
     repeat: int = 0
     fold: tuple[int, int] | None = None  # As `dataset.fold`.
-    seed: int = 0  # It is added to the experiment's.
-    refit: bool = False  # Whether it is the winner's run on every labelled row.
+    refit: bool = False  # Whether it goes on to train on every labelled row, as the winner may.
 
     @property
     def name(self) -> str:
-        if self.refit:
-            return f"refit-point{self.number}"
         name = f"point{self.number}-seed{self.repeat}"
-        return name if self.fold is None else f"{name}-fold{self.fold[0]}"
+        name += f"-fold{self.fold[0]}" if self.fold else ""
+        return f"refit-{name}" if self.refit else name
 
 
 class Plan:
-    """Takes the fields of a `Sweep`, and checks every value that is to be tried."""
+    """Takes a `Sweep`, and checks every value that is to be tried."""
 
-    def __init__(
-        self,
-        experiment: Train,
-        vary: dict[str, Any],
-        search: str | None = None,
-        points: int | None = None,
-        seeds: int = 1,
-        folds: int | None = None,
-        refit: bool | None = None,
-        metric: str | None = None,
-        workers: int | None = None,
-        folder: Path = Path(),
-    ) -> None:
-        self.axes, self.seeds, self.folds = read_axes(vary), seeds, folds
-        self.folder, self.workers = folder, workers
+    def __init__(self, sweep: Any) -> None:
+        experiment: Train = sweep.experiment
+        self.axes, self.seeds, self.folds = read_axes(sweep.vary), sweep.seeds, sweep.folds
+        self.folder, self.workers = sweep.folder, sweep.workers
         self.threads = experiment.backend.threads if experiment.backend else None
-        self.metric = metric or experiment.monitor or ""  # If empty, the dry run sets it.
+        self.metric = sweep.metric or experiment.monitor or ""  # If empty, the dry run sets it.
         ranged = [axis for axis in self.axes if axis.range]
-        self.search = search or ("random" if ranged or points else "grid")
-        self.size = self._size(points, ranged)
+        self.search = sweep.search or ("random" if ranged or sweep.points else "grid")
+        self.size = self._size(sweep.points, ranged)
         self.seed = backend_of(experiment).rng_seed
-        self.refit = _wanted_refit(refit, experiment.refit, self.axes)  # The dry run resolves None.
+        self.refit = _wanted_refit(sweep.refit, experiment.refit, self.axes)
         self.seed_per_fold = True  # Otherwise one lucky seed would win on every fold.
         # A class from a file is found by its file. Others may be known nowhere but here.
-        kinds = map(type, components([experiment, vary]))
+        kinds = map(type, components([experiment, sweep.vary]))
         self.classes = {k.__name__: k for k in kinds if not k.__module__.startswith(FILE_PREFIX)}
 
         paths = [axis.path for axis in self.axes]
@@ -75,8 +62,14 @@ class Plan:
             with within("experiment"):
                 experiment = resolve(experiment)  # This fills in the default model.
             self.refit = experiment.refit if self.refit is None else self.refit
-        self.settings = file_settings(experiment)
+        self.settings = _file_settings(experiment)
         self._check_axes()
+
+        # This is config.yaml. The experiment's defaults stay out, because they may be varied.
+        fields = {name: getattr(sweep, name) for name in field_types(type(sweep)) if name != "out"}
+        fields["experiment"] = _file_settings(sweep.experiment)
+        fields["vary"] = {axis.path: axis.range or axis.choices for axis in self.axes}
+        self.config = to_config({"type": "Sweep"} | fields, placeholder)
 
     def _size(self, points: int | None, ranged: list[Axis]) -> int:
         if self.search == "grid" and ranged:
@@ -85,9 +78,8 @@ class Plan:
         if self.search == "grid" and points:
             raise SettingError("is for a random or TPE search: a grid tries all.", ("points",))
         combinations = math.inf if ranged else math.prod(len(axis.choices) for axis in self.axes)
-        size = (
-            combinations if self.search == "grid" else min(points or DEFAULT_POINTS, combinations)
-        )
+        wanted = math.inf if self.search == "grid" else points or DEFAULT_POINTS
+        size = min(wanted, combinations)
         if (trials := size * self.seeds * (self.folds or 1)) > MAX_TRIALS:
             raise SettingError(
                 f"comes to {trials:,} trials, and the limit is {MAX_TRIALS:,}. Try fewer values, "
@@ -110,30 +102,21 @@ class Plan:
     def points(self) -> list[Point]:
         """The distinct points of a grid or a random search. A longer search starts alike."""
         if self.search == "grid":
-            found: Iterator[tuple[float, ...]] = itertools.product(*map(Axis.samples, self.axes))
-        else:
-            rng = random_stream(self.seed, "sweep")
-            found = (
-                tuple(axis.draw(rng) for axis in self.axes) for _ in range(20 * self.size + 99)
-            )
-        points: dict[tuple[float, ...], None] = {}
-        while len(points) < self.size and (point := next(found, None)) is not None:
-            points[point] = None
+            return list(map(list, itertools.product(*map(Axis.samples, self.axes))))
+        rng, points = random_stream(self.seed, "sweep"), dict[tuple[float, ...], None]()
+        for _ in range(20 * self.size + 99):
+            points[tuple(axis.draw(rng) for axis in self.axes)] = None
+            if len(points) == self.size:
+                break
         self.size = len(points)  # Narrow ranges of integers may not hold as many.
         return list(map(list, points))
 
     def trials(self, number: int, point: Point) -> list[Trial]:
         folds = [(i, self.folds) for i in range(self.folds)] if self.folds else [None]
-        repeats = itertools.product(range(self.seeds), folds)
-        return [
-            Trial(number, point, repeat, fold, i if self.seed_per_fold else repeat)
-            for i, (repeat, fold) in enumerate(repeats)
-        ]
+        return [Trial(number, point, i, fold) for i in range(self.seeds) for fold in folds]
 
     def labels(self, point: Point) -> dict[str, str]:
-        return {
-            axis.path: axis.label(position) for axis, position in zip(self.axes, point, strict=True)
-        }
+        return {axis.path: axis.label(at) for axis, at in zip(self.axes, point, strict=True)}
 
     def train(self, trial: Trial) -> Train:
         settings = as_written(self.settings)  # This copies everything but arrays.
@@ -152,7 +135,8 @@ class Plan:
             raise SettingError("Train needs the field 'dataset'.", ("experiment",))
         # All trials share one split, or a lucky one could win.
         train.dataset.seed = self.seed if train.dataset.seed is None else train.dataset.seed
-        train.seed = (train.seed or 0) + trial.seed
+        index, count = trial.fold if trial.fold and self.seed_per_fold else (0, 1)
+        train.seed = (train.seed or 0) + trial.repeat * count + index
         train.refit = trial.refit
         if self.folds:
             train.dataset.fold = trial.fold
@@ -174,7 +158,7 @@ class Plan:
 
 
 def _wanted_refit(ours: bool | None, theirs: bool | None, axes: list[Axis]) -> bool | None:
-    """Trials never refit, so the experiment's `refit` applies to the winner."""
+    """The experiment's `refit` applies to the winner alone. The dry run resolves None."""
     for axis in axes:
         if axis.path == "refit":
             problem = "cannot be varied, as scores are taken before a refit. Set it on the sweep."
@@ -185,7 +169,7 @@ def _wanted_refit(ours: bool | None, theirs: bool | None, axes: list[Axis]) -> b
     return theirs if ours is None else ours
 
 
-def file_settings(experiment: Train) -> dict[str, Any]:
+def _file_settings(experiment: Train) -> dict[str, Any]:
     """The experiment as a file would have it."""
     settings = without_handed_down(as_written(experiment))
     settings.pop("out", None)

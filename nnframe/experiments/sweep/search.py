@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from nnframe.errors import NNFrameError, require
+from nnframe.errors import NNFrameError
 from nnframe.experiments.records import FINAL, read_record
 from nnframe.experiments.sweep.axes import Axis
 from nnframe.experiments.sweep.plan import Plan, Point, Trial
@@ -26,19 +26,16 @@ log = logging.getLogger("nnframe")
 SAVE_INTERVAL = 2.0  # Seconds. A sweep that is killed loses no more than this from its time.
 
 
-def import_optuna() -> Any:
-    return require("optuna", "optuna", "search: tpe")
-
-
 class Tuner:
     """Optuna's TPE and its median pruner, through ask and tell. The study lives in memory only.
 
-    Points are numbered from 1, in the order in which they were asked for or restored.
+    Points are numbered from 1, in the order in which they were asked for.
     """
 
     def __init__(self, axes: list[Axis], metric: str, seed: int) -> None:
-        self.optuna = optuna = import_optuna()
-        self.axes = axes
+        import optuna
+
+        self.optuna, self.axes = optuna, axes
         self.trials: dict[int, Any] = {}
         self.space = {axis.path: self._distribution(axis) for axis in axes}
         self.reported: dict[int, int] = {}
@@ -60,14 +57,12 @@ class Tuner:
         kind = kinds.IntDistribution if axis.integer else kinds.FloatDistribution
         return kind(axis.range.low, axis.range.high, log=axis.range.log)
 
-    def ask(self) -> Point:
+    def ask(self, earlier: Point | None = None) -> Point:
+        """A new point, or else the `earlier` one, which was asked for before a resume."""
+        if earlier is not None:
+            self.study.enqueue_trial(dict(zip(self.space, earlier, strict=True)))
         trial = self.trials[len(self.trials) + 1] = self.study.ask(self.space)
         return [axis.rounded(trial.params[axis.path]) for axis in self.axes]
-
-    def restore(self, point: Point) -> None:
-        """Enqueues a point that was asked for before a resume."""
-        self.study.enqueue_trial(dict(zip(self.space, point, strict=True)))
-        self.ask()
 
     def report(self, number: int, epoch: int, score: float) -> None:
         if epoch > self.reported.get(number, 0):  # A resumed trial may repeat some epochs.
@@ -102,7 +97,7 @@ class Search:
             self.tuner = Tuner(plan.axes, plan.metric, plan.seed + len(points))
         for n, point in enumerate(points, 1):
             if self.tuner:
-                self.tuner.restore(point)
+                self.tuner.ask(point)
             self._begin(n)
 
     def groups(self) -> list[Group]:
@@ -112,12 +107,19 @@ class Search:
         """The trials that a resume would try again."""
         return [record for record in self.records.values() if record.status not in FINAL]
 
-    def refit(self, n: int, pool: Pool) -> Record:
-        """Trains a point on every labelled row, unless that was done before."""
-        trial = Trial(n, self.points[n - 1], refit=True)
+    def refit(self, n: int, pool: Pool) -> Trial:
+        """Runs the point's trial with the median best epoch again, and then on every row."""
+        trials = sorted(self.candidates(n), key=lambda t: self.records[t.name].result["best_epoch"])
+        trial = trials[len(trials) // 2]._replace(refit=True)
         self._queue([trial])
         self.run(pool)
-        return self.records[trial.name]
+        return trial
+
+    def candidates(self, n: int) -> list[Trial]:
+        """The trials whose model may stand for a point: of rolling folds, only the latest."""
+        trials = self._trials(n)
+        by_time = "dataset.split.time" in self.records[trials[0].name].settings
+        return [trial for trial in trials if not by_time or trial.fold == trials[-1].fold]
 
     def path(self, trial: Trial) -> Path:
         """A refit stands beside the folder of trials, as it is not to be compared with them."""
@@ -170,19 +172,18 @@ class Search:
 
     def _queue(self, trials: list[Trial]) -> None:
         for trial in trials:
-            record = self._read(trial)
-            if record and record.status in FINAL:
+            if (record := self._read(trial)).status in FINAL:
                 self._record(trial, record)
             else:
                 self.waiting.append(trial)
 
-    def _read(self, trial: Trial) -> Record | None:
+    def _read(self, trial: Trial) -> Record:
         with suppress(NNFrameError):
             return read_record(self.path(trial), trial.name)
-        return None
+        return Record(trial.name, {"status": "unknown"})
 
     def _end(self, trial: Trial, ended: Ended) -> None:
-        record = self._read(trial) or Record(trial.name, {"status": "unknown"})
+        record = self._read(trial)
         if ended.status == "pruned" or record.status not in FINAL:
             if not ended.status:
                 raise NNFrameError(

@@ -73,7 +73,7 @@ class Worker:
         self.pipe: Any = None
         self.started = False  # Whether any of its processes got as far as taking jobs.
 
-    def send(self, message: Job | bool) -> None:
+    def send(self, message: Job | Plan | bool) -> None:
         if self.process is None and isinstance(message, Job):
             context: Any = multiprocessing.get_context(START_METHOD)
             self.pipe, theirs = context.Pipe()
@@ -85,10 +85,7 @@ class Worker:
             self.process = process
             theirs.close()
             if not inherited:
-                self._send(self.plan)
-        self._send(message)
-
-    def _send(self, message: object) -> None:
+                self.send(self.plan)
         with suppress(OSError):  # If it is dead, `receive` will say so.
             self.pipe.send(message)
 
@@ -187,13 +184,6 @@ class Remote:
         return self.world.recv(source=self.rank) if self.world.iprobe(self.rank) else None
 
 
-class Outcome(NamedTuple):
-    """Rank 0's last message."""
-
-    result: Any = None
-    error: NNFrameError | None = None
-
-
 class Pool:
     """All the workers. As a context manager, it leaves no process behind."""
 
@@ -215,12 +205,9 @@ class Pool:
                 stack.callback(worker.join)
                 worker.stop()
 
-    def wait(self) -> None:
-        """Sleeps until a message may have come."""
+    def messages(self) -> Iterator[tuple[Worker | Remote, Any]]:
+        """Sleeps until a message may have come, and yields those that have."""
         wait([w.pipe for w in self.local if w.process], POLL if self.remote else MAX_WAIT)
-
-    def messages(self) -> Iterator[tuple[Worker | Remote, Message]]:
-        self.wait()
         for worker in self.workers:
             if (message := worker.receive()) is not None:
                 yield worker, message
@@ -233,23 +220,25 @@ def on_every_rank(plan: Plan, coordinate: Callable[[], T]) -> T:
         outcome = _relay(plan)
     else:
         try:
-            outcome = Outcome(coordinate())
+            outcome = coordinate()
         except NNFrameError as error:
-            outcome = Outcome(error=error)
+            outcome = error
         for rank in range(1, ranks.size):
             Remote(rank).send(outcome)
-    if outcome.error:
-        raise outcome.error
-    return outcome.result
+    if isinstance(outcome, NNFrameError):
+        raise outcome
+    return outcome
 
 
-def _relay(plan: Plan) -> Outcome:
+def _relay(plan: Plan) -> Any:
+    """Passes messages between rank 0 and this rank's worker, until rank 0 sends the outcome."""
     with Pool(plan) as pool:
         worker, coordinator = pool.local[0], pool.remote[0]
-        while not isinstance(request := coordinator.receive(), Outcome):
-            if request is not None:
-                worker.send(request)
-            pool.wait()
-            if (message := worker.receive()) is not None:
-                coordinator.send(message)
-    return request
+        while True:
+            for sender, message in pool.messages():
+                if sender is worker:
+                    coordinator.send(message)
+                elif isinstance(message, Job | bool):
+                    worker.send(message)
+                else:
+                    return message

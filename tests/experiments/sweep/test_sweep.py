@@ -10,7 +10,7 @@ import pytest
 import yaml
 
 from nnframe import MLP, SGD, Adam, Arrays, Dense, Layer, Sweep, Table, Train
-from nnframe.experiments.records import has_lost_trials
+from nnframe.experiments.records import has_trials_to_run
 from nnframe.experiments.sweep import worker
 from nnframe.experiments.sweep.plan import Plan, Trial
 
@@ -94,11 +94,11 @@ def test_lost_trials_leave_the_sweep_incomplete_until_a_resume_retries_them(cli,
     _, _, err = cli("run", sweep_file(LOSING), "--out", "out")
     assert "lost 1 trial (point1-seed0)" in err and "nnframe resume out" in err
     assert status_of("out") == "incomplete" and ranking()[0]["point"] == "2"
-    assert has_lost_trials(Path("out"))
+    assert has_trials_to_run(Path("out"))
     Path("full").unlink()
     assert cli("resume", "out").status == 0
     assert status_of("out") == "completed" and ranking()[0]["point"] == "1"
-    assert not has_lost_trials(Path("out"))
+    assert not has_trials_to_run(Path("out"))
 
 
 def test_a_sweep_without_a_completed_point_fails(cli, sweep_file):
@@ -180,6 +180,8 @@ def test_a_sweep_of_the_first_release_keeps_its_seeds_or_redoes_wrong_folds(
     del result["settings"]["refit"], result["seed_per_fold"]
     Path("out/result.json").write_text(json.dumps(result))
     shutil.rmtree("out/trials/point1-seed0-fold1")
+    if ensemble > 1:  # No setting need change for that.
+        assert "divided this sweep's folds wrongly" in cli("resume", "out").err
     assert cli("resume", "out", "workers=1").status == 0
     assert [trial["seed"] for trial in results().values()] == seeds
     assert Path("out/trials-old-folds").exists() == (ensemble > 1)
@@ -191,7 +193,7 @@ def test_draws_fill_their_ranges_in_the_type_that_each_setting_takes():
         "model.learning_rule.weight_decay": {"low": 0, "high": 1},
         "layers": {0: {"nout": {"low": 1, "high": 3}, "activation": ["relu", "tanh"]}},
     }
-    rate, decay, nout, choice = np.array(Plan(small(), vary, points=600).points()).T
+    rate, decay, nout, choice = np.array(Plan(Sweep(small(), vary, points=600)).points()).T
     assert np.histogram(np.log10(rate), 3, (-6, 0))[0] == pytest.approx([200] * 3, abs=40)
     assert np.histogram(decay, 3, (0, 1))[0] == pytest.approx([200] * 3, abs=40)
     assert np.bincount(nout.astype(int)) == pytest.approx([0, 200, 200, 200], abs=40)
@@ -199,16 +201,16 @@ def test_draws_fill_their_ranges_in_the_type_that_each_setting_takes():
 
 
 def test_a_random_search_tries_no_point_twice():
-    points = Plan(small(), {"epochs": {"low": 1, "high": 5}}).points()
+    points = Plan(Sweep(small(), {"epochs": {"low": 1, "high": 5}})).points()
     assert sorted(points) == [[1], [2], [3], [4], [5]]
 
 
 def test_a_swapped_type_keeps_the_fields_that_were_given_and_no_others():
     train = small()
-    plan = Plan(train, {"model.learning_rule.type": ["SGD"]})
+    plan = Plan(Sweep(train, {"model.learning_rule.type": ["SGD"]}))
     assert plan.train(Trial(1, [0])).model.learning_rule.learning_rate == SGD().learning_rate
     train.model.learning_rule = Adam(learning_rate=0.001)  # Adam's default, but given.
-    plan = Plan(train, {"model.learning_rule.type": ["SGD"]})
+    plan = Plan(Sweep(train, {"model.learning_rule.type": ["SGD"]}))
     assert plan.train(Trial(1, [0])).model.learning_rule.learning_rate == 0.001
 
 

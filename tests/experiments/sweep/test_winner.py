@@ -103,3 +103,32 @@ def test_the_sweeps_directory_stands_for_its_winner(cli, sweep_file):
 )
 def test_a_number_is_at_an_edge_if_others_lie_beyond_it(values, place, edge):
     assert read_axes({"setting": values})[0].edge(place) == edge
+
+
+def test_a_refit_stops_at_the_median_of_the_folds_best_epochs(sweep_file):
+    x = np.random.default_rng(0).normal(size=(60, 9))
+    data = nn.Arrays(x[:, 1:], x[:, 0] + x[:, 1], validation_pct=0)
+    model = nn.MLP([nn.Dense(32, "tanh"), nn.Dense()], learning_rule=nn.Adam(0.01))
+    train = nn.Train(data, model, 200, patience=5, gradient_check=False)
+    nn.Sweep(train, folds=3, refit=True).run("out")
+    epochs = sorted(result_of(trial)["best_epoch"] for trial in Path("out/trials").iterdir())
+    winner = result_of("out/winner")
+    assert winner["refit"] and epochs[0] < winner["best_epoch"] == epochs[1] < epochs[2]
+
+
+def test_the_winner_has_its_scored_rows_and_its_own_test_score(sweep_file):
+    table = series(split={"time": "day"})
+    train = nn.Train(table, nn.MLP([nn.Dense()]), epochs=1, gradient_check=False)
+    notes = " ".join(nn.Sweep(train, folds=3).run("out").notes)
+    lines = np.genfromtxt("out/winner/held_out.csv", None, delimiter=",", names=True)
+    errors = (lines["target"] - lines["prediction"])[lines["row"] >= 160]
+    assert "means over the winner's 3 trials. By itself, point1-seed0-fold2 has a test" in notes
+    assert f" of {np.sqrt(np.mean(errors**2)):.2f}" in notes
+
+
+def test_the_winners_metrics_are_those_that_it_was_ranked_by(sweep_file):
+    train = nn.Train(series(), nn.MLP([nn.Dense()]), epochs=1, gradient_check=False)
+    result = nn.Sweep(train, {"ensemble": [1, 5]}).run("out")
+    own = result_of(f"out/trials/point{result.ranking[0]['point']}-seed0")["metrics"]["validation"]
+    assert result.best == {"ensemble": 5} and own["rmse"] != result.ranking[0]["validation_rmse"]
+    assert result.metrics["validation"]["rmse"] == result.ranking[0]["validation_rmse"]
