@@ -33,21 +33,17 @@ SECTIONS = {
     "nnframe.sklearn": ["sklearn"],
     "nnframe.export": ["export"],
 }
-HANDED_BACK = [
-    Result,
-    SweepResult,
-    Run,
-    Report,
-    Finding,
-]  # Users meet these, but never import them.
+# Users meet these, but never import them.
+HANDED_BACK = [Result, SweepResult, Run, Report, Finding]
 INTRODUCTION = """\
 # Reference
 
 `python docs/make_reference.py` makes this page from the docstrings. Import a name from `nnframe`,
-unless its section is named after another module.
+unless its section is named after another module. You do not import the classes of the last
+section: experiments return them, or pass them to your code.
 
-A component's fields are both its constructor's arguments and its keys in an
-[experiment file](experiments.md). Each also has `get_config()` and `from_config(config)`.
+A component's fields are its constructor's arguments and, unless marked as in Python only, its keys
+in an [experiment file](experiments.md). Each also has `get_config()` and `from_config(config)`.
 """
 
 

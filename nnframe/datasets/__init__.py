@@ -1,7 +1,8 @@
 """Datasets: examples read from somewhere, and divided into splits."""
 
-from nnframe.datasets.arrays import IDX, Arrays, UniformRandom
+from nnframe.datasets import arrays
+from nnframe.datasets.arrays import *
 from nnframe.datasets.base import Dataset
 from nnframe.datasets.table import Table
 
-__all__ = ["IDX", "Arrays", "Dataset", "Table", "UniformRandom"]
+__all__ = arrays.__all__ + ["Dataset", "Table"]

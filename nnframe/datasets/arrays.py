@@ -17,6 +17,8 @@ from nnframe.datasets.encoders import ArrayEncoder, read_array
 from nnframe.datasets.targets import Classes, Flags, Target, Values
 from nnframe.errors import NNFrameError, SettingError
 
+__all__ = ["IDX", "Arrays", "UniformRandom"]
+
 
 @dataclass
 class Arrays(Dataset, builtin=True):
