@@ -56,9 +56,8 @@ def warn_of_series(sample: dict[Feature, np.ndarray], y: np.ndarray, target: str
             order = np.argsort(values, kind="stable")[: np.count_nonzero(~np.isnan(values))]
             autocorrelations[feature.column] = _autocorrelation(y[order])
     # Without a link to the date, the figure has a standard deviation of about 1 / sqrt(rows).
-    if autocorrelations and max(autocorrelations.values()) > max(
-        MIN_AUTOCORRELATION, 4 / len(y) ** 0.5
-    ):
+    limit = max(MIN_AUTOCORRELATION, 4 / len(y) ** 0.5)
+    if max(autocorrelations.values(), default=0) > limit:
         date = max(autocorrelations, key=autocorrelations.__getitem__)
         warn(
             f"The target {target!r} follows the date {date!r}, but the rows are split at random. "

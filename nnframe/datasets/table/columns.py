@@ -30,7 +30,7 @@ ZERO_PADDED = re.compile(r"\s*0\d{2,}\s*")
 
 
 class GrowingArray:
-    """Unlike a list of blocks, it is one allocation, which the system gets back when freed."""
+    """An array that can be extended. It is one allocation, so freeing it returns the memory."""
 
     def __init__(self, values: np.ndarray, expected: int = 0) -> None:
         self._buffer = self.values = values
@@ -131,9 +131,8 @@ class Column:
         distinct, codes = np.unique(self.values, return_inverse=True)
         if self.kind or not isinstance(parser, Numbers) or len(distinct) > MAX_TEXTS:
             raise bad_cell_error(self.source, self.index, parser, cell, line)
-        self._hold_texts(
-            (to_text(n).replace(".", parser.decimal) for n in distinct.tolist()), codes
-        )
+        texts = (to_text(number).replace(".", parser.decimal) for number in distinct.tolist())
+        self._hold_texts(texts, codes)
 
     def _try_parsers(self, texts: list[str]) -> tuple[Parser | None, list]:
         """The parser that reads all texts or nearly all, and what it makes of each."""
@@ -208,10 +207,9 @@ def number_parser(source: Source, cells: Cells, unit: str | None = None) -> Numb
         return Numbers(form.missing, form.decimal, unit)
     usual = form.decimal if form.separator == source.separator else None
     shown = detect_decimal(sample) or detect_decimal(subsample(cells, 5000)) or source.decimal
-    likely = (
-        guess_decimal(subsample(cells, 5000)) if not shown and source.separator == ";" else None
-    )
-    return Numbers(form.missing, shown or likely or usual or ".", unit)
+    if not shown and source.separator == ";":
+        shown = guess_decimal(subsample(cells, 5000))
+    return Numbers(form.missing, shown or usual or ".", unit)
 
 
 def date_parser(source: Source, cells: Cells, usual: bool | None = None) -> Dates:
@@ -252,9 +250,6 @@ def bad_cell_error(
             f"comes first. {remedy} dates like 2024-01-31."
         )
     what = "is numeric" if parser.kind == "number" else "holds dates"
-    remedy = (
-        f"list it under missing, or set columns.{name}: category" if training else "or empty it"
-    )
-    return NNFrameError(
-        f"{start} {what}, but this row holds {brief(cell)}. Fix the cell, {remedy}."
-    )
+    remedy = f"list it under missing, or set columns.{name}: category"
+    problem = f"{start} {what}, but this row holds {brief(cell)}."
+    return NNFrameError(f"{problem} Fix the cell, {remedy if training else 'or empty it'}.")

@@ -24,7 +24,7 @@ from nnframe.datasets.table.files import open_table
 from nnframe.datasets.table.files.source import Format
 from nnframe.datasets.table.inference import Inference, has_id_name, infer_column, log_summary
 from nnframe.datasets.table.roles import Name, Roles, groups_of, listed, times_of
-from nnframe.datasets.table.second_pass import IdReader, SplitColumns, add_test_rows
+from nnframe.datasets.table.second_pass import IdReader, add_test_rows, warn_of_overlap
 from nnframe.datasets.targets import Classes, Target, Values
 from nnframe.errors import NNFrameError, SettingError, warn
 
@@ -111,7 +111,7 @@ class FittedColumn(NamedTuple):
 
     feature: Feature
     values: np.ndarray
-    sample: np.ndarray  # Its floats or codes in the rows that are audited.
+    sample: np.ndarray  # These are its floats or codes in the rows that are audited.
     useful: bool
 
     def fill(self, rows: slice, out: np.ndarray) -> None:
@@ -131,6 +131,8 @@ class Preparation:
         with open_table(table.path, form, self.known) as self.source:
             self.roles = Roles.of(table, self.source)
             self.columns = read_columns(self.source, self._kinds_to_read())
+        self.group = None if self.roles.group is None else self.columns[self.roles.group]
+        self.time = None if self.roles.time is None else self.columns[self.roles.time]
         self.targets = [self.source.names[index] for index in self.roles.targets]
         if not len(self.columns[self.roles.targets[0]].values):
             raise NNFrameError(f"{self.source.name} has a header, but no rows. Check the file.")
@@ -147,9 +149,6 @@ class Preparation:
         splitter = self._splitter(len(y), y if classes else None)
         plan = splitter.plan()
         train = np.sort(plan.rows["train"])
-        split_columns = (
-            SplitColumns.of(self.columns, self.roles) if table.test_path is not None else None
-        )
         fitted: Target = classes or Values.fit(self.targets, y[train])
         audited = audits.sample_rows(train)
         schema, parts = self._infer_columns(train, audited, why)
@@ -173,8 +172,7 @@ class Preparation:
         if table.test_path is not None:
             name = None if weight is None else self.source.names[weight]
             add_test_rows(data, encoder, table.test_path, name)
-            assert split_columns
-            split_columns.warn_of_overlap(encoder, table.test_path)
+            warn_of_overlap(encoder, table.test_path, self.group, self.time)
         if isinstance(fitted, Values):
             data.values, data.y = data.y, target.standardised(data.y, fitted, self.dtype)
         if table.class_weights is not None:
@@ -218,10 +216,10 @@ class Preparation:
 
     def _splitter(self, count: int, classes: np.ndarray | None) -> Splitter:
         by = {}
-        if self.roles.group is not None:
-            by["group"] = groups_of(self.columns[self.roles.group], self.kept)
-        if self.roles.time is not None:
-            by["time"] = times_of(self.columns[self.roles.time], self.kept)
+        if self.group:
+            by["group"] = groups_of(self.group, self.kept)
+        if self.time:
+            by["time"] = times_of(self.time, self.kept)
         test_rows = None if self.table.test_path is None else 0
         return self.make_splitter(count, test_rows, classes, **by)
 
@@ -231,6 +229,7 @@ class Preparation:
         """Each column is freed in turn, so the table is never in memory twice."""
         schema, parts, file_rows = [], [], self.kept[train]
         self.merged = np.zeros(self.count, np.uint64)  # It tells equal encodings apart.
+        needed = () if self.table.test_path is None else (self.group, self.time)
         for index, name in enumerate(self.source.names):
             kind, reason, feature, values = self._infer_column(index, file_rows, why)
             schema.append({"column": name, "kind": kind, "reason": reason})
@@ -240,14 +239,13 @@ class Preparation:
                 values = values if len(self.kept) == self.count else values[self.kept]
                 compact = self._compact(feature, values)
                 parts.append(FittedColumn(feature, compact, values[audited], kind != "ignored"))
-            if index in self.columns:
-                self.columns[index].release()
+            if (column := self.columns.get(index)) and column not in needed:
+                column.release()
         return schema, parts
 
     def _audit(self, parts: list[FittedColumn], y: np.ndarray, scored: bool) -> None:
-        sample, roles = {part.feature: part.sample for part in parts}, self.roles
-        time = None if roles.time is None else self.source.names[roles.time]
-        audits.warn_of_leaks(sample, y, self.targets[0], time)
+        sample = {part.feature: part.sample for part in parts}
+        audits.warn_of_leaks(sample, y, self.targets[0], self.time.name if self.time else None)
         if scored and self.table.split in ("random", "stratified") and self.table.test_path is None:
             audits.warn_of_series(sample, y, self.targets[0])
 
@@ -260,9 +258,8 @@ class Preparation:
         if index == self.roles.group:
             return Inference("id", "the groups of the split")
         if kind == "drop":
-            return Inference(
-                "id" if has_id_name(self.source.names[index]) else "ignored", "dropped"
-            )
+            name = self.source.names[index]
+            return Inference("id" if has_id_name(name) else "ignored", "dropped")
         if kind in ("id", "ignored"):
             return Inference(kind, "as set")
         return infer_column(self.columns[index], train, self.table.embed)

@@ -32,7 +32,7 @@ Reader = Callable[[Block], np.ndarray]
 
 @dataclass
 class TableEncoder(Encoder, builtin=True):
-    """All that was learned about a table's columns.
+    """Holds all that was learned about a table's columns.
 
     Attributes:
         features: One for each column that is used, in the order in which they fill x.
@@ -78,12 +78,6 @@ class TableEncoder(Encoder, builtin=True):
         check_fits(size, f"A table of {rows:,} rows", "Use fewer rows, or drop columns.")
         return np.zeros((rows, self.width()), self.dtype)
 
-    def _encode(self, readers: list[Reader], block: Block) -> np.ndarray:
-        x = self.empty(len(block.lines))
-        for feature, read in zip(self.features, readers, strict=True):
-            feature.encode(read(block), x[:, self.slices[feature.column]])
-        return x
-
     def chunks(self, rows: Any, target: Target) -> Iterator[Chunk]:
         with open_table(rows, self.format, self.names) as source:
             indices = self.locate(source)
@@ -91,7 +85,9 @@ class TableEncoder(Encoder, builtin=True):
             readers = [_reader(f, source, indices[f.column], drift) for f in self.features]
             matcher, read_target = self._target_reader(source, indices, target)
             for block in source.blocks():
-                x = self._encode(readers, block)
+                x = self.empty(len(block.lines))
+                for feature, read in zip(self.features, readers, strict=True):
+                    feature.encode(read(block), x[:, self.slices[feature.column]])
                 y = read_target(block) if read_target else None
                 yield Chunk(x, self.id_cells(block, indices), y)
             drift.warn(source.name)
@@ -99,11 +95,8 @@ class TableEncoder(Encoder, builtin=True):
                 matcher.warn(source.name)
 
     def id_cells(self, block: Block, indices: dict[str, int]) -> dict[str, list[str]]:
-        return {
-            name: [cell.strip() for cell in as_text(block.columns[indices[name]])]
-            for name in self.ids
-            if name in indices
-        }
+        columns = {name: block.columns[indices[name]] for name in self.ids if name in indices}
+        return {name: list(map(str.strip, as_text(cells))) for name, cells in columns.items()}
 
     def locate(self, source: Source) -> dict[str, int]:
         """Where the source has the training table's columns. It must have every feature."""
@@ -162,10 +155,8 @@ class TableEncoder(Encoder, builtin=True):
         parsers = [number_parser(source, source.first.columns[index]) for index in at]
 
         def read(block: Block) -> np.ndarray:
-            y = np.stack(
-                [p.read_leniently(block.columns[i]) for p, i in zip(parsers, at, strict=True)], 1
-            )
-            return (y.clip(-HUGE, HUGE) - target.mean) / target.scale
+            columns = [p.read_leniently(block.columns[i]) for p, i in zip(parsers, at, strict=True)]
+            return (np.stack(columns, 1).clip(-HUGE, HUGE) - target.mean) / target.scale
 
         return None, read
 

@@ -67,9 +67,8 @@ class Number(Feature, builtin=True):
         low, high = np.clip([known.min(), known.max()], -HUGE, HUGE).tolist()
         lower, median, upper = _quartiles(known)
         scale = upper - lower or (high - low) / 2 or 1.0
-        return cls(
-            column, median, scale, low, high, known is not values and bool(np.isnan(values).any())
-        )
+        has_missing = known is not values and bool(np.isnan(values).any())
+        return cls(column, median, scale, low, high, has_missing)
 
     def width(self) -> int:
         return 1 + self.indicator
@@ -90,7 +89,7 @@ class Number(Feature, builtin=True):
 
 
 def _quartiles(values: np.ndarray) -> list[float]:
-    """As np.quantile, which is slow to import and to sort; from a sample, if there are many."""
+    """Replaces np.quantile, which is slow to import and to sort. Many values are sampled."""
     ordered = np.sort(values if len(values) <= 2 * SAMPLE else values[_sample() % len(values)])
     places = np.array([0.25, 0.5, 0.75]) * (len(ordered) - 1)
     below, above = ordered[np.array([np.floor(places), np.ceil(places)], int)].clip(-HUGE, HUGE)
@@ -142,7 +141,7 @@ class Date(Number, builtin=True):
 class Category(Feature, abstract=True):
     """`labels[i]` has the code i + 1, and any other text has 0. The label "" is a missing cell."""
 
-    labels: list  # Checked below, all at once: there may be 100,000.
+    labels: list  # They are checked below, all at once, as there may be 100,000.
 
     kind = "category"
 

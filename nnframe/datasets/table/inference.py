@@ -29,7 +29,7 @@ class Inference(NamedTuple):
     kind: str
     reason: str
     feature: Feature | None = None
-    values: np.ndarray | None = None  # What the feature takes, for every row of the file.
+    values: np.ndarray | None = None  # These are the feature's input, for every row of the file.
 
 
 def has_id_name(name: str) -> bool:
@@ -101,14 +101,13 @@ def _text(
         return Inference("ignored", reason, feature, values)
     if column.kind is None and not feature.labels:
         return Inference("ignored", "no value repeats", feature, values)
-    reason = (
-        f"{len(everywhere):,} values ({examples([k for k, _ in everywhere.most_common(4)], 3, 24)})"
-    )
+    commonest = examples([label for label, _ in everywhere.most_common(4)], 3, 24)
+    reason = f"{len(everywhere):,} values ({commonest})"
     if not isinstance(feature, OneHot):
         reason += ", embedded" if embed else ", by frequency"
-    return Inference(
-        "category", reason + (f", {blank:,} missing" if blank else ""), feature, values
-    )
+    if blank:
+        reason += f", {blank:,} missing"
+    return Inference("category", reason, feature, values)
 
 
 def _tally(labels: list[str], counts: np.ndarray) -> Counter[str]:
@@ -152,14 +151,8 @@ def _numeric_id(column: Column, values: np.ndarray) -> str:
             return "named like an id"
     # In memory, a column without a name was put there to be used.
     candidate = column.source.header or column.source.has_lines
-    if (
-        candidate
-        and rows >= MIN_ROWS
-        and values[0] in (0, 1)
-        and (values[1:] == values[:-1] + 1).all()
-    ):
-        return "counts the rows"
-    return ""
+    counts_rows = values[0] in (0, 1) and (values[1:] == values[:-1] + 1).all()
+    return "counts the rows" if candidate and rows >= MIN_ROWS and counts_rows else ""
 
 
 def _are_integers(values: np.ndarray) -> bool:

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -13,7 +13,6 @@ from nnframe.datasets.table.columns import Column, read_columns
 from nnframe.datasets.table.encoder import TableEncoder
 from nnframe.datasets.table.files import open_table
 from nnframe.datasets.table.files.source import Format
-from nnframe.datasets.table.roles import Roles
 from nnframe.datasets.table.target import LabelMatcher, row_weights, rows_with_target
 from nnframe.datasets.targets import Classes, Values
 from nnframe.errors import NNFrameError, warn
@@ -32,9 +31,8 @@ def add_test_rows(data: Data, encoder: TableEncoder, path: Any, weight: str | No
             matcher = LabelMatcher(data.target, missing_words(encoder.format.missing))
             labels = matcher.read(source.first.columns[indices[encoder.targets[0]]])
             if matcher.unknown and (labels < 0).all():
-                raise NNFrameError(
-                    f"{matcher.mismatch(source.name, matcher.unknown)} Spell them alike in both."
-                )
+                problem = matcher.mismatch(source.name, matcher.unknown)
+                raise NNFrameError(f"{problem} Spell them alike in both.")
         weights = read_columns(source, {indices[weight]: "number"}) if weight in indices else {}
     unscaled = Values(encoder.targets) if isinstance(data.target, Values) else data.target
     xs, _, ys = zip(*encoder.chunks(path, unscaled), strict=True)
@@ -50,44 +48,31 @@ def add_test_rows(data: Data, encoder: TableEncoder, path: Any, weight: str | No
     data.x, data.y = np.concatenate([data.x, x[kept]]), np.concatenate([data.y, y[kept]])
 
 
-class SplitColumns(NamedTuple):
-    """The groups and the last time in the training table, by the name of their column."""
-
-    groups: dict[str, set[str]]
-    last_time: dict[str, float]
-
-    @classmethod
-    def of(cls, columns: dict[int, Column], roles: Roles) -> "SplitColumns":
-        found = cls({}, {})
-        if roles.group is not None:
-            found.groups[columns[roles.group].name] = set(map(key, columns[roles.group].texts))
-        if roles.time is not None:
-            found.last_time[columns[roles.time].name] = np.nanmax(columns[roles.time].values)
-        return found
-
-    def warn_of_overlap(self, encoder: TableEncoder, test_path: Any) -> None:
-        """A test table is taken as it is, so it may break the promise of the split."""
-        if not (self.groups or self.last_time):
-            return
-        with open_table(test_path, encoder.format, encoder.names) as source:
-            indices = encoder.locate(source)
-            kinds = dict.fromkeys(self.last_time) | dict.fromkeys(self.groups, "category")
-            columns = read_columns(
-                source, {indices[n]: k for n, k in kinds.items() if n in indices}
-            )
-        problems = []
-        for name, groups in self.groups.items():
-            if name in indices and groups & set(map(key, columns[indices[name]].texts)):
-                problems.append(f"shares groups of {name!r} with the training table")
-        for name, last in self.last_time.items():
-            column = columns.get(indices.get(name, -1))
-            if column and column.parser and (column.values < last).any():
-                problems.append(f"has rows whose {name!r} is before the training table's last")
-        if problems:
-            warn(
-                f"{source.name} {', and '.join(problems)}, so the test score may be too good. "
-                "Remove those rows, or remove test_path."
-            )
+def warn_of_overlap(
+    encoder: TableEncoder, path: Any, group: Column | None, time: Column | None
+) -> None:
+    """Compares a test table, which is taken as it is, with the columns that split the other."""
+    kinds = {column.name: kind for column, kind in ((group, "category"), (time, None)) if column}
+    if not kinds:
+        return
+    with open_table(path, encoder.format, encoder.names) as source:
+        indices = encoder.locate(source)
+        columns = read_columns(source, {indices[n]: k for n, k in kinds.items() if n in indices})
+    theirs = {name: columns[indices[name]] for name in kinds if name in indices}
+    problems = []
+    if group and group.name in theirs:
+        groups = set(map(key, theirs[group.name].texts))
+        if groups.intersection(map(key, group.texts)):
+            problems.append(f"shares groups of {group.name!r} with the training table")
+    if time and time.name in theirs:
+        times = theirs[time.name]
+        if times.parser and (times.values < np.nanmax(time.values)).any():
+            problems.append(f"has rows whose {time.name!r} is before the training table's last")
+    if problems:
+        warn(
+            f"{source.name} {', and '.join(problems)}, so the test score may be too good. "
+            "Remove those rows, or remove test_path."
+        )
 
 
 @dataclass
@@ -95,7 +80,7 @@ class IdReader:
     """Rereads the id columns. The first `count` rows are in `table`, the rest in `test_path`."""
 
     encoder: TableEncoder
-    table: tuple[Any, Format, Sequence[str]]  # The arguments that opened it.
+    table: tuple[Any, Format, Sequence[str]]  # These arguments opened it.
     test_path: Any
     row_numbers: np.ndarray
     count: int

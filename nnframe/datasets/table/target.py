@@ -33,13 +33,10 @@ def target_kind(source: Source, index: int, task: str | None) -> str | None:
 
 def infer_task(column: Column, hint: str | None) -> tuple[str, str]:
     """The task and the reason for it. If it is regression, the column then holds numbers."""
-    if column.parser is None:
-        probe = column.with_inferred_type()
-        if not isinstance(probe.parser, Numbers):
-            return "classification", "it holds text"
-        values = probe.values
-    else:
-        values = column.values
+    typed = column if column.parser else column.with_inferred_type()
+    if not isinstance(typed.parser, Numbers):
+        return "classification", "it holds text"
+    values = typed.values
     distinct, counts = np.unique(values[~np.isnan(values)], return_counts=True)
     whole = bool((distinct == np.floor(distinct)).all())
     reason = f"it holds {len(distinct):,} different {'whole numbers' if whole else 'numbers'}"
@@ -88,25 +85,21 @@ def classes_of(column: Column) -> tuple[np.ndarray, Classes]:
     if all(map(is_number, labels)):
         numbers = number_parser(column.source, labels)
         labels.sort(key=lambda label: numbers.parse(label) or 0)
-    _warn_of_spellings(where, texts, spellings)
+    pairs = zip(map(str.strip, texts), spellings, strict=True)
+    merged = [f"{brief(text)} as {brief(label)}" for text, label in pairs if "" != label != text]
+    if merged:
+        warn(f"{where} has several spellings: read {', '.join(merged[:5])}.")
     index = {label: i for i, label in enumerate(labels)}
     y = np.array([index.get(label, -1) for label in spellings], np.int64)[column.values]
     return y, Classes([_native(label, column.dtype) for label in labels])
 
 
-def _warn_of_spellings(where: str, texts: list[str], spellings: list[str]) -> None:
-    pairs = zip(map(str.strip, texts), spellings, strict=True)
-    if merged := [
-        f"{brief(text)} as {brief(label)}" for text, label in pairs if "" != label != text
-    ]:
-        warn(f"{where} has several spellings: read {', '.join(merged[:5])}.")
-
-
 def _native(label: str, dtype: np.dtype | None) -> Any:
-    if dtype is None or not (is_number(label) or label in ("True", "False")):
-        return label
-    if label in ("True", "False"):
+    """Gives a label the type that it had in a data frame."""
+    if dtype is not None and label in ("True", "False"):
         return label == "True"
+    if dtype is None or not is_number(label):
+        return label
     return int(label) if dtype.kind in "iu" and label.lstrip("-").isdigit() else float(label)
 
 
@@ -207,9 +200,7 @@ def class_weights(setting: str | dict[Any, float], target: Target, y: np.ndarray
     weights = np.ones(target.width())
     for label, weight in setting.items():
         if key(to_text(label)) not in index:
-            raise SettingError(
-                f"there is no class {brief(label)}. {suggest(label, target.labels)}",
-                ("class_weights",),
-            )
+            hint = suggest(label, target.labels)
+            raise SettingError(f"there is no class {brief(label)}. {hint}", ("class_weights",))
         weights[index[key(to_text(label))]] = weight
     return weights

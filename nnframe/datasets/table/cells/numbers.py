@@ -30,7 +30,7 @@ class Parser:
 
     def __init__(self, missing: list[str] | None) -> None:
         self.missing = missing_numbers(missing)
-        self.blanks = {"": "nan"}  # The missing cells that were met so far, as typed.
+        self.blanks = {"": "nan"}  # It collects the missing cells, as they are typed.
 
     def read(self, cells: Cells) -> np.ndarray:
         """Raises `BadCell` for the first cell that is neither readable nor missing."""
@@ -89,9 +89,8 @@ class Numbers(Parser):
         super().__init__(missing)
         self.decimal = decimal
         self.unit = unit
-        self.sentinels = [
-            n for cell in missing or () if (n := self.parse_normalized(cell)) is not None
-        ]
+        parsed = map(self.parse_normalized, missing or ())
+        self.sentinels = [number for number in parsed if number is not None]
 
     def read(self, cells: Cells) -> np.ndarray:
         if isinstance(cells, np.ndarray):

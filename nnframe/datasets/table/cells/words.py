@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike
 
 from nnframe.datasets.table.cells.spans import Spans
 
-# A piece of a column: text, or an array where the source holds numbers as numbers.
+# A piece of a column is text, or an array where the source holds numbers as numbers.
 Cells = Sequence[str] | np.ndarray
 
 NO_VALUE = {"?", "na", "n/a", "null", "nan", "#n/a", "<na>", "\\n"}
@@ -69,7 +69,7 @@ def missing_words(missing: list[str] | None, among: Iterable[str] = ()) -> set[s
     if missing is not None:
         return {"", *map(key, missing)}
     if any(map(CODE.fullmatch, among)):
-        return {"", *NO_VALUE} - {"na"}  # Namibia, or North America.
+        return {"", *NO_VALUE} - {"na"}  # Among such codes, NA is Namibia or North America.
     return {"", *NO_VALUE}
 
 
@@ -89,7 +89,7 @@ def words(name: str) -> list[str]:
 
 
 class ColumnFinder:
-    """Where each column of a table is."""
+    """Finds a table's columns by name."""
 
     def __init__(self, names: list[str]) -> None:
         self.exact = {name: index for index, name in enumerate(names)}

@@ -11,9 +11,8 @@ from typing import IO, Any
 import numpy as np
 
 from nnframe.datasets.table.cells.words import Cells, name_key, to_text
-from nnframe.datasets.table.files.layout import find_layout, to_block, without_totals
-from nnframe.datasets.table.files.source import Block, Format, Source, check_width, column_names
-from nnframe.datasets.table.files.text import check_expansion
+from nnframe.datasets.table.files.layout import column_names, find_layout, to_block, without_totals
+from nnframe.datasets.table.files.source import Block, Format, Source, check_expansion, check_width
 from nnframe.errors import NNFrameError, SettingError, require, suggest
 
 BLOCK_ROWS = 8192
@@ -58,9 +57,8 @@ def from_parquet(file: IO[bytes], name: str, form: Format) -> Source:
     def pieces() -> Iterator[list[Any]]:
         wanted = set(labels)
         with reader_errors(name):
-            for batch in (
-                table.iter_batches(BLOCK_ROWS) if about.num_rows else [schema.empty_table()]
-            ):
+            batches = table.iter_batches(BLOCK_ROWS) if about.num_rows else [schema.empty_table()]
+            for batch in batches:
                 pairs = zip(schema.names, batch.columns, strict=True)
                 yield [_from_arrow(column) for label, column in pairs if label in wanted]
 
@@ -194,9 +192,8 @@ def from_workbook(file: IO[bytes], name: str, form: Format, known: Sequence[str]
     names, header, start, notes = find_layout(name, rows, lines, form, known)
     pieces = (slice(i, i + BLOCK_ROWS) for i in range(start, max(len(rows), start + 1), BLOCK_ROWS))
     blocks = without_totals(name, (to_block(name, rows[i], lines[i], len(names)) for i in pieces))
-    return Source(
-        name, names, header, next(blocks), blocks, form, [f"sheet {sheet.name!r}", *notes]
-    )
+    notes = [f"sheet {sheet.name!r}", *notes]
+    return Source(name, names, header, next(blocks), blocks, form, notes)
 
 
 def _sheet(book: Any, name: str, form: Format, known: Sequence[str]) -> Any:
@@ -207,9 +204,8 @@ def _sheet(book: Any, name: str, form: Format, known: Sequence[str]) -> Any:
     if form.sheet is not None and form.binding:
         if form.sheet in range(len(titles)):
             return book.get_sheet_by_index(form.sheet)
-        raise SettingError(
-            f"{name} has no sheet {form.sheet!r}. {suggest(form.sheet, titles)}", ("sheet",)
-        )
+        hint = suggest(form.sheet, titles)
+        raise SettingError(f"{name} has no sheet {form.sheet!r}. {hint}", ("sheet",))
     wanted = set(map(name_key, known))
 
     def preference(sheet: Any) -> tuple[int, int]:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from nnframe.datasets.table.cells.dates import is_date
 from nnframe.datasets.table.cells.numbers import is_number
 from nnframe.datasets.table.cells.words import key, missing_numbers, missing_words, name_key
-from nnframe.datasets.table.files.source import Block, Format, check_width, column_names
+from nnframe.datasets.table.files.source import Block, Format, check_width
 from nnframe.errors import NNFrameError, brief, warn
 
 Row = list[str]
@@ -20,7 +20,7 @@ TOTAL = re.compile(r"(grand )?totals?:?|sum:?", re.IGNORECASE)
 class Layout(NamedTuple):
     names: list[str]
     header: bool
-    start: int  # How many of the rows come before the data.
+    start: int  # This many rows come before the data.
     notes: list[str]
 
 
@@ -30,7 +30,7 @@ def find_layout(
     """`rows` are the first that are neither blank nor skipped; `lines` tell where they start."""
     wanted = set(map(name_key, known))
     if len(rows) > 1 and rows[0][0] == "#" and len(rows[0]) == len(rows[1]) + 1:
-        rows = [rows[0][1:], *rows[1:]]  # As numpy.savetxt writes a header, with spaces.
+        rows = [rows[0][1:], *rows[1:]]  # numpy.savetxt writes this with spaces.
     top = _title_rows(rows[:SAMPLE_ROWS], wanted) if form.skip_rows is None else 0
     if top == len(rows):
         raise NNFrameError(f"{name} holds no table: it has no rows. Check the file.")
@@ -51,13 +51,25 @@ def find_layout(
     first = first[:width]
     if len(body) > 1 and all(len(row) == width + 1 for row in body) and _has_row_names(body):
         first = ["", *first]
-    first[0] = first[0].removeprefix("# ")  # As numpy.savetxt writes it with commas.
+    first[0] = first[0].removeprefix("# ")  # numpy.savetxt writes this with commas.
     names = column_names(f"{name}:{lines[top]}", first)
     start = top + 1
     if len(body) > 2 and _holds_units(body[0], body[1:]):
         warn(f"{name}:{lines[top + 1]}: left out this row of units.")
         start += 1
     return Layout(names, True, start, notes)
+
+
+def column_names(where: str, cells: Sequence[str]) -> list[str]:
+    names = [" ".join(cell.split()) or f"unnamed_{i}" for i, cell in enumerate(cells)]
+    indices: dict[str, int] = {}
+    for index, name in enumerate(names):
+        if indices.setdefault(name, index) != index:
+            raise NNFrameError(
+                f"{where}: columns {indices[name] + 1} and {index + 1} are both called "
+                f"{brief(name)}. Rename one, or set header: false if this row is data."
+            )
+    return names
 
 
 def to_block(name: str, rows: list[Row], lines: list[int], width: int) -> Block:

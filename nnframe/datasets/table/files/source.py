@@ -9,12 +9,15 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from nnframe.backends.memory import readable
 from nnframe.component import Component, Natural
 from nnframe.datasets.table.cells.numbers import detect_decimal
 from nnframe.datasets.table.cells.words import Cells
 from nnframe.errors import NNFrameError, SettingError, brief
 
 MAX_COLUMNS = 100_000
+# Tables shrink to a fifth or a tenth of their size, and files built to fill memory to a thousandth.
+MAX_EXPANSION, FREE_BYTES = 200, 2**26
 SEPARATOR_NAMES = {",": "comma", ";": "semicolon", "\t": "tab", "|": "bar", " ": "space"}
 
 
@@ -58,7 +61,7 @@ class Format(Component, builtin=True):
 
 class Block(NamedTuple):
     columns: list[Cells]
-    lines: Sequence[int] | np.ndarray  # Where each row starts.
+    lines: Sequence[int] | np.ndarray  # Each row starts on this line of the file.
 
 
 @dataclass
@@ -66,16 +69,16 @@ class Source:
     """A table whose first block has been read. It can be iterated once."""
 
     name: str
-    names: list[str]  # Without a header: "0", "1", ...
+    names: list[str]  # Without a header they are "0", "1" and so on.
     header: bool
     first: Block
     rest: Iterator[Block]
     form: Format
-    notes: list[str] = field(default_factory=list)  # What was detected, for the log.
+    notes: list[str] = field(default_factory=list)  # These tell the log what was detected.
     separator: str | None = None
     expected_rows: int = 0  # This estimate sizes the buffers.
     has_lines: bool = True  # Otherwise messages count rows from 0.
-    categories: Sequence[int] = ()  # The columns that a data frame declares to be categories.
+    categories: Sequence[int] = ()  # A data frame declares these columns to be categories.
 
     def blocks(self) -> Iterator[Block]:
         return itertools.chain([self.first], self.rest)
@@ -99,13 +102,10 @@ def check_width(where: str, width: int) -> None:
         )
 
 
-def column_names(where: str, cells: Sequence[str]) -> list[str]:
-    names = [" ".join(cell.split()) or f"unnamed_{i}" for i, cell in enumerate(cells)]
-    indices: dict[str, int] = {}
-    for index, name in enumerate(names):
-        if indices.setdefault(name, index) != index:
-            raise NNFrameError(
-                f"{where}: columns {indices[name] + 1} and {index + 1} are both called "
-                f"{brief(name)}. Rename one, or set header: false if this row is data."
-            )
-    return names
+def check_expansion(name: str, packed: int, unpacked: int) -> None:
+    if unpacked > FREE_BYTES + MAX_EXPANSION * packed:
+        raise NNFrameError(
+            f"{name} unpacks to more than the limit of {MAX_EXPANSION} times its size "
+            f"({readable(unpacked)} from {readable(packed)}). If you trust it, save it as a "
+            "plain CSV file."
+        )
