@@ -32,16 +32,10 @@ require("sklearn", "scikit-learn", "nnframe.sklearn")
 
 from scipy.sparse import issparse
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
-from sklearn.utils import Tags, check_random_state
+from sklearn.utils import Tags, check_array, check_consistent_length, check_random_state
 from sklearn.utils.class_weight import compute_sample_weight
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import (
-    check_array,
-    check_consistent_length,
-    check_is_fitted,
-    column_or_1d,
-    validate_data,
-)
+from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
 __all__ = ["NNClassifier", "NNRegressor"]
 
@@ -109,7 +103,7 @@ class _Estimator(BaseEstimator):
             check_fits(8 * X.shape[0] * X.shape[-1], "X, once dense,", "Use fewer columns.")
             X = X.toarray()
         if not hasattr(X, "columns"):
-            mixed = object if isinstance(X, list | tuple) else None  # Or numbers would become text.
+            mixed = object if isinstance(X, list | tuple) else None  # It keeps numbers numeric.
             X = check_array(X, dtype=mixed, ensure_all_finite=False, estimator=self)
         validate_data(self, X, reset=reset, skip_check_array=True)
         names = getattr(self, "feature_names_in_", range(self.n_features_in_))
@@ -125,16 +119,9 @@ class _Estimator(BaseEstimator):
         targets = [_add(table, f"y{i}", column) for i, column in enumerate(y.T)]
         if sample_weight is not None:
             settings["weight"] = _add(table, "sample_weight", _weights(sample_weight, len(y)))
-        dataset = Table(
-            table,
-            targets,
-            columns=kinds,
-            validation_pct=self.validation_pct,
-            test_pct=0,
-            **settings,
-        )
+        settings |= {"validation_pct": self.validation_pct, "test_pct": 0}
         train = Train(
-            dataset,
+            Table(table, targets, columns=kinds, **settings),
             self._model(),
             self.epochs,
             seed=self._seed(),
@@ -206,7 +193,7 @@ class NNClassifier(ClassifierMixin, _Estimator):
         if self.class_weight is not None:
             by_row = _weights(1 if sample_weight is None else sample_weight, len(indices))
             sample_weight = by_row * compute_sample_weight(self.class_weight, y)
-        # By index, since a Table would take "Yes" and "yes" for one class, and "NA" for none.
+        # It gets indices, since a Table takes "Yes" and "yes" for one class, and "NA" for none.
         self._train(X, indices[:, None], sample_weight, task="classification")
         assert isinstance(self.predictor_.target, Classes)
         self.classes_, self.predictor_.target.labels = classes, labels

@@ -11,6 +11,7 @@ from nnframe.backends.numpy_ops import NumpyOps
 from nnframe.backends.system import available_cores, limit_blas
 from nnframe.component import Component, Count, Natural
 from nnframe.errors import SettingError, warn
+from nnframe.text import count
 
 try:
     from nnframe.backends import native
@@ -72,8 +73,7 @@ class CPU(Component, builtin=True):
         elif not BUILT:
             kernels += " (the native ones were not built: installing them needs a C compiler)"
         precision = self.dtype + (" with bfloat16 products" if _uses_bfloat16(self) else "")
-        count = self.thread_count
-        return f"{kernels}, {precision}, {count} thread{'s' if count > 1 else ''}"
+        return f"{kernels}, {precision}, {count(self.thread_count, 'thread')}"
 
 
 class Device:

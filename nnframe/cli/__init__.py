@@ -17,12 +17,12 @@ def main(argv: list[str] | None = None) -> NoReturn:
     try:
         with guarded_streams():
             arguments = parse(sys.argv[1:] if argv is None else argv)
-            from nnframe.cli.terminal import Terminal
+            from nnframe.cli import terminal
 
             # A command's module is imported only now, so that each loads only what it needs.
             module, function = arguments.command.split(":")
             command = getattr(importlib.import_module(f"nnframe.cli.{module}"), function)
-            terminal = Terminal(arguments.quiet)
+            terminal.route_messages(arguments.quiet)
             _on_stop_signals(signal.default_int_handler)
             status = terminal.run(command, arguments)
     finally:

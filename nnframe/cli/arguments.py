@@ -23,24 +23,21 @@ def parse(argv: list[str]) -> argparse.Namespace:
     def command(name: str, function: str, purpose: str) -> argparse.ArgumentParser:
         sub = commands.add_parser(name, help=purpose, description=purpose, epilog=STATUSES)
         sub.set_defaults(command=function)
-        sub.add_argument(
-            "--quiet", action="store_true", help="no progress; only results and warnings"
-        )
+        quiet = "no progress; only results and warnings"
+        sub.add_argument("--quiet", action="store_true", help=quiet)
         sub.add_argument("--version", action="version", version=version)
         return sub
 
     def overrides(sub: argparse.ArgumentParser, example: str) -> None:
-        sub.add_argument(
-            "overrides", nargs="*", default=[], metavar="key.path=value", help=f"such as {example}"
-        )
+        purpose = f"such as {example}"
+        sub.add_argument("overrides", nargs="*", default=[], metavar="key.path=value", help=purpose)
 
     def out(sub: argparse.ArgumentParser, purpose: str, metavar: str = "DIR") -> None:
         sub.add_argument("--out", type=Path, metavar=metavar, help=purpose)
 
     def model(sub: argparse.ArgumentParser, nargs: str | None = None) -> None:
-        sub.add_argument(
-            "model", type=Path, nargs=nargs, help="a model file, or a run's or a sweep's directory"
-        )
+        purpose = "a model file, or a run's or a sweep's directory"
+        sub.add_argument("model", type=Path, nargs=nargs, help=purpose)
         sub.add_argument(
             "--class",
             action="append",
@@ -96,11 +93,8 @@ def parse(argv: list[str]) -> argparse.Namespace:
     if not argv or argv[0].startswith("-"):
         return parser.parse_args(argv or ["--help"])
     if argv[0] not in commands.choices:
-        print(
-            f"nnframe has no command {argv[0]!r}. {suggest(argv[0], commands.choices)}",
-            file=sys.stderr,
-        )
-        sys.exit(2)
+        hint = suggest(argv[0], commands.choices)
+        parser.exit(2, f"nnframe has no command {argv[0]!r}. {hint}\n")
     arguments = commands.choices[argv[0]].parse_intermixed_args(argv[1:])
     if "overrides" in arguments:  # They may stand before the file as well as after it.
         words = [arguments.file, *arguments.overrides]

@@ -4,9 +4,7 @@ import json
 import os
 import shlex
 from argparse import Namespace
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from functools import singledispatch
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -101,24 +99,16 @@ def _run(document: Document, arguments: Namespace) -> int:
     document.override(arguments.overrides)
     _refuse_training_fields(document, arguments.file)
     experiment = document.build(Experiment, "Train")
+    chosen, ranks = arguments.out or experiment.out, current_ranks()
     name = arguments.file.name.lstrip(".").split(".")[0] or "run"
-    with document.located(), _directory(arguments.out or experiment.out, name) as out:
-        return _show_run(experiment.run(out), out)
-
-
-@contextmanager
-def _directory(chosen: Path | None, name: str) -> Iterator[Path]:
-    """The chosen directory or a new one, which is removed again if nothing came to be in it."""
-    if chosen:
-        yield chosen
-        return
-    ranks = current_ranks()
-    path = ranks.broadcast(RUNS if ranks.rank else RunDirectory.next_free(RUNS, name))
+    out = chosen or ranks.broadcast(RUNS if ranks.rank else RunDirectory.next_free(RUNS, name))
     try:
-        yield path
+        with document.located():
+            return _show_run(experiment.run(out), out)
     except BaseException:
-        with suppress(OSError):
-            os.removedirs(path)
+        if not chosen:  # A new directory is removed again if it is still empty.
+            with suppress(OSError):
+                os.removedirs(out)
         raise
 
 
@@ -128,20 +118,25 @@ def _show_run(result: Any, out: Path) -> int:
     return status
 
 
-@singledispatch
 def show(result: Any) -> int:
-    """Prints what an experiment returned, and gives the exit status."""
-    if result is not None:
+    """Prints what an experiment returned, and returns the exit status."""
+    if isinstance(result, Report):
+        messages = [finding.message for finding in result.findings]
+        print(result.table(), *messages, result.summary(), sep="\n\n")
+        return 0 if result.passed else 1
+    if isinstance(result, Result):
+        _show_training(result)
+    elif isinstance(result, SweepResult):
+        _show_sweep(result)
+    elif result is not None:
         print(result)
     return 0
 
 
-@show.register
-def _(result: Result) -> int:
+def _show_training(result: Result) -> None:
     split = "test" if "test" in result.metrics else "validation"
-    scores = result.metrics | {
-        f"{split}, {name} baseline": s for name, s in result.baselines.items()
-    }
+    baselines = {f"{split}, {name} baseline": each for name, each in result.baselines.items()}
+    scores = result.metrics | baselines
     if result.evaluation.plan.out_of_fold and "validation" in scores:
         scores = {"validation, out of fold": scores.pop("validation")} | scores
     rows = ", ".join(f"{count:,} {name}" for name, count in result.rows.items())
@@ -150,21 +145,11 @@ def _(result: Result) -> int:
     if result.refit:
         rows = f"{result.evaluation.data.splitter.count:,}"
         print(f"The scores are from before the refit: the saved model has seen all {rows} rows.")
-    return 0
 
 
-@show.register
-def _(result: SweepResult) -> int:
+def _show_sweep(result: SweepResult) -> None:
     from nnframe.cli.compare import ranking
 
     print(ranking(result.comparison(), "point", ["validation"], RANKED), end="\n\n")
     print(f"Point {result.ranking[0]['point']} wins. Its config.yaml and model are in {WINNER}/.")
     print(score_table(result.metrics), *result.notes, sep="\n")
-    return 0
-
-
-@show.register
-def _(report: Report) -> int:
-    messages = [finding.message for finding in report.findings]
-    print(report.table(), *messages, report.summary(), sep="\n\n")
-    return 0 if report.passed else 1

@@ -40,7 +40,7 @@ EXTRAS = {
 
 
 def predict(arguments: Namespace) -> None:
-    with suppress(BrokenPipeError):  # As in `nnframe predict ... | head`.
+    with suppress(BrokenPipeError):  # The reader may leave early, as `head` does.
         _predict(arguments)
 
 

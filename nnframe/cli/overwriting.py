@@ -17,12 +17,8 @@ def refuse_overwriting(arguments: Namespace) -> None:
     others = dict(vars(arguments))
     if (out := others.pop("out", None)) is None:
         return
-    inputs = [
-        path
-        for value in others.values()
-        for path in (value if isinstance(value, list) else [value])
-        if isinstance(path, Path)
-    ]
+    values = [value if isinstance(value, list) else [value] for value in others.values()]
+    inputs = [path for value in values for path in value if isinstance(path, Path)]
     if lost := _would_overwrite(Path(os.path.realpath(out)), inputs):
         raise NNFrameError(f"Writing {out} would overwrite {lost}. Choose another name.")
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
-# The C0 and C1 controls but for tab and newline, and those that reverse the direction of text.
+# This matches the C0 and C1 controls except tab and newline, and the bidirectional overrides.
 # A progress bar starts each write with a carriage return, so that one passes.
 CONTROLS = re.compile(r"(?!\A\r)[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 

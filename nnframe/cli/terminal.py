@@ -1,4 +1,4 @@
-"""Where messages go, and how a failure becomes one of them and an exit status."""
+"""Runs a command, routes its messages, and turns a failure into one of them and an exit status."""
 
 import io
 import logging
@@ -16,50 +16,49 @@ from nnframe.errors import ExperimentFailed, NNFrameError
 from nnframe.experiments.ranks import Ranks, current_ranks, launched_as
 
 
-class Terminal:
+def route_messages(quiet: bool) -> None:
     """Results go to standard output, and the rest to standard error. Only rank 0 prints."""
+    launch, log = launched_as(), logging.getLogger("nnframe")
+    is_first_rank = launch is None or launch.rank == 0
 
-    def __init__(self, quiet: bool) -> None:
-        launch = launched_as()
-        self.is_first_rank = launch is None or launch.rank == 0
-        log = logging.getLogger("nnframe")
-        log.handlers, log.propagate = [logging.StreamHandler()], False
-        log.setLevel(logging.INFO if self.is_first_rank and not quiet else logging.ERROR)
-        warnings.showwarning = self._warn
-        if not self.is_first_rank:
-            sys.stdout = io.StringIO()
-
-    def _warn(self, message: Warning | str, *place: Any, **more: Any) -> None:
-        if self.is_first_rank:
+    def show_warning(message: Warning | str, *place: Any, **more: Any) -> None:
+        if is_first_rank:
             print(f"Warning: {message}", file=sys.stderr)
 
-    def run(self, command: Callable[[Namespace], int | None], arguments: Namespace) -> int:
-        ranks = Ranks()
-        try:
-            ranks = current_ranks()
-            refuse_overwriting(arguments)
-            status = command(arguments) or 0
-            sys.stdout.flush()
-            return status
-        except KeyboardInterrupt as error:
-            status, message = 130, str(error) or "Interrupted."
-        except NNFrameError as error:
-            status, message = 1 if isinstance(error, ExperimentFailed) else 2, str(error)
-        except MemoryError as error:
-            status, message = 2, f"Out of memory. {error} Use a smaller model, batch or dataset."
-        except Exception as error:
-            if in_users_code(error):
-                status, message = 1, f"Your code raised {explain(error)}"
-            elif isinstance(error, OSError):
-                status, message = 2, f"{error.filename or 'Output'}: {error.strerror or error}."
-            else:
-                raise
-        together = ranks.all_failed()
-        if ranks.rank == 0 or not together:
-            print(message if together else f"Rank {ranks.rank}: {message}", file=sys.stderr)
-        if not together:
-            ranks.abort(status)
+    warnings.showwarning = show_warning
+    log.handlers, log.propagate = [logging.StreamHandler()], False
+    log.setLevel(logging.INFO if is_first_rank and not quiet else logging.ERROR)
+    if not is_first_rank:
+        sys.stdout = io.StringIO()
+
+
+def run(command: Callable[[Namespace], int | None], arguments: Namespace) -> int:
+    ranks = Ranks()
+    try:
+        ranks = current_ranks()
+        refuse_overwriting(arguments)
+        status = command(arguments) or 0
+        sys.stdout.flush()
         return status
+    except KeyboardInterrupt as error:
+        status, message = 130, str(error) or "Interrupted."
+    except NNFrameError as error:
+        status, message = 1 if isinstance(error, ExperimentFailed) else 2, str(error)
+    except MemoryError as error:
+        status, message = 2, f"Out of memory. {error} Use a smaller model, batch or dataset."
+    except Exception as error:
+        if in_users_code(error):
+            status, message = 1, f"Your code raised {explain(error)}"
+        elif isinstance(error, OSError):
+            status, message = 2, f"{error.filename or 'Output'}: {error.strerror or error}."
+        else:
+            raise
+    together = ranks.all_failed()
+    if ranks.rank == 0 or not together:
+        print(message if together else f"Rank {ranks.rank}: {message}", file=sys.stderr)
+    if not together:
+        ranks.abort(status)
+    return status
 
 
 def table(rows: Sequence[Sequence[object]]) -> str:

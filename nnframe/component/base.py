@@ -21,7 +21,7 @@ from nnframe.errors import NNFrameError, SettingError
 
 T = TypeVar("T")
 
-# The methods that @dataclass and Component put into a subclass.
+# @dataclass and Component put these methods into a subclass.
 GENERATED = {"__init__", "__repr__", "__eq__", "__hash__", "__replace__", "__annotate_func__"}
 
 
@@ -34,13 +34,13 @@ class Component(HasFields):
     """
 
     if TYPE_CHECKING:
-        given_fields: set[str] = dataclasses.field(init=False)  # Those not left to their defaults.
-        init_arguments: dict[str, Any] = dataclasses.field(init=False)  # Those that are no fields.
+        given_fields: set[str] = dataclasses.field(init=False)  # The caller set these.
+        init_arguments: dict[str, Any] = dataclasses.field(init=False)  # These are not fields.
 
     # Whether its code keeps to its own arguments, with no global generator and no shared state.
     # Only then do an ensemble's members train on several threads.
     self_contained: ClassVar[bool] = False
-    owning_model = cast(object, None)  # The token of the model that has built it.
+    owning_model = cast(object, None)  # This is the token of the model that has built it.
 
     def __init_subclass__(cls, abstract: bool = False, builtin: bool = False) -> None:
         """`builtin` lets YAML and model files name the class without a path."""

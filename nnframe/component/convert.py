@@ -24,6 +24,21 @@ from nnframe.component.fields import (
 from nnframe.component.user_classes import import_class, type_name
 from nnframe.errors import Key, NNFrameError, SettingError, brief, suggest, within
 
+# Each annotation maps to the types that it accepts, and to its name in messages.
+FORMS: dict[Any, tuple[Any, str]] = {
+    type(None): (type(None), "null"),
+    bool: ((bool, np.bool_), "true or false"),
+    int: (numbers.Integral, "a whole number"),
+    float: (numbers.Real, "a number"),
+    str: (str, "text"),
+    Path: ((str, os.PathLike), "a path"),
+    list: ((list, tuple), "a list"),
+    tuple: ((list, tuple), "a list"),
+    dict: (Mapping, "a mapping"),
+    np.ndarray: (np.ndarray, "an array"),
+    Callable: (Callable, "a function"),
+}
+
 
 def refuse(value: object, key: Key) -> Any:
     what = "a Python function" if callable(value) else f"a {type(value).__name__}"
@@ -70,22 +85,6 @@ def components(value: Any) -> Iterator[Any]:
     if isinstance(value, list | tuple | dict):
         for item in value.values() if isinstance(value, dict) else value:
             yield from components(item)
-
-
-# For each annotation: the values that are meant for it, and what a message calls them.
-FORMS: dict[Any, tuple[Any, str]] = {
-    type(None): (type(None), "null"),
-    bool: ((bool, np.bool_), "true or false"),
-    int: (numbers.Integral, "a whole number"),
-    float: (numbers.Real, "a number"),
-    str: (str, "text"),
-    Path: ((str, os.PathLike), "a path"),
-    list: ((list, tuple), "a list"),
-    tuple: ((list, tuple), "a list"),
-    dict: (Mapping, "a mapping"),
-    np.ndarray: (np.ndarray, "an array"),
-    Callable: (Callable, "a function"),
-}
 
 
 def is_component(kind: Any) -> bool:
@@ -136,9 +135,8 @@ class Reader:
     def user_class(self, source: str, name: str, key: Key) -> type:
         if name in self.classes:
             return self.classes[name]
-        return import_class(
-            self.path(Path(source), key) if source.endswith(".py") else source, name
-        )
+        module = self.path(Path(source), key) if source.endswith(".py") else source
+        return import_class(module, name)
 
     def convert(self, value: Any, kind: Any, key: Key) -> Any:
         if isinstance(value, type | np.dtype) and get_origin(kind) is Literal:
@@ -202,14 +200,12 @@ class Reader:
             required = field.default is field.default_factory is dataclasses.MISSING
             if required and field.name in accepted and field.name not in settings:
                 raise SettingError(f"{cls.__name__} needs the field {field.name!r}.", key)
-            if isinstance(field.default, Path):  # Relative to the file, like one written there.
+            if isinstance(field.default, Path):  # It is resolved as if the file gave it.
                 settings.setdefault(field.name, field.default)
             if is_component(field.default_factory) and isinstance(settings.get(field.name), dict):
                 default: Any = field.default_factory
                 settings[field.name] = {"type": type_name(default), **settings[field.name]}
-        fields = {
-            name: self.convert(value, kinds[name], (*key, name)) for name, value in settings.items()
-        }
+        fields = {n: self.convert(value, kinds[n], (*key, n)) for n, value in settings.items()}
         try:
             with within(*key):
                 made = cls(**{k: v for k, v in fields.items() if k in accepted or "**" in accepted})

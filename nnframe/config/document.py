@@ -12,7 +12,7 @@ from nnframe.component.fields import C
 from nnframe.config import yaml_text
 from nnframe.errors import Key, NNFrameError, SettingError, brief, dotted
 
-# The backend's fields that a file gives at its top level, and their names there.
+# A file gives these fields of the backend at its top level, under these names.
 HANDED_DOWN = {"rng_seed": "seed", "batch_size": "batch_size"}
 
 
@@ -35,9 +35,8 @@ class Document(Reader):
                 f"{path}:1: {found}, but an experiment is a mapping. The least is\n"
                 "  dataset: {type: Table, path: data.csv, target: column}"
             )
-        return cls(
-            data, {key: Origin(f"{path}:{line}", path.parent) for key, line in lines.items()}
-        )
+        origins = {key: Origin(f"{path}:{line}", path.parent) for key, line in lines.items()}
+        return cls(data, origins)
 
     def override(self, settings: Iterable[str]) -> None:
         """Applies settings of the form key.path=value."""
@@ -130,9 +129,8 @@ def _index(node: Any, part: str, key: Key) -> Any:
     if not isinstance(node, list):
         raise SettingError(f"is {brief(node)}, which has no {part!r} within it.", key)
     if number is None or number >= len(node):
-        raise SettingError(
-            f"is a list: choose an entry from 0 to {len(node) - 1}, not {part!r}.", key
-        )
+        problem = f"is a list: choose an entry from 0 to {len(node) - 1}, not {part!r}."
+        raise SettingError(problem, key)
     return number
 
 

@@ -12,7 +12,7 @@ from nnframe.config.document import HANDED_DOWN
 
 Schema = dict[str, Any]
 
-DIALECT = "http://json-schema.org/draft-07/schema#"  # The newest that all editors know.
+DIALECT = "http://json-schema.org/draft-07/schema#"  # It is the newest that all editors know.
 SCALARS = {
     type(None): "null",
     bool: "boolean",
@@ -51,16 +51,11 @@ class _Definitions(dict[str, Schema]):
         name = f"Any{family.__name__}" + (f".{default.__name__}" if default else "")
         if name not in self:
             self[name] = {}
-            names = {
-                cls: {"const": n, "description": docstrings.prose(cls)} for n, cls in types.items()
-            }
-            cases = [
-                {
-                    "if": {"properties": {"type": {"const": n}}, "required": ["type"]},
-                    "then": self.fields(cls),
-                }
-                for n, cls in types.items()
-            ]
+            names, cases = {}, []
+            for own, cls in types.items():
+                names[cls] = {"const": own, "description": docstrings.prose(cls)}
+                is_named = {"properties": {"type": {"const": own}}, "required": ["type"]}
+                cases.append({"if": is_named, "then": self.fields(cls)})
             untyped = self.fields(default) if default else {"required": ["type"]}
             mapping = {
                 "type": "object",
@@ -128,11 +123,8 @@ class _Definitions(dict[str, Schema]):
 
 
 def _required(cls: type[Component]) -> list[str]:
-    return [
-        field.name
-        for field in dataclasses.fields(cls)
-        if field.init and field.default is field.default_factory is dataclasses.MISSING
-    ]
+    fields = [field for field in dataclasses.fields(cls) if field.init]
+    return [f.name for f in fields if f.default is f.default_factory is dataclasses.MISSING]
 
 
 def _bounds(limits: Range) -> Schema:

@@ -10,7 +10,7 @@ from nnframe.errors import Key, NNFrameError, brief, dotted
 
 MAX_BYTES = 1_000_000
 MAX_DEPTH = 50
-MAX_VALUES = 100_000  # With aliases expanded.
+MAX_VALUES = 100_000  # Aliases count as what they expand to.
 TOO_DEEP = f"nested deeper than the limit of {MAX_DEPTH} levels."
 
 SCALARS: list[tuple[str, Callable[[str], Any]]] = [
@@ -94,9 +94,8 @@ class Builder:
         self.lines.setdefault(key, _line(event))
         if isinstance(event, yaml.AliasEvent):
             if event.anchor not in self.anchors:
-                raise self.error(
-                    event, key, f"no complete &{event.anchor} stands before this alias."
-                )
+                problem = f"no complete &{event.anchor} stands before this alias."
+                raise self.error(event, key, problem)
             return self.copy(self.anchors[event.anchor], event, key)
         self.count(event, key)
         if event.tag:
@@ -127,7 +126,7 @@ class Builder:
                 raise self.error(event, key, f"{problem} Keep one of them.")
             self.lines[*key, name] = _line(event)
             data[name] = self.value(next(self.events), (*key, name))
-        if isinstance(data.get("<<"), dict):  # YAML 1.1's merge key, which people still expect.
+        if isinstance(data.get("<<"), dict):  # People still expect YAML 1.1's merge key.
             return data.pop("<<") | data
         return data
 

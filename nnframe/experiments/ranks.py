@@ -19,9 +19,9 @@ from nnframe.parameter import Parameter, SparseRows, contiguous_runs
 
 T = TypeVar("T")
 
-PATIENCE = 2.0  # Seconds for which a failed rank waits to learn whether the others failed too.
+PATIENCE = 2.0  # A failed rank waits this many seconds to learn whether the others failed too.
 
-# The variables in which each launcher gives a process its rank, and the number of processes.
+# Each launcher puts a process's rank, and the number of processes, into these variables.
 LAUNCHERS = {
     "PMI_RANK": "PMI_SIZE",  # MPICH, Intel MPI, and srun --mpi=pmi2
     "OMPI_COMM_WORLD_RANK": "OMPI_COMM_WORLD_SIZE",  # Open MPI
@@ -58,7 +58,7 @@ class Ranks:
 
     def require_same(self, value: object, what: str) -> None:
         """Refuses, on every rank, plain data that differs between them."""
-        first, *others = self.gather(repr(value))  # As text, so that NaN equals NaN.
+        first, *others = self.gather(repr(value))  # As text, NaN equals NaN.
         for rank, theirs in enumerate(others, 1):
             if theirs != first:
                 raise NNFrameError(

@@ -100,9 +100,8 @@ class Objective:
 
     def crosses_kink(self, weights: CheckedParameter, index: int, step: float) -> bool:
         """Whether the cost is no parabola within the step, to within rounding."""
-        up, down, half_up, half_down = (
-            self.rise(weights, index, step * k) for k in (1, -1, 0.5, -0.5)
-        )
+        steps = step, -step, step / 2, -step / 2
+        up, down, half_up, half_down = (self.rise(weights, index, each) for each in steps)
         odd, even = up - down - 2 * (half_up - half_down), up + down - 4 * (half_up + half_down)
         return abs(odd) + abs(even) > 1e-7 * abs(up - down) + 1e-13 * max(1, abs(self.cost))
 
@@ -196,13 +195,12 @@ def judge(
     limit: float,
     notes: dict[CheckedParameter, str],
 ) -> float:
-    """Returns the figure of some parameters together. If it fails, their worst is blamed."""
+    """Returns the joint error of some parameters. If it is too large, the worst one fails."""
     total = math.hypot(*figures.values())
     for weights, figure in figures.items():
         if total < limit or figure < min(limit, max(figures.values())):
             weights.record(report, "passed", figure, notes.get(weights, ""))
         else:
-            weights.record(
-                report, "failed", figure, f"is off by {figure:.1e}; the limit is {limit:g}"
-            )
+            problem = f"is off by {figure:.1e}; the limit is {limit:g}"
+            weights.record(report, "failed", figure, problem)
     return total

@@ -104,11 +104,10 @@ class Diagnosis:
 
     def wrong_entries(self) -> str:
         value = self.probe.point.values[self.wrt]
-        partial = (
-            self.wrt != INPUT and self.probe.target.handles[self.wrt].array.shape != value.shape
-        )
+        if self.wrt != INPUT and self.probe.target.handles[self.wrt].array.shape != value.shape:
+            return ""
         # Moving a part of the input would break its ties, and with them the fault.
-        if partial or (self.wrt == INPUT and np.unique(value[:2]).size < value[:2].size / 2):
+        if self.wrt == INPUT and np.unique(value[:2]).size < value[:2].size / 2:
             return ""
         spans, size = [], 1
         for index in np.ix_(*map(np.arange, value.shape)):

@@ -15,7 +15,7 @@ class Precision(NamedTuple):
     steps: tuple[float, ...]  # The first is usually enough.
     epsilon: float
     rough: tuple[float, float]  # An error bar over rough[0] * rms + rough[1] marks a kink.
-    slack: float  # The relative error that is let pass.
+    slack: float  # A relative error up to this passes.
 
 
 # The slack lets a layer hold a constant, or compute its gradient, in float32.

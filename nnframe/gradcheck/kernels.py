@@ -41,13 +41,13 @@ class Comparison:
             if not any(map(not_finite_word, working.values())):
                 if gaps := self.gaps(point, dy, exact, working):
                     yield from self.confirmed(point, gaps)
-            # Where a user's fprop overflows, training shows it. A bprop that does so alone hides.
+            # Training reveals an overflow in a user's fprop, but not one in its bprop alone.
             elif self.within_range(exact) and not (self.exact.handwritten and not_finite_word(y)):
                 place = f"{point.name or 'random inputs'}, in {self.working.dtype} but not float64"
                 yield from not_finite(y, working, place)
 
     def within_range(self, exact: Gradients) -> bool:
-        """Whether an overflow is the formula's doing, and not the dtype's."""
+        """Whether an overflow is caused by the formula, and not by the dtype."""
         largest = max(norm(array) for array in exact.values() if array is not None)
         return not self.coarse and largest < 1e18
 
@@ -110,9 +110,8 @@ class Comparison:
 
     def rounded(self, point: Point) -> Point:
         dtype = self.working.dtype
-        return point.with_values(
-            {wrt: v.astype(dtype).astype(float) for wrt, v in point.floats.items()}
-        )
+        values = {wrt: value.astype(dtype).astype(float) for wrt, value in point.floats.items()}
+        return point.with_values(values)
 
 
 def distance(a: np.ndarray | None, b: np.ndarray | None) -> float:

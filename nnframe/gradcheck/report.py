@@ -1,10 +1,10 @@
 """What a check found: a row for each gradient, and a sentence for each fault."""
 
-import math
 from collections import Counter
 from dataclasses import asdict, dataclass, field, fields
 from typing import Any, Literal
 
+from nnframe.storage.run_directory import json_safe
 from nnframe.text import table
 
 Verdict = Literal["passed", "failed", "inconclusive", "skipped"]
@@ -115,19 +115,8 @@ class Report:
 
     def to_dict(self) -> dict[str, Any]:
         """Plain data that JSON can hold."""
-        entries = [plain(asdict(entry) | {"index": list(entry.index)}) for entry in self.entries]
-        classic = {"entries": entries, "error": self.error, "kinks": self.kinks}
-        return {
-            "passed": self.passed,
-            "method": self.method,
-            "findings": [asdict(finding) for finding in self.findings],
-            "rows": [plain(asdict(row)) for row in self.rows],
-        } | ({} if self.method == "default" else plain(classic))
-
-
-def plain(record: dict[str, Any]) -> dict[str, Any]:
-    """JSON has no NaN and no infinity."""
-    return {
-        key: None if isinstance(value, float) and not math.isfinite(value) else value
-        for key, value in record.items()
-    }
+        names = ["method", "findings", "rows"]
+        if self.method != "default":
+            names += ["entries", "error", "kinks"]
+        record = json_safe(asdict(self))
+        return {"passed": self.passed} | {name: record[name] for name in names}

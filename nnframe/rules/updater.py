@@ -22,7 +22,7 @@ class RuleState:
         self.flat: dict[tuple[Store, str], np.ndarray] = {}
         self.stepped: dict[Parameter, None] = {}
         self.last_rate = math.nan
-        self.ops = NumpyOps()  # Those of the parameter that is being stepped.
+        self.ops = NumpyOps()  # These are the ops of the parameter that is being stepped.
 
     def flat_slots(self, store: Store, names: Sequence[str]) -> list[np.ndarray]:
         for name in names:
@@ -54,7 +54,7 @@ class Updater:
         self.undecayed = {p for p in parameters if p.name.rpartition(".")[2] in excluded}
         self.dense: list[Parameter] = []
         self.pieces: list[Piece] = []
-        self.state: RuleState | None = None  # The one that the pieces' slots belong to.
+        self.state: RuleState | None = None  # The pieces' slots belong to it.
 
     def step(self) -> bool:
         """Returns whether any parameter had a gradient."""

@@ -1,4 +1,4 @@
-"""Writing a file so that a crash leaves the old one or the new one, never a mixture."""
+"""Writes a file so that a crash leaves the old one or the new one, never a mixture."""
 
 import errno
 import os
@@ -12,6 +12,7 @@ from typing import IO, Any
 from nnframe.errors import NNFrameError
 
 PARTIAL = ".partial"
+TEXT = {"mode": "w", "encoding": "utf-8", "newline": ""}
 
 REMEDIES = {
     errno.ENOSPC: "Free some space.",
@@ -33,15 +34,13 @@ def writing(path: Path, text: bool = False, keep_as: Path | None = None) -> Iter
     The file that it replaces is renamed to `keep_as`, if that is given. A pipe or a device cannot
     be replaced, so it is written directly.
     """
+    mode: dict[str, Any] = TEXT if text else {"mode": "wb"}
     try:
         if path.exists() and not path.is_file():
-            with _open(path, text) as file:
+            with open(path, **mode) as file:
                 yield file
             return
-        with (
-            _replacing(Path(os.path.realpath(path)), keep_as) as temporary,
-            _open(temporary, text) as file,
-        ):
+        with _replacing(Path(os.path.realpath(path)), keep_as) as new, open(new, **mode) as file:
             yield file
             file.flush()
             os.fsync(file.fileno())
@@ -49,10 +48,6 @@ def writing(path: Path, text: bool = False, keep_as: Path | None = None) -> Iter
         raise
     except OSError as error:
         raise cannot_write(path, error) from error
-
-
-def _open(path: Path, text: bool) -> IO[Any]:
-    return open(path, "w", encoding="utf-8", newline="") if text else open(path, "wb")
 
 
 @contextmanager
@@ -65,19 +60,20 @@ def _replacing(path: Path, keep_as: Path | None) -> Iterator[Path]:
         temporary = Path(tmp, "new")
         yield temporary
         if path.exists():
-            _copy_permissions(path, temporary)
+            with suppress(OSError):  # The user or the file system may not allow all of this.
+                shutil.copymode(path, temporary)
+                if hasattr(os, "chown"):
+                    os.chown(temporary, path.stat().st_uid, path.stat().st_gid)
             if keep_as:
                 os.replace(path, keep_as)
         os.replace(temporary, path)
-    _sync_folder(path.parent)
-
-
-def _copy_permissions(old: Path, new: Path) -> None:
-    """Copies as much as this user and this file system allow."""
+    # This makes the rename last through a power cut. Windows and some network drives cannot.
     with suppress(OSError):
-        shutil.copymode(old, new)
-        if hasattr(os, "chown"):
-            os.chown(new, old.stat().st_uid, old.stat().st_gid)
+        folder = os.open(path.parent, os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)
 
 
 def remove_leftovers(folder: Path) -> None:
@@ -100,13 +96,3 @@ def cannot_write(path: Path, error: OSError) -> NNFrameError:
         f"{path} cannot be written: {error.strerror or error}. {remedy} "
         "What was saved before is intact."
     )
-
-
-def _sync_folder(folder: Path) -> None:
-    """Makes the rename last through a power cut. Windows and some network drives cannot."""
-    with suppress(OSError):
-        descriptor = os.open(folder, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)

@@ -36,10 +36,11 @@ class HeldOutFile:
     """Has a line for each scored row. It is made before training, while the ids can be read."""
 
     def __init__(self, data: Data, plan: SplitPlan) -> None:
-        self.data, self.numbers = data, data.row_numbers
-        if self.numbers is None:
+        numbers = data.row_numbers
+        if numbers is None:
             counts = data.splitter.count, len(data.y) - data.splitter.count
-            self.numbers = np.concatenate([np.arange(count) for count in counts])
+            numbers = np.concatenate([np.arange(count) for count in counts])
+        self.data, self.numbers = data, numbers
         parts = [fold.held_out for split in ("validation", "test") for fold in plan.scored(split)]
         rows = np.sort(np.concatenate([np.arange(0), *parts]))
         each = data.target.width() + 2 if isinstance(data.target, Classes) else 3
@@ -61,9 +62,8 @@ class HeldOutFile:
                 weights = np.ones(len(rows)) if weights is None else weights
                 positions = np.flatnonzero(np.isin(rows, self.rows))
                 positions = positions[np.argsort(rows[positions])]
-                for part in np.array_split(
-                    positions, len(positions) * self.width // BLOCK_CELLS + 1
-                ):
+                pieces = len(positions) * self.width // BLOCK_CELLS + 1
+                for part in np.array_split(positions, pieces):
                     columns = self._columns(split, rows[part], weights[part], target, outputs[part])
                     if header is None:
                         writer.writerow(header := [escape_formula(name) for name, _ in columns])
@@ -74,7 +74,6 @@ class HeldOutFile:
     def _columns(
         self, split: str, rows: np.ndarray, weights: np.ndarray, target: Target, outputs: np.ndarray
     ) -> Columns:
-        assert self.numbers is not None
         before = [("row", self.numbers[rows].tolist()), ("split", [split] * len(rows))]
         before += [*self._truth(rows), ("weight", weights.tolist())]
         after = prediction_columns(target, outputs)

@@ -30,8 +30,8 @@ EVENTS = "tensorboard/events.out.tfevents.*"
 LOCK = ".lock"
 OWN_FILES = CONFIG, RESULT, HISTORY, HELD_OUT, MODEL, CHECKPOINT, PREVIOUS, REPORT, RANKING, EVENTS
 
-WINNER = "winner"  # A sweep's folder for the winning config and model.
-TRIALS = "trials"  # A sweep's folder for its runs.
+WINNER = "winner"  # This folder of a sweep holds the winning config and model.
+TRIALS = "trials"  # This one holds its runs.
 
 
 class RunDirectory:
@@ -42,7 +42,7 @@ class RunDirectory:
 
     @staticmethod
     def next_free(parent: Path, name: str) -> Path:
-        """Makes `parent/name-n`. Making it is what claims it, so no two callers get the same."""
+        """Creates `parent/name-n`. Creating it claims it, so no two callers get the same."""
         for number in itertools.count(1):
             path = parent / f"{name}-{number}"
             try:
@@ -120,7 +120,7 @@ class RunDirectory:
         atomic.write(self.path / name, content)
 
     def write_result(self, result: dict[str, Any]) -> None:
-        self.write(RESULT, json.dumps(_finite({"format": FORMAT} | result), indent=1) + "\n")
+        self.write(RESULT, json.dumps(json_safe({"format": FORMAT} | result), indent=1) + "\n")
 
     def read_result(self) -> dict[str, Any]:
         path = self.path / RESULT
@@ -148,9 +148,8 @@ class RunDirectory:
             raise NNFrameError(f"{self.path / HISTORY} is missing or damaged: {error}.") from error
 
     def save_checkpoint(self, tensors: Tensors, content: Any) -> None:
-        tensor_file.save(
-            self.path / CHECKPOINT, "checkpoint", tensors, content, self.path / PREVIOUS
-        )
+        last, previous = self.path / CHECKPOINT, self.path / PREVIOUS
+        tensor_file.save(last, "checkpoint", tensors, content, keep_as=previous)
 
     def load_checkpoint(self) -> tuple[Tensors, Any] | None:
         """The last good checkpoint, or None if the run never got as far as one."""
@@ -170,10 +169,10 @@ class RunDirectory:
             return saved
 
 
-def _finite(value: Any) -> Any:
-    """JSON has no NaN or infinity: they become null."""
+def json_safe(value: Any) -> Any:
+    """Replaces NaN and infinity with None, since JSON has neither. Tuples become lists."""
     if isinstance(value, dict):
-        return {key: _finite(item) for key, item in value.items()}
+        return {key: json_safe(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [_finite(item) for item in value]
+        return [json_safe(item) for item in value]
     return None if isinstance(value, float) and not math.isfinite(value) else value

@@ -13,10 +13,10 @@ from nnframe.errors import NNFrameError
 from nnframe.storage import atomic
 
 FORMAT = 1
-KEY = "nnframe"  # The only metadata entry: safetensors writes several in no fixed order.
-MAX_HEADER = 100_000_000  # In bytes. The safetensors library opens no file with a longer one.
+KEY = "nnframe"  # There is one metadata entry, as safetensors writes several in no fixed order.
+MAX_HEADER = 100_000_000  # The safetensors library opens no header of more bytes than this.
 
-# The format's names for NumPy's types, in the order in which the library lays tensors out.
+# These are the format's names for NumPy's types, in the order in which it lays tensors out.
 DTYPES = {
     "uint64": "U64", "int64": "I64", "float64": "F64", "complex64": "C64",
     "float32": "F32", "uint32": "U32", "int32": "I32", "float16": "F16", "uint16": "U16",
@@ -71,7 +71,7 @@ def _header(tensors: Tensors, record: Any) -> bytes:
 
 
 def _stored(tensor: np.ndarray) -> memoryview:
-    """A tensor's bytes as the file holds them. They are copied only if they lie otherwise."""
+    """A tensor's bytes as the file holds them. They are copied only if their layout differs."""
     return np.ascontiguousarray(tensor, tensor.dtype.newbyteorder("<")).reshape(-1).data
 
 

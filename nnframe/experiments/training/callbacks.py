@@ -6,6 +6,7 @@ import signal
 import sys
 import threading
 import time
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,8 +22,8 @@ from nnframe.storage.run_directory import RunDirectory
 
 log = logging.getLogger("nnframe")
 
-LINES = 20  # Of a long run, about this many epochs get a line...
-QUIET_SECONDS = 10  # ...and more, rather than fall silent for longer than this.
+LINES = 20  # About this many epochs of a long run get a line.
+QUIET_SECONDS = 10  # An epoch also gets one after this long without any.
 
 
 class Callback(Component, abstract=True):
@@ -54,7 +55,7 @@ class KeepBest(Callback, abstract=True):
         if run.validates:
             if run.best_epoch and self._rank(run, run.epoch) >= self._rank(run, run.best_epoch):
                 return
-            run.best_weights = {}  # Or the old and the new would be in memory together.
+            run.best_weights = {}  # Otherwise the old and the new would be in memory together.
             for i, model in enumerate(run.models):
                 run.best_weights |= prefixed(f"{i}/", model.state_dict())
         run.best_epoch = run.epoch
@@ -69,10 +70,9 @@ class EarlyStopping(Callback, abstract=True):
     patience: int
 
     def on_epoch(self, run: Run) -> None:
-        if run.epoch - run.best_epoch >= self.patience:
-            log.info(
-                f"Stopping early: no better epoch in the {self.patience} since {run.best_epoch}."
-            )
+        best = run.best_epoch
+        if run.epoch - best >= self.patience:
+            log.info("Stopping early: no better epoch in the %s since %s.", self.patience, best)
             run.stop()
 
 
@@ -129,14 +129,11 @@ class StopOnSignal(Callback, abstract=True):
             )
 
 
-class Progress(Callback, abstract=True):
-    """Shows how a run is getting on: a bar on a terminal, and plain lines elsewhere."""
+class Progress(Callback, AbstractContextManager, abstract=True):
+    """Shows a run's progress: as a bar on a terminal, and as plain lines elsewhere."""
 
     def __init__(self) -> None:
         self.bar: Any = None
-
-    def __enter__(self) -> "Progress":
-        return self
 
     def __exit__(self, *error: object) -> None:
         if self.bar is not None:
@@ -165,16 +162,13 @@ class Progress(Callback, abstract=True):
         scores = ", ".join(f"{name.partition('_')[2]} {row[name]:.4g}" for name in names)
         scores = f"{names[0].partition('_')[0]} {scores}"
         epoch = f"epoch {run.epoch}/{run.epochs}"
+        regular = run.epoch % math.ceil(run.epochs / LINES) == 0 or run.epoch in (1, run.epochs)
         if self.bar is not None:
             self.bar.set_description_str(f"{epoch}: {scores}", refresh=False)
-        elif self._is_due(run):
+        elif regular or time.monotonic() - self.shown > QUIET_SECONDS:
             train = f"train cost {row['train_cost']:.4g}; " if run.validates else ""
             log.info(f"{epoch}: {train}{scores}")
             self.shown = time.monotonic()
 
     def on_end(self, run: Run) -> None:
         self.__exit__()
-
-    def _is_due(self, run: Run) -> bool:
-        regular = run.epoch % math.ceil(run.epochs / LINES) == 0 or run.epoch in (1, run.epochs)
-        return regular or time.monotonic() - self.shown > QUIET_SECONDS

@@ -1,8 +1,9 @@
-"""All that a run needs to go on as if it had never stopped."""
+"""Checkpoints, which hold all that a run needs to resume exactly."""
 
 import os
 import time
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,9 +16,9 @@ from nnframe.experiments.training.run import Run
 from nnframe.model.state import Tensors
 
 MAY_CHANGE = ("epochs", "backend.threads", "backend.kernels", "tensorboard")
-LATER_SETTINGS = {"refit": False}  # What a checkpoint without them ran with.
-INTERVAL = 1.0  # The least time between checkpoints, in seconds.
-COST = 0.04  # The greatest share of the run that they may take.
+LATER_SETTINGS = {"refit": False}  # A checkpoint that lacks these keys ran with these values.
+INTERVAL = 1.0  # Checkpoints are at least this many seconds apart.
+COST = 0.04  # They take at most this share of the run's time.
 
 
 class Checkpoint(NamedTuple):
@@ -32,9 +33,8 @@ class Checkpoint(NamedTuple):
             generator = np.random.get_state(legacy=False)
             generator["state"]["key"] = generator["state"]["key"].tolist()
         states = [callback.get_state() for callback in callbacks]
-        return cls(
-            tensors, {"run": progress, "callbacks": states, "global_generator": generator} | more
-        )
+        content = {"run": progress, "callbacks": states, "global_generator": generator}
+        return cls(tensors, content | more)
 
     def restore(self, run: Run, callbacks: list[Callback]) -> None:
         """Gives up the tensors, which would otherwise double the memory of the whole run."""
@@ -64,21 +64,17 @@ class Checkpoint(NamedTuple):
             if not (same_data and key.startswith("dataset."))
         ]
         if not same_data:
-            files = [v for key, v in now.items() if key.startswith("dataset.") and _is_file(v)]
-            changes.insert(
-                0, f"the data in {' or '.join(files) or 'the dataset'} is not what it was"
-            )
+            values = [value for key, value in now.items() if key.startswith("dataset.")]
+            files = " or ".join(v for v in values if isinstance(v, str) and os.path.isabs(v))
+            changes.insert(0, f"the data in {files or 'the dataset'} is not what it was")
         return changes
 
 
-class Checkpointer(Callback, abstract=True):
+class Checkpointer(Callback, AbstractContextManager, abstract=True):
     """Calls `save` at the start, by the clock, at the end, and as a context when interrupted."""
 
     def __init__(self, save: Callable[[], None]) -> None:
         self.save = save
-
-    def __enter__(self) -> "Checkpointer":
-        return self
 
     def __exit__(self, kind: object, error: object, traceback: object) -> None:
         if isinstance(error, Interrupted) and self.unsaved:
@@ -97,7 +93,3 @@ class Checkpointer(Callback, abstract=True):
 
     def on_end(self, run: Run) -> None:
         self.on_start(run)
-
-
-def _is_file(value: object) -> bool:
-    return isinstance(value, str) and os.path.isabs(value)

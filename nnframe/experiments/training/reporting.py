@@ -1,5 +1,8 @@
-"""Gathers what a run's report shows."""
+"""The report of one training run."""
 
+import math
+from collections import Counter
+from dataclasses import dataclass
 from pathlib import PurePath
 from typing import Any
 
@@ -7,52 +10,205 @@ import numpy as np
 
 from nnframe.backends.cpu import random_stream
 from nnframe.config import yaml_text
-from nnframe.datasets.data import Data
-from nnframe.datasets.targets import Classes, Values
+from nnframe.datasets.targets import Classes, Target, Values
 from nnframe.experiments.training.result import Result
 from nnframe.experiments.training.run import Run
 from nnframe.model import MLP
 from nnframe.model.mlp import outline
-from nnframe.reports.run_page import Importance, Predictions, RunReport
-from nnframe.text import count, some
+from nnframe.reports import markup, plots
+from nnframe.reports.markup import Html, join, note, section, table, tag
+from nnframe.reports.plots import Curve
+from nnframe.text import capital, count, duration, metric_name, number, shortened, some
+
+SPLIT_COLOURS = {"train": plots.GREY, "validation": plots.COLOURS[0]}
+MAX_MATRIX = 30  # With more classes, the commonest mistakes are listed instead.
+MAX_MISTAKES = 15
+MAX_DOTS = 1000
+MAX_TARGETS = 6
+MAX_BARS = 15
 
 # The budget for importances counts passes of a row, and not seconds, so that a run is repeatable.
-SHARE = 0.1  # Of those made in training, each of which costs about three times as much.
-FREE_PRODUCTS = 5e8  # Multiplications that even the shortest run can spare.
+SHARE = 0.1  # They get this share of the passes made in training, which cost three times as much.
+FREE_PRODUCTS = 5e8  # Even the shortest run can spare this many multiplications.
 REPEATS = 10
 MIN_ROWS, MAX_ROWS = 30, 5000
 MAX_VALUES = 4_000_000
 
 
-def run_report(
-    run: Run, settings: dict[str, Any], record: dict[str, Any], result: Result | None
-) -> RunReport:
+@dataclass
+class RunReport:
     """`record` is what result.json will hold. A run that failed has no `result`."""
-    data, model = run.data, run.model
-    training = (
-        f"{type(model.learning_rule).__name__} minimizes {type(model.cost).__name__}, "
-        f"in batches of {settings['batch_size']:,}."
-    )
-    if len(run.models) > 1:
-        training += f" {len(run.models)} such models are averaged; each validates on other rows."
-    return RunReport(
-        title(settings["dataset"]),
-        _task(data),
-        data.target.headline,
-        {"best_epoch": run.best_epoch} | record,
-        run.history,
-        yaml_text.dump(settings),
-        outline(model.root),
-        training,
-        data.columns,
-        _predictions(result) if result else None,
-        _importance(run, result.evaluation.models) if result else None,
-        len(run.models),
-    )
+
+    run: Run
+    settings: dict[str, Any]
+    record: dict[str, Any]
+    result: Result | None
+
+    def __post_init__(self) -> None:
+        self.history, self.metric = self.run.history, self.run.data.target.headline
+        self.metrics = self.record.get("metrics", {})
+        self.split = "test" if "test" in self.metrics else "validation"
+        self.best = self.record.get("best_epoch", self.run.best_epoch)
+        self.members = len(self.run.models)
+
+    def html(self, no_plots: str = "") -> str:
+        """With `no_plots`, that sentence stands in for the plots."""
+        no_plots = no_plots or ("" if plots.available() else plots.MISSING)
+        rows = ", ".join(f"{n:,} {split}" for split, n in self.record["rows"].items() if n)
+        if self.members > 1:
+            rows += f", for each of {self.members} models"
+        error = self.record.get("error")
+        relied_on = self.result and _importance(self.run, self.result.evaluation.models)
+        return markup.page(
+            "Training report",
+            title(self.settings["dataset"]),
+            f"{_task(self.run.data.target)}. Rows: {rows}.",
+            markup.alert(error.rpartition("\n\n")[2]) if error else None,
+            markup.tiles(self._headlines()),
+            section("Scores", self._scores()),
+            section("Training", note(no_plots) if no_plots else self._curves(), self._epochs()),
+            tag("div.pair", self._predictions(plotted=not no_plots), relied_on),
+            section("Columns, as inferred", self._columns()),
+            tag("div.pair", section("Model", self._model()), self._gradient_check()),
+            section("Settings", self._settings()),
+        )
+
+    def _headlines(self) -> list[tuple[str, str, str]]:
+        record, name, facts = self.record, metric_name(self.metric), []
+        for split, scores in reversed(self.metrics.items()):
+            remark = count(record["rows"][split], "row")
+            if split == "validation" and self.members > 1:
+                remark = "out of fold"
+            if split == self.split and (linear := record["baselines"].get("linear")):
+                remark = f"linear baseline {number(linear[self.metric])}"
+            facts.append((f"{capital(split)} {name}", number(scores[self.metric]), remark))
+        if self.best:
+            facts.append(("Best epoch", f"{self.best:,}", f"of {len(self.history):,}"))
+        facts.append(("Time", duration(record["seconds"]), count(record["threads"], "thread")))
+        return facts
+
+    def _scores(self) -> Html | None:
+        if not self.metrics:
+            return None
+        baselines, columns = self.record["baselines"], dict(reversed(self.metrics.items()))
+        columns |= {f"{name} baseline": scores for name, scores in reversed(baselines.items())}
+        names = sorted(self.metrics[self.split], key=lambda name: name == "cost")
+        rows = [
+            [capital(metric_name(n)), *(number(s[n]) if n in s else "" for s in columns.values())]
+            for n in names
+        ]
+        remarks = ""
+        if "validation" in self.metrics:
+            remarks += "Validation rows chose the epoch, so their scores are a little optimistic. "
+        if "test" in self.metrics:
+            remarks += "Test rows were scored once, at the end. "
+        if baselines:
+            remarks += f"The baselines are scored on the {self.split} rows. "
+        if self.record.get("refit"):
+            remarks += "The scores are from before the refit: the saved model has seen every row."
+        head = ["", *map(capital, columns)]
+        listed = table([head, *rows], range(1, len(head)), names.index(self.metric))
+        return join(listed, note(remarks.strip()))
+
+    def _curves(self) -> Html | None:
+        if not self.history:
+            return None
+        best, first = self.best, self.history[0]
+        splits = {split: c for split, c in SPLIT_COLOURS.items() if f"{split}_cost" in first}
+
+        def values(key: str) -> list[float]:
+            return [row.get(key, math.nan) for row in self.history]
+
+        def both(metric: str) -> Html:
+            curves = [
+                Curve(values(f"{split}_{metric}"), colour, best if split == "validation" else 0)
+                for split, colour in splits.items()
+            ]
+            return plots.by_epoch(curves, best, log=metric != "accuracy")
+
+        mark = f"repeating-linear-gradient(90deg, {plots.TEXT} 0 4px, #fff 0 6px)"
+        rate = plots.by_epoch([Curve(values("learning_rate"), plots.TEXT)])
+        figures = [
+            markup.figure("Loss", both("cost")),
+            markup.figure(capital(metric_name(self.metric)), both(self.metric)),
+            markup.figure("Learning rate", rate),
+        ]
+        legend = markup.legend([*splits.items(), (f"best epoch: {best}", mark)])
+        return join(legend, markup.grid(figures))
+
+    def _epochs(self) -> Html | None:
+        if not self.history:
+            return None
+        best, last = self.best, len(self.history)
+        epochs = sorted({*range(1, last, -(-last // 100)), best or 1, last})
+        keys = [key for key in self.history[0] if key.startswith(("train_", "validation_"))]
+        rows = [[n, *(number(self.history[n - 1].get(key)) for key in keys)] for n in epochs]
+        head = ["Epoch", *(capital(key.replace("_", " ")) for key in keys)]
+        marked = epochs.index(best) if best else None
+        return markup.folded("As a table", table([head, *rows], range(1, len(head)), marked))
+
+    def _predictions(self, plotted: bool) -> Html | None:
+        if not self.result or self.split not in self.result.evaluation.outputs:
+            return None
+        outputs, rows = self.result.evaluation.outputs[self.split]
+        target, y = self.run.data.target, self.run.data.y[rows]
+        if isinstance(target, Classes):
+            labels = list(map(str, target.labels))
+            return _confusion(self.split, y[y >= 0], target.indices(outputs)[y >= 0], labels)
+        if isinstance(target, Values) and plotted:
+            actual, predicted = (target.decode(v).reshape(-1, target.width()) for v in (y, outputs))
+            return _against_actual(self.split, actual, predicted, target.names)
+        return None
+
+    def _columns(self) -> Html | None:
+        rows = [(each["column"], each["kind"], each["reason"]) for each in self.run.data.columns]
+        return markup.long_table(("Column", "Taken as", "Notes"), rows, "column") if rows else None
+
+    def _model(self) -> Html:
+        model, layers = self.run.model, outline(self.run.model.root)
+        rows = [(name, " × ".join(map(str, shape)), f"{n:,}") for name, shape, n in layers]
+        remark = (
+            f"{count(sum(n for _, _, n in layers), 'parameter')}. "
+            f"{type(model.learning_rule).__name__} minimizes {type(model.cost).__name__}, "
+            f"in batches of {self.settings['batch_size']:,}."
+        )
+        if self.members > 1:
+            remark += f" {self.members} such models are averaged; each validates on other rows."
+        listed = markup.long_table(("Layer", "Output", "Parameters"), rows, "layer", (1, 2))
+        return join(listed, note(remark))
+
+    def _gradient_check(self) -> Html | None:
+        title, check = "Gradient check", self.record["gradient_check"]
+        if not check:
+            return section(title, note("It was turned off for this run."))
+        verdicts = Counter(row["verdict"] for row in check["rows"])
+        tally = ", ".join(f"{n} {verdict}" for verdict, n in verdicts.items()) or "none"
+        rows = [
+            (
+                row["where"],
+                row["wrt"],
+                tag(f"span.{row['verdict']}", row["verdict"], title=row["note"] or None),
+                "" if row["error"] is None else f"{row['error']:.0e}",
+            )
+            for row in check["rows"]
+        ]
+        return section(
+            title,
+            [markup.alert(finding["message"]) for finding in check["findings"]],
+            markup.long_table(("Layer", "Gradient", "Verdict", "Error"), rows, "gradient", (3,), 8),
+            note(f"Gradients were compared with finite differences before training: {tally}."),
+        )
+
+    def _settings(self) -> Html:
+        record, config = self.record, tag("pre", yaml_text.dump(self.settings))
+        versions = ", ".join(f"{name} {version}" for name, version in record["versions"].items())
+        hashes = ", ".join(f"{name} {digest}" for name, digest in record["hashes"].items())
+        facts = f"Seed {record['seed']}; {record['kernels']} kernels; {versions}. Hashes: {hashes}."
+        return join(markup.folded("config.yaml, which reruns this experiment", config), note(facts))
 
 
 def title(dataset: dict[str, Any]) -> str:
-    """What is predicted from what, as far as a dataset's settings tell."""
+    """Says what is predicted from what, as far as a dataset's settings tell."""
     files = (dataset.get(name) for name in ("path", "images", "x"))
     file = next((f for f in files if isinstance(f, str) and not f.startswith("<")), None)
     source = PurePath(file).name if file else dataset["type"].rpartition(":")[2]
@@ -63,33 +219,79 @@ def title(dataset: dict[str, Any]) -> str:
     return f"Predicting {some(names)} from {source}" if file else f"Predicting {some(names)}"
 
 
-def _task(data: Data) -> str:
-    width = data.target.width()
-    if isinstance(data.target, Classes):
+def _task(target: Target) -> str:
+    width = target.width()
+    if isinstance(target, Classes):
         return f"Classification into {width:,} classes"
-    if isinstance(data.target, Values):
+    if isinstance(target, Values):
         return f"Regression on {width:,} targets" if width > 1 else "Regression"
     return count(width, "yes-or-no answer")
 
 
-def _predictions(result: Result) -> Predictions | None:
-    split = "test" if "test" in result.evaluation.outputs else "validation"
-    if split not in result.evaluation.outputs:
-        return None
-    outputs, rows = result.evaluation.outputs[split]
-    target, y = result.evaluation.data.target, result.evaluation.data.y[rows]
-    if isinstance(target, Classes):
-        labels = list(map(str, target.labels))
-        return Predictions(split, y[y >= 0], target.indices(outputs)[y >= 0], labels)
-    if isinstance(target, Values):
-        actual, predicted = (target.decode(v).reshape(-1, target.width()) for v in (y, outputs))
-        return Predictions(split, actual, predicted, names=target.names)
-    return None
+def _confusion(
+    split: str, actual: np.ndarray, predicted: np.ndarray, labels: list[str]
+) -> Html | None:
+    pairs, counts = np.unique(actual * len(labels) + predicted, return_counts=True)
+    cells = {divmod(int(pair), len(labels)): int(n) for pair, n in zip(pairs, counts, strict=True)}
+    wrong = sorted((pair for pair in cells if pair[0] != pair[1]), key=lambda pair: -cells[pair])
+    mistakes = sum(cells[pair] for pair in wrong)
+    tally = f"{mistakes:,} of {len(actual):,} {split} predictions are wrong."
+    if len(labels) <= MAX_MATRIX:
+        shade = "The shade is a cell's share of its row."
+        return section("Confusion matrix", _matrix(labels, cells), note(f"{tally} {shade}"))
+    rows = [(labels[a], labels[b], f"{cells[a, b]:,}") for a, b in wrong[:MAX_MISTAKES]]
+    listed = table([("Actual", "Predicted", "Times"), *rows], [2])
+    return section("Commonest mistakes", listed if rows else None, note(tally))
 
 
-def _importance(run: Run, models: list[MLP]) -> Importance | None:
+def _matrix(labels: list[str], cells: dict[tuple[int, int], int]) -> Html:
+    many, classes = len(labels) > 6, range(len(labels))
+    upright = len(labels) * min(max(map(len, labels)), 20) > (3 * len(labels) if many else 36)
+
+    def heading(label: str, turned: bool = False) -> Html:
+        text = tag("span.upright" if turned else "span", shortened(label, 20))
+        return tag("th", text, title=label)
+
+    def row(actual: int) -> Html:
+        counts = [cells.get((actual, predicted), 0) for predicted in classes]
+        shaded = [_cell(n, n / max(sum(counts), 1), i == actual) for i, n in enumerate(counts)]
+        return tag("tr", heading(labels[actual]), shaded)
+
+    head = tag("thead", tag("tr", tag("th"), [heading(label, upright) for label in labels]))
+    caption = tag("caption", "Rows: actual. Columns: predicted.")
+    body = tag("tbody", list(map(row, classes)))
+    selector = "table.matrix.many" if many else "table.matrix"
+    return tag("div.scroll", tag(selector, caption, head, body))
+
+
+def _cell(times: int, share: float, right: bool) -> Html:
+    if not times:
+        return tag("td")
+    opacity = 0.1 + 0.9 * share**0.5  # The root keeps a rare mistake visible.
+    colour = f"rgb({'37 99 201' if right else '205 80 30'} / {opacity:.2f})"
+    style = f"background:{colour};color:#fff" if opacity > 0.7 else f"background:{colour}"
+    return tag("td", f"{times:,}", style=style, title=f"{share:.1%}")
+
+
+def _against_actual(
+    split: str, actual: np.ndarray, predicted: np.ndarray, names: list[str]
+) -> Html | None:
+    step = -(-len(actual) // MAX_DOTS)
+    xs, ys = actual[::step].T.tolist(), predicted[::step].T.tolist()
+    figures = [
+        markup.figure("", plots.against_actual(xs[i], ys[i], name))
+        for i, name in enumerate(names[:MAX_TARGETS])
+    ]
+    shown = f"{len(xs[0]):,} of the " if step > 1 else "The "
+    caption = f"{shown}{count(len(actual), f'{split} row')}. The line is no error."
+    if len(names) > MAX_TARGETS:
+        caption += f" These are the first {MAX_TARGETS} of {len(names)} targets."
+    return section("Predicted against actual", markup.grid(figures), note(caption))
+
+
+def _importance(run: Run, models: list[MLP]) -> Html | None:
     """Permutation importance (Breiman, 2001). All inputs of a table's column move together."""
-    data = run.data
+    data, title = run.data, "What the model relies on"
     if not (slices := getattr(data.encoder, "slices", None)):
         return None
     split, rows = "test", data.rows["test"]
@@ -100,7 +302,7 @@ def _importance(run: Run, models: list[MLP]) -> Importance | None:
     metric = "log_loss" if isinstance(data.target, Classes) else "rmse"
     affordable = min(_budget(run) // (len(slices) + 1), MAX_ROWS * len(models))
     if affordable < MIN_ROWS:
-        return Importance({}, metric, split, 0)
+        return section(title, note("Shuffling so many columns would have slowed the run."))
     models = models[: affordable // MIN_ROWS]
     width = max(data.x.shape[1], data.target.width())
     size = min(affordable // len(models), REPEATS * len(rows), MAX_VALUES // width + 2)
@@ -119,7 +321,23 @@ def _importance(run: Run, models: list[MLP]) -> Importance | None:
         x[:, part] = original[order]
         rises[column] = score() - intact
         x[:, part] = original
-    return Importance(rises, metric, split, min(size, len(rows)))
+    remark = (
+        f"Permutation importance: the rise in {metric_name(metric)} when a column is shuffled "
+        f"among {count(min(size, len(rows)), f'{split} row')}. Columns that carry the same "
+        "information share their importance."
+    )
+    return section(title, _bars(rises), note(remark))
+
+
+def _bars(rises: dict[str, float]) -> Html:
+    ranked = sorted(rises.items(), key=lambda item: -item[1])
+    top, bars = max(ranked[0][1], 1e-12), []
+    for name, rise in ranked:
+        bar = tag("i", style=f"width:{max(rise, 0) / top:.1%}")
+        bars.append((tag("span", name), bar, tag("small", number(rise, top))))
+    rest = bars[MAX_BARS:]
+    more = markup.folded(count(len(rest), "more column"), tag("div.bars", rest)) if rest else None
+    return join(tag("div.bars", bars[:MAX_BARS]), more)
 
 
 def _budget(run: Run) -> int:

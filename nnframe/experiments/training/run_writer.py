@@ -19,8 +19,8 @@ from nnframe.storage.predictions import HeldOutFile
 from nnframe.storage.run_directory import CONFIG, HELD_OUT, HISTORY, MODEL, REPORT, RunDirectory
 from nnframe.version import __version__
 
-REFIT = ".refit"  # The folder of a refit's checkpoints, until it has finished.
-# What result.json says of the saved model. It stays until another model takes that one's place.
+REFIT = ".refit"  # This folder holds a refit's checkpoints until it has finished.
+# These keys of result.json describe the saved model, and stay until another model replaces it.
 SCORE_KEYS = ("epochs_done", "best_epoch", "scored", "refit", "metrics", "baselines")
 
 
@@ -32,11 +32,11 @@ class RunWriter:
 
     def __init__(self, directory: RunDirectory, resume: bool, no_plots: str = "") -> None:
         self.directory, self.resume, self.started = directory, resume, time.monotonic()
-        self.no_plots = no_plots  # Why the report is to have none.
-        self.checkpoint: Checkpoint | None = None  # The one to resume from.
-        self.record: dict[str, Any] = {}  # What result.json holds.
-        self.earlier: dict[str, Any] = {}  # What it held before a resume.
-        self.begun = False  # Whether this run has written config.yaml.
+        self.no_plots = no_plots  # It says why the report has no plots.
+        self.checkpoint: Checkpoint | None = None  # A resumed run starts from it.
+        self.record: dict[str, Any] = {}  # This is the content of result.json.
+        self.earlier: dict[str, Any] = {}  # This was its content before a resume.
+        self.begun = False  # It is true once this run has written config.yaml.
         self.refit = RunDirectory(directory.path / REFIT)
         self.lock = ExitStack()
 
@@ -66,8 +66,19 @@ class RunWriter:
         self, settings: dict[str, Any], derived: list[str], run: Run, callbacks: list[Callback]
     ) -> None:
         self.settings, self.run, self.callbacks = settings, run, callbacks
-        record = _facts(run) | {"seed": settings["seed"], "gradient_check": None}
-        record["derived"] = self.earlier.get("derived", derived)  # config.yaml spells them out.
+        python = platform.python_version()
+        record = {
+            "versions": {"nnframe": __version__, "numpy": np.__version__, "python": python},
+            "kernels": run.model.backend.kernels_used,
+            "threads": run.threads,
+            "ranks": run.members[0].ranks.size,
+            "hashes": run.data.fingerprint(),
+            "epochs": run.epochs,
+            "rows": row_counts(run.plan),
+            "seed": settings["seed"],
+            "gradient_check": None,
+            "derived": self.earlier.get("derived", derived),  # config.yaml spells them out.
+        }
         if self.checkpoint:
             self._check_same_run(self.checkpoint, record)
             record["gradient_check"] = self.checkpoint.content["gradient_check"]
@@ -75,7 +86,7 @@ class RunWriter:
         self.held_out = HeldOutFile(run.data, run.plan)
         if not self.resume:
             self.lock.enter_context(self.directory)
-            self.directory.refuse_if_used()  # Again: another process may have been quicker.
+            self.directory.refuse_if_used()  # Another process may have taken it since __enter__.
         self.record = record | {k: v for k, v in self.earlier.items() if k in SCORE_KEYS}
         if not self.checkpoint:  # Otherwise the files stay as they are until a save has worked.
             self._write_settings()
@@ -92,11 +103,10 @@ class RunWriter:
                 f"{'; '.join(changes[:5])}. Put it back, or start a new run (init_from: carries "
                 "the weights over)."
             )
+        epochs = self.run.epochs
         begun = max(checkpoint.epochs_begun(), self.earlier.get("epochs_done", 0))
-        if begun > self.run.epochs:
-            raise SettingError(
-                f"is {self.run.epochs}, but the run has reached {begun}.", ("epochs",)
-            )
+        if begun > epochs:
+            raise SettingError(f"is {epochs}, but the run has reached {begun}.", ("epochs",))
         if (kernels := checkpoint.content["kernels"]) != record["kernels"]:
             warn(
                 f"The run began on {kernels} kernels and goes on with {record['kernels']} ones, "
@@ -120,7 +130,7 @@ class RunWriter:
             self.refit.save_checkpoint(*Checkpoint.of(refit, self.callbacks, of=self._progress()))
 
     def refit_checkpoint(self) -> Checkpoint | None:
-        """That of an unfinished refit, unless the run has been extended since."""
+        """Returns an unfinished refit's checkpoint, unless the run has been extended since."""
         saved = self.refit.load_checkpoint()
         return Checkpoint(*saved) if saved and saved[1]["of"] == self._progress() else None
 
@@ -161,7 +171,7 @@ class RunWriter:
                 self._write_result(status, error=str(error))
                 if isinstance(error, ExperimentFailed) and "metrics" not in self.record:
                     self._write_report(None, error=str(error))
-            if type(error) is KeyboardInterrupt:  # Before the first step, or a second Ctrl-C.
+            if type(error) is KeyboardInterrupt:  # It came before the first step, or twice.
                 raise Interrupted(f"Interrupted. Continue with: {self.directory.resume_command()}")
 
     def _salvage(self, error: Diverged) -> None:
@@ -173,9 +183,9 @@ class RunWriter:
             error.args = (f"{error} Epoch {run.best_epoch} is saved.",)
 
     def _write_report(self, result: Result | None, **more: Any) -> None:
-        from nnframe.experiments.training.reporting import run_report
+        from nnframe.experiments.training.reporting import RunReport
 
-        report = run_report(self.run, self.settings, self._so_far() | more, result)
+        report = RunReport(self.run, self.settings, self._so_far() | more, result)
         self.directory.write(REPORT, report.html(self.no_plots))
 
     def _write_result(self, status: str, **more: Any) -> None:
@@ -183,20 +193,3 @@ class RunWriter:
 
     def _so_far(self) -> dict[str, Any]:
         return {"seconds": round(time.monotonic() - self.started, 3)} | self.record
-
-
-def _facts(run: Run) -> dict[str, Any]:
-    versions = {
-        "nnframe": __version__,
-        "numpy": np.__version__,
-        "python": platform.python_version(),
-    }
-    return {
-        "versions": versions,
-        "kernels": run.model.backend.kernels_used,
-        "threads": run.threads,
-        "ranks": run.members[0].ranks.size,
-        "hashes": run.data.fingerprint(),
-        "epochs": run.epochs,
-        "rows": row_counts(run.plan),
-    }
