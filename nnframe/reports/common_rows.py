@@ -42,6 +42,8 @@ class HeldOut:
         with open(run.path / HELD_OUT, encoding="utf-8-sig", newline="") as file:
             head, *lines = filter(None, csv.reader(file))
         lines = sorted((line for line in lines if line[1] == split), key=lambda line: int(line[0]))
+        if run.result["held_out_step"] == 1 and len(lines) != run.result["scored"][split]:
+            raise ValueError(f"that of {run.name} does not have a line for each {split} row")
         return cls(head, np.array(lines, object).reshape(-1, len(head)))
 
     def only(self, rows: np.ndarray) -> "HeldOut":

@@ -68,6 +68,9 @@ def test_an_ensemble_and_a_single_model_are_ranked_on_the_rows_of_each_seeds_spl
     assert "paired" in comparison.verdicts[1].method and not comparison.warnings()
 
     assert "cost cannot be recomputed" in compare("cost").warnings()[-1]
+    text = Path("one0/held_out.csv").read_text()
+    Path("one0/held_out.csv").write_text(text.replace("validation", "Validation", 1))
+    assert "one0 does not have a line for each validation row" in compare().warnings()[-1]
     Path("one0/held_out.csv").write_text("row,split\n1")
     assert "damaged" in compare().warnings()[-1]
     Path("one0/held_out.csv").unlink()
