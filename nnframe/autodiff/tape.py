@@ -1,0 +1,201 @@
+"""The record of a forward pass, and the backward pass over it. All arrays here are plain."""
+
+import inspect
+import threading
+import traceback
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+import numpy as np
+
+from nnframe.autodiff.refusal import TraceError, refusal
+
+Shape = tuple[int, ...]
+# A vector-Jacobian product maps a result's gradient `g` to an operand's. It returns a new array or
+# a view of `g`, and changes neither `g` nor what it has kept.
+Vjp = Callable[[Any], Any]
+
+
+def sum_to(g: Any, shape: Shape) -> Any:
+    """Sums a gradient over the axes along which an operand of this shape was broadcast."""
+    if g.shape == shape:
+        return g
+    axes = [-i for i in range(1, g.ndim + 1) if i > len(shape) or shape[-i] == 1 != g.shape[-i]]
+    return np.add.reduce(g, tuple(axes)).reshape(shape)
+
+
+def has_nan(array: Any) -> bool:
+    return array.size > 0 and bool(np.isnan(array.min()))
+
+
+def may_repeat(index: Any) -> bool:
+    """Whether an index may name an element twice, as only an array of integers can."""
+    parts = index if isinstance(index, tuple) else (index,)
+    return any(
+        not isinstance(part, int | slice) and np.ndim(part) and np.asarray(part).dtype != bool
+        for part in parts
+    )
+
+
+@dataclass(slots=True)
+class Scatter:
+    """The vjp of indexing. It adds in place, so that it costs no more than the part indexed."""
+
+    index: Any
+
+    def add(self, total: np.ndarray, g: np.ndarray) -> None:
+        index = self.index
+        if not may_repeat(index):
+            total[index] += g
+        elif isinstance(index, np.ndarray) and total.flags.c_contiguous and total.size:
+            # np.add.at is several times as fast on one axis as it is on rows.
+            width = total[0].size
+            flat = index.astype(np.intp).reshape(-1, 1) * width + np.arange(width)
+            np.add.at(total.reshape(-1), flat.ravel(), g.ravel())
+        else:
+            np.add.at(total, index, g)
+
+
+@dataclass(slots=True)
+class Elementwise:
+    """The vjp of a ufunc, for an operand of this shape."""
+
+    formula: Callable[..., Any]
+    kept: dict[str, Any]
+    shape: Shape
+
+    def __call__(self, g: np.ndarray) -> Any:
+        return sum_to(self.formula(g, **self.kept), self.shape)
+
+    def masked(self, g: np.ndarray) -> Any:
+        """The same, but an element that was not selected gives 0 even if its slope is NaN."""
+        grad = self(g)
+        if not self.kept or not has_nan(grad):
+            return grad
+        kept = self.kept | {"shape": g.shape} if "shape" in self.kept else self.kept
+        return sum_to(np.where(g == 0, 0, self.formula(g, **kept)), self.shape)
+
+
+class Node:
+    """Gathers the gradient of one value, and hands it on to the values that it was made from."""
+
+    __slots__ = ("dtype", "edges", "grad", "masked", "owned", "shape")
+
+    def __init__(self, value: Any, edges: list[tuple["Node", Any]], masked: bool = False) -> None:
+        self.shape, self.dtype, self.edges = value.shape, value.dtype, edges
+        self.masked = masked  # Whether a selection, such as np.where, may put zeros in `grad`.
+        self.grad: Any = None
+        self.owned = False  # Whether nothing else refers to `grad`, so that it may be changed.
+
+    def add(self, grad: Any, owned: bool) -> None:
+        if grad.dtype != self.dtype or not isinstance(grad, np.ndarray):
+            grad, owned = np.array(grad, self.dtype), True
+        if self.grad is None:
+            self.grad, self.owned = grad, owned
+        elif self.owned:
+            self.grad += grad
+        else:
+            total = np.add(grad, self.grad, out=grad if owned else None)
+            self.grad, self.owned = np.asarray(total), True
+
+    def own(self) -> np.ndarray:
+        """The gradient so far, as an array that may be changed."""
+        if self.grad is None:
+            self.grad = np.zeros(self.shape, self.dtype)
+        elif not self.owned:
+            self.grad = np.array(self.grad)
+        self.owned = True
+        return self.grad
+
+    def take(self) -> np.ndarray | None:
+        """Hands over the gradient, if there is one."""
+        grad = None if self.grad is None else self.own()
+        self.grad = None
+        return grad
+
+    def backward(self) -> None:
+        g, edges, self.grad, self.edges = self.grad, self.edges, None, []
+        if g is None:
+            return
+        sole_heir = self.owned and len(edges) == 1
+        while edges:
+            parent, vjp = edges.pop()
+            parent.masked |= self.masked
+            if isinstance(vjp, Scatter):
+                vjp.add(parent.own(), g)
+                parent.masked = True
+                continue
+            grad = vjp.masked(g) if self.masked and isinstance(vjp, Elementwise) else vjp(g)
+            parent.add(grad, grad.flags.writeable and (sole_heir or not overlap(grad, g)))
+
+
+def overlap(a: np.ndarray, b: np.ndarray) -> bool:
+    return a is b or (a.base is not None and np.may_share_memory(a, b))
+
+
+class Tape:
+    """The steps of the backward pass, in the order of the forward pass."""
+
+    def __init__(self) -> None:
+        self.steps: list[Callable[[], None]] = []
+        self.open = False
+        self.refusals: list[TraceError] = []
+        self.overwrites = False  # Whether `backward` will put old values back for a while.
+        self._snapshots: dict[int, np.ndarray] = {}
+        self._undone: list[tuple[np.ndarray, Any, np.ndarray]] = []
+
+    def close(self) -> None:
+        self.open = False
+        self._snapshots.clear()
+
+    def record(self, value: Any, edges: list[tuple[Node, Any]], masked: bool = False) -> Any:
+        """The node of a new value, or None if it depends on nothing that wants a gradient."""
+        if not edges:
+            return None
+        node = Node(value, edges, masked)
+        self.steps.append(node.backward)
+        return node
+
+    def snapshot(self, constant: np.ndarray) -> np.ndarray:
+        """A copy that the user cannot change. A constant that a loop reuses is copied once."""
+        last = self._snapshots.get(id(constant))
+        if last is None or last.dtype != constant.dtype or not np.array_equal(last, constant):
+            last = self._snapshots[id(constant)] = constant.copy(order="K")
+        return last
+
+    def preserve(self, array: np.ndarray, index: Any) -> None:
+        """Before a write: the earlier steps must see `array[index]` as it is now."""
+        old, undone = np.array(array[index]), self._undone
+
+        def undo() -> None:
+            undone.append((array, index, np.array(array[index])))
+            array[index] = old
+
+        self.steps.append(undo)
+        self.overwrites = True
+
+    def backward(self) -> None:
+        try:
+            with np.errstate(divide="ignore", invalid="ignore"):
+                while self.steps:
+                    self.steps.pop()()
+        finally:
+            while self._undone:
+                array, index, new = self._undone.pop()
+                array[index] = new
+
+
+class Active(threading.local):
+    tape: Any = None
+
+
+active = Active()
+
+
+def refuse(problem: str, remedy: str = "Write it with the functions that have one.") -> NoReturn:
+    """Raises a TraceError. The trace raises it again when it ends, in case it was caught."""
+    error = refusal(problem, remedy, traceback.walk_stack(inspect.currentframe()))
+    if active.tape is not None:
+        active.tape.refusals.append(error)
+    raise error
