@@ -2,7 +2,7 @@
 
     python benchmarks/derived_layers.py
 
-It times one forward and backward pass in float32, and takes the peak of the memory that it allocates.
+It times one forward and backward pass in float32, and takes the peak of what it allocates.
 """
 
 import math
@@ -18,7 +18,7 @@ from threadpoolctl import threadpool_limits
 import nnframe as nn
 from nnframe.autodiff import Trace, value_of
 
-BATCH, ROUNDS = 128, 40
+BATCH, SECONDS = 128, 1.5
 
 
 def weights(layer, name, rows, columns):
@@ -232,7 +232,8 @@ def compare(formula, with_bprop, shape):
         tracemalloc.stop()
     for ours, theirs in zip(*results, strict=True):
         np.testing.assert_allclose(ours, theirs, atol=1e-4 * abs(theirs).max())
-    for _ in range(ROUNDS):
+    end = time.process_time() + SECONDS
+    while time.process_time() < end:
         for i, (step, *layer) in enumerate(sides):
             start = time.process_time()
             step(*layer, x, dy)

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from nnframe.autodiff.tape import Elementwise, Shape, active, has_nan, refuse, sum_to
+from nnframe.autodiff.tape import Elementwise, Node, Shape, active, has_nan, refuse, sum_to
 from nnframe.autodiff.traced import (
     INTO_PLAIN,
     METHODS,
@@ -41,13 +41,25 @@ def larger(g: Any, a: Any, b: Any) -> Any:
     return np.where(tied, g / 2, grad) if tied.any() else grad
 
 
-def sum_product(g: Any, other: Any, shape: Shape) -> Any:
+def sum_product(g: Any, other: Any, shape: Shape, out: Any) -> Any:
     """Gives `sum_to(g * other, shape)`, without storing the product if it is to be summed."""
-    if g.shape == shape or np.shape(other) != g.shape or other.dtype != g.dtype:
-        return sum_to(g * other, shape)
+    if g.shape == shape or getattr(other, "shape", ()) != g.shape or other.dtype != g.dtype:
+        return sum_to(np.multiply(g, other, out), shape)
     axes = list(range(g.ndim))
     left = [axis for axis, n in enumerate(shape, g.ndim - len(shape)) if n != 1]
     return np.einsum(g, axes, other, axes, left).reshape(shape)
+
+
+def divisor(g: Any, b: Any, y: Any, shape: Shape, out: Any) -> Any:
+    grad = np.asarray(sum_product(g, y, shape, out))
+    grad /= b
+    return np.negative(grad, grad)
+
+
+def exponential(g: Any, y: Any, out: Any) -> Any:
+    if y.max(initial=0) == np.inf:  # In 1 / (1 + exp(-x)), an overflow meets a gradient of 0.
+        y = np.where(g == 0, 0, y)
+    return np.multiply(g, y, out)
 
 
 def power_base(g: Any, a: Any, b: Any) -> Any:
@@ -71,15 +83,16 @@ def special(name: str, *args: Any) -> Any:
 
 
 # A formula for each operand of y = f(a, b), or None if y is constant between steps. The names of a
-# formula's parameters say what is kept for it; `shape` is that of its own operand.
+# formula's parameters say what is kept for it; `shape` is that of its own operand, and `out` is
+# None, or `g` if that may be overwritten.
 UFUNCS: dict[str, list[Any]] = {
     "add": [lambda g: g, lambda g: g],
     "subtract": [lambda g: g, lambda g, shape: -sum_to(g, shape)],
     "multiply": [
-        lambda g, b, shape: sum_product(g, b, shape),
-        lambda g, a, shape: sum_product(g, a, shape),
+        lambda g, b, shape, out: sum_product(g, b, shape, out),
+        lambda g, a, shape, out: sum_product(g, a, shape, out),
     ],
-    "divide": [lambda g, b: g / b, lambda g, b, y, shape: -sum_product(g, y, shape) / b],
+    "divide": [lambda g, b, out: np.divide(g, b, out), divisor],
     "power": [power_base, lambda g, a, y: g * y * log_base(a, y.dtype)],
     "remainder": [lambda g: g, lambda g, a, b: -g * (a // b)],
     "fmod": [lambda g: g, lambda g, a, b, y: -g * np.rint((a - y) / b)],
@@ -102,7 +115,7 @@ UFUNCS: dict[str, list[Any]] = {
     "sqrt": [lambda g, y: g / y / 2],
     "cbrt": [lambda g, y: g / (3 * y * y)],
     "reciprocal": [lambda g, y: -g * y * y],
-    "exp": [lambda g, y: g * y],
+    "exp": [exponential],
     "exp2": [lambda g, y: g * y * LN2],
     "expm1": [lambda g, a: g * np.exp(a)],
     "log": [lambda g, a: g / a],
@@ -144,36 +157,47 @@ def ufunc_rule(ufunc: Callable[..., Any], formulas: list[Any]) -> Callable[..., 
     needs = [list(inspect.signature(f).parameters)[1:] if f else [] for f in formulas]
     selects = ufunc in SELECTIONS
 
-    def rule(*operands: Any) -> Any:
-        tape, values, variables = active.tape, {}, {}
-        for name, operand in zip("ab", operands, strict=False):
-            variable = variables[name] = variable_of(operand)
-            if variable is not None:
-                values[name] = variable.value
-            elif isinstance(operand, int | float):
-                values[name] = operand  # As an array it would raise float32 to float64.
-            else:
-                values[name] = np.asanyarray(operand)
-        y = values["y"] = ufunc(*values.values())
+    def rule(a: Any, b: Any = None, /) -> Any:
+        first, second = variable_of(a), variable_of(b)
+        a = first.value if first else as_operand(a)
+        if len(formulas) == 1:
+            y = ufunc(a)
+        else:
+            b = second.value if second else as_operand(b)
+            y = ufunc(a, b)
         is_differentiable(y)
-        result = variables["y"] = Variable(tape, y, None)
-        edges = []
-        for variable, formula, names in zip(variables.values(), formulas, needs, strict=False):
-            if variable is None or variable.node is None or formula is None:
+        result = Variable(active.tape, y, None)
+        edges: list[tuple[Node, Elementwise]] = []
+        known = {"a": (first, a), "b": (second, b), "y": (result, y)}
+        for i, variable in enumerate((first, second)):
+            if variable is None or variable.node is None or formulas[i] is None:
                 continue
-            shape, kept = variable.value.shape, {}
-            for name in names:
-                if name == "shape":
-                    kept[name] = shape
-                elif (needed := variables[name]) is None:
-                    kept[name] = frozen(values[name])
+            shape = variable.value.shape
+            kept: dict[str, Any] = {}
+            for name in needs[i]:
+                if name in known:
+                    kept[name] = keep(*known[name])
                 else:
-                    kept[name], needed.base.kept = values[name], True
-            edges.append((variable.node, Elementwise(formula, kept, shape)))
-        result.node = tape.record(y, edges, selects)
+                    kept[name] = shape if name == "shape" else None
+            # Edges are taken from the end, and only the last one taken can work in place.
+            place = 0 if shape == y.shape else 1
+            edges.insert(place, (variable.node, Elementwise(formulas[i], kept, shape)))
+        result.node = result.tape.record(y, edges, selects)
         return Traced(result)
 
     return rule
+
+
+def as_operand(x: Any) -> Any:
+    # A Python number as an array would raise float32 to float64.
+    return x if isinstance(x, (int, float)) else np.asanyarray(x)
+
+
+def keep(variable: Variable | None, value: Any) -> Any:
+    if variable is None:
+        return frozen(value)
+    variable.base.kept = True
+    return value
 
 
 def derive_where(y: Any, condition: Any, a: Any, b: Any) -> list:
@@ -270,7 +294,6 @@ add_rules(
 )
 add_rules("Plain results", {name: without_gradient(getattr(np, name)) for name in WITHOUT_GRADIENT})
 for name in [
-    "clip",
     "round",
     "all",
     "any",

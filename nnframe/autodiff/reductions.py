@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -20,6 +20,7 @@ from nnframe.autodiff.traced import (
 )
 
 
+@lru_cache(1024)
 def reduced(shape: Shape, axis: Any) -> tuple[Shape, int]:
     """The shape of a reduction with `keepdims`, and how many elements go into each result."""
     axes = (
@@ -69,7 +70,7 @@ def var(
     kept, count = reduced(a.shape, axis)
 
     def vjp(g: Any) -> Any:
-        grad = a - a.mean(axis, keepdims=True)
+        grad = a - a.sum(axis, keepdims=True) / count
         grad *= g.reshape(kept) * 2 / (count - ddof)
         return grad
 

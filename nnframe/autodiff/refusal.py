@@ -25,7 +25,7 @@ def refusal(problem: str, remedy: str, stack: Iterable[tuple[FrameType, int]]) -
             if source := linecache.getline(file, line, frame.f_globals).strip():
                 place += f"in `{source}`, "
             break
-        if not module.startswith("nnframe.autodiff"):
+        if not module.startswith(("nnframe.autodiff", "numpy.lib.mixins")):
             called = f" (within {package}'s {frame.f_code.co_qualname})"
     return TraceError(
         f"{place}{problem}{called}. {remedy} If no gradient should pass here, use "

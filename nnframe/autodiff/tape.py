@@ -5,6 +5,7 @@ import threading
 import traceback
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, NoReturn
 
 import numpy as np
@@ -21,8 +22,13 @@ def sum_to(g: Any, shape: Shape) -> Any:
     """Sums a gradient over the axes along which an operand of this shape was broadcast."""
     if g.shape == shape:
         return g
-    axes = [-i for i in range(1, g.ndim + 1) if i > len(shape) or shape[-i] == 1 != g.shape[-i]]
-    return np.add.reduce(g, tuple(axes)).reshape(shape)
+    return np.add.reduce(g, broadcast_axes(shape, g.shape)).reshape(shape)
+
+
+@lru_cache(1024)
+def broadcast_axes(shape: Shape, result: Shape) -> Shape:
+    padded = (1,) * (len(result) - len(shape)) + shape[-len(result) :]
+    return tuple(axis for axis in range(len(result)) if padded[axis] != result[axis])
 
 
 def has_nan(array: Any) -> bool:
@@ -33,7 +39,7 @@ def may_repeat(index: Any) -> bool:
     """Whether an index may name an element twice, as only an array of integers can."""
     parts = index if isinstance(index, tuple) else (index,)
     return any(
-        not isinstance(part, int | slice) and np.ndim(part) and np.asarray(part).dtype != bool
+        not isinstance(part, (int, slice)) and np.ndim(part) and np.asarray(part).dtype != bool
         for part in parts
     )
 
@@ -65,16 +71,17 @@ class Elementwise:
     kept: dict[str, Any]
     shape: Shape
 
-    def __call__(self, g: np.ndarray) -> Any:
-        return sum_to(self.formula(g, **self.kept), self.shape)
-
-    def masked(self, g: np.ndarray) -> Any:
-        """The same, but an element that was not selected gives 0 even if its slope is NaN."""
-        grad = self(g)
-        if not self.kept or not has_nan(grad):
-            return grad
-        kept = self.kept | {"shape": g.shape} if "shape" in self.kept else self.kept
-        return sum_to(np.where(g == 0, 0, self.formula(g, **kept)), self.shape)
+    def __call__(self, g: np.ndarray, spare: bool, masked: bool) -> Any:
+        """A `spare` gradient may be overwritten. A `masked` one's zeros stay 0, even times NaN."""
+        kept = self.kept
+        if spare and not masked and "out" in kept:
+            kept["out"] = g
+        grad = self.formula(g, **kept)
+        if masked and kept and has_nan(grad):
+            if "shape" in kept:
+                kept["shape"] = g.shape
+            grad = np.where(g == 0, 0, self.formula(g, **kept))
+        return sum_to(grad, self.shape)
 
 
 class Node:
@@ -118,16 +125,19 @@ class Node:
         g, edges, self.grad, self.edges = self.grad, self.edges, None, []
         if g is None:
             return
-        sole_heir = self.owned and len(edges) == 1
+        unshared, masked = self.owned, self.masked
         while edges:
             parent, vjp = edges.pop()
-            parent.masked |= self.masked
-            if isinstance(vjp, Scatter):
+            parent.masked |= masked
+            if type(vjp) is Scatter:
                 vjp.add(parent.own(), g)
                 parent.masked = True
                 continue
-            grad = vjp.masked(g) if self.masked and isinstance(vjp, Elementwise) else vjp(g)
-            parent.add(grad, grad.flags.writeable and (sole_heir or not overlap(grad, g)))
+            spare = unshared and not edges
+            grad = vjp(g, spare, masked) if type(vjp) is Elementwise else vjp(g)
+            aliased = overlap(grad, g)
+            parent.add(grad, (spare or not aliased) and grad.flags.writeable)
+            unshared = unshared and not aliased
 
 
 def overlap(a: np.ndarray, b: np.ndarray) -> bool:
@@ -193,9 +203,11 @@ class Active(threading.local):
 active = Active()
 
 
-def refuse(problem: str, remedy: str = "Write it with the functions that have one.") -> NoReturn:
+def refuse(
+    problem: str, remedy: str = "Write it with the functions that have one.", tape: Any = None
+) -> NoReturn:
     """Raises a TraceError. The trace raises it again when it ends, in case it was caught."""
     error = refusal(problem, remedy, traceback.walk_stack(inspect.currentframe()))
-    if active.tape is not None:
-        active.tape.refusals.append(error)
+    for affected in filter(None, {active.tape, tape}):
+        affected.refusals.append(error)
     raise error

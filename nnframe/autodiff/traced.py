@@ -5,7 +5,8 @@ import inspect
 import operator
 import sys
 from collections.abc import Callable, Iterator
-from functools import partial
+from copy import copy
+from functools import lru_cache, partial
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
@@ -72,21 +73,18 @@ class Traced(NDArrayOperatorsMixin):
     mT = property(lambda self: np.swapaxes(self, -1, -2))
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
-        unshared = "out" in kwargs and sys.getrefcount(inputs[0]) == UNSHARED and in_operator()
+        name = ufunc_name(ufunc, method)
+        if not kwargs and self.__variable__.tape.open and name in RULES:
+            return RULES[name].function(*inputs)
+        unshared = sys.getrefcount(inputs[0]) == UNSHARED and in_operator()
         out = kwargs.get("out", (None,))[0]
         if isinstance(out, Traced) and isinstance(out.__variable__.value, np.generic):
             out = None  # NumPy's scalars cannot change, so `s += 1` makes a new one.
             del kwargs["out"]
-        if not self.__variable__.tape.open:
+        if not self._is_traced():
             if isinstance(out, Traced) and out.__variable__.base.borrowed:
                 out.__variable__.move()
             return getattr(ufunc, method)(*settled(inputs), **settled(kwargs))
-        name = ufunc.__name__
-        if vars(np).get(name) is not ufunc:
-            is_scipys = getattr(sys.modules.get("scipy.special"), name, None) is ufunc
-            name = f"scipy.special.{name}" if is_scipys else f"ufunc {name}"
-        if method != "__call__":
-            name = f"{name}.{method}"
         if out is None or name not in RULES:
             return dispatch(name, inputs, kwargs)
         if unshared and out is inputs[0] and type(out) is np.ndarray and out.base is None:
@@ -96,7 +94,7 @@ class Traced(NDArrayOperatorsMixin):
         return compute_into(out, name, inputs, kwargs)
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
-        if not self.__variable__.tape.open:
+        if not self._is_traced():
             return function(*settled(args), **settled(kwargs))
         name = f"{function.__module__}.{function.__name__}".removeprefix("numpy.")
         return dispatch(name, args, kwargs)
@@ -104,16 +102,16 @@ class Traced(NDArrayOperatorsMixin):
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or not hasattr(np.ndarray, name):
             raise AttributeError(f"An array has no attribute {name!r}.")
-        if not self.__variable__.tape.open:
+        if not self._is_traced():
             return getattr(settled(self), name)
         if name in METHODS:
             return partial(call, f"the method {name}", METHODS[name], self)
-        if name in ("item", "tolist"):
-            return getattr(self._as_number(f".{name}()"), name)
-        refuse(f"the array's .{name} has no derived gradient")
+        if name not in ("item", "tolist"):
+            refuse(f"the array's .{name} has no derived gradient")
+        return getattr(self._as_number(f".{name}()"), name)
 
     def __getitem__(self, index: Any) -> Any:
-        if not self.__variable__.tape.open:
+        if not self._is_traced():
             return settled(self)[index]
         return apply(operator.getitem, lambda y, x, index: Scatter(index), self, index)
 
@@ -128,7 +126,7 @@ class Traced(NDArrayOperatorsMixin):
             target.write(frozen(index), source.value, source.node)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
-        if self.__variable__.tape.open:
+        if self._is_traced():
             refuse(
                 "a traced array is turned into a plain one, which would lose its gradient",
                 "Leave out np.asarray, join arrays with np.stack, convert with x.astype, and write "
@@ -138,7 +136,7 @@ class Traced(NDArrayOperatorsMixin):
         return np.array(settled(self), dtype, copy=copy)
 
     def __reduce_ex__(self, protocol: Any) -> Any:
-        if self.__variable__.tape.open:
+        if self._is_traced():
             refuse("pickling a traced array would lose its gradient", "Use x.copy().")
         return settled(self).__reduce_ex__(protocol)
 
@@ -175,15 +173,28 @@ class Traced(NDArrayOperatorsMixin):
     def __format__(self, spec: str) -> str:
         return format(value_of(self), spec)
 
+    def _is_traced(self) -> bool:
+        """False once the trace has ended. An array of some other open trace is refused."""
+        return variable_of(self) is not None
+
     def _as_number(self, how: str) -> Any:
         variable = self.__variable__.refresh()
-        if variable.tape.open and variable.node is not None:
+        if self._is_traced() and variable.node is not None:
             refuse(
                 f"{how} turns a traced array into plain numbers, which would lose its gradient",
                 "Keep it an array: use np.exp for math.exp, and so on. To write x into an array, "
                 "make that with np.zeros_like(x, shape=...).",
             )
         return variable.value
+
+
+@lru_cache(1024)
+def ufunc_name(ufunc: np.ufunc, method: str) -> str:
+    name = ufunc.__name__
+    if vars(np).get(name) is not ufunc:
+        is_scipys = getattr(sys.modules.get("scipy.special"), name, None) is ufunc
+        name = f"scipy.special.{name}" if is_scipys else f"ufunc {name}"
+    return name if method == "__call__" else f"{name}.{method}"
 
 
 class ReferenceCounter:
@@ -223,11 +234,8 @@ def variable_of(x: Any) -> Variable | None:
     if variable.tape is active.tape:
         return variable.refresh()
     if variable.tape.open:
-        try:
-            refuse("this array is traced for another layer or thread", "Pass it as an input.")
-        except ValueError as error:
-            variable.tape.refusals.append(error)  # type: ignore[arg-type]
-            raise
+        problem = "this array is traced for another layer or thread"
+        refuse(problem, "Pass it as an input.", variable.tape)
     return None
 
 
@@ -252,8 +260,10 @@ def settled(x: Any) -> Any:
 
 def frozen(x: Any) -> Any:
     """A constant argument, safe from what the user does to it later."""
-    if x is None or isinstance(x, int | float | slice | str | type | np.generic):
+    if x is None or isinstance(x, (int, float, str, type, np.generic)):
         return x
+    if isinstance(x, slice):
+        return slice(frozen(x.start), frozen(x.stop), frozen(x.step))
     if isinstance(x, tuple):
         return tuple(map(frozen, x))
     if isinstance(x, list):
@@ -263,7 +273,7 @@ def frozen(x: Any) -> Any:
             "this argument cannot be a traced array",
             "Pass arrays by position, and join a list of them with np.stack.",
         )
-    return active.tape.snapshot(np.asanyarray(x)) if hasattr(x, "__array__") else x
+    return active.tape.snapshot(np.asanyarray(x)) if hasattr(x, "__array__") else copy(x)
 
 
 def dispatch(name: str, args: tuple, kwargs: dict[str, Any]) -> Any:

@@ -61,6 +61,8 @@ class Variable:
     def write(self, index: Any, value: Any, source: Node | None) -> None:
         """Does `self[index] = value`, where `source` is the node of the value."""
         base, path = self.base, self.path()
+        if isinstance(value, np.ndarray) and np.may_share_memory(self.value, value):
+            value = detached(value, self.value[index])
         if self.value.flags.writeable:  # If it is not, NumPy raises its own error below.
             if base.borrowed:
                 self.move()
@@ -121,6 +123,16 @@ class View(Variable):
         self.version = self._base.version
         if self.parent.node is not None:
             self.node = self.tape.record(self.value, [(self.parent.node, self.vjp)])
+
+
+def detached(value: np.ndarray, region: Any) -> np.ndarray:
+    """A copy of values that are to be written into their own array."""
+    if region.ndim == 1 and value.size > 1 and np.shares_memory(region, value):
+        ours, theirs = region.strides[0], value.strides[-1]
+        # Here NumPy makes no copy, and may read what it has just written.
+        if ours != theirs and ours * theirs > 0:
+            refuse("this write overlaps the values that it copies", "Write a[...] = b.copy().")
+    return value.copy()
 
 
 def follow(path: list[Callable], array: np.ndarray) -> np.ndarray:

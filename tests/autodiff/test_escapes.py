@@ -74,6 +74,7 @@ ESCAPES = [
     ("np.pad(x, 1, constant_values=x[0, 0])", "cannot be a traced array"),
     ("np.linalg.norm(x, 2)", "`ord`"),
     ("np.nan_to_num(x, copy=False)", "'copy'"),
+    ("a = np.cumsum(np.tile(x, 2)); a[::3] = a[2:5]", "overlaps"),
     ("x * 1j", "complex"),
     ("x.astype(object)", "object"),
     ("x * np.ma.masked_less(plain, 0)", "MaskedArray"),
@@ -130,6 +131,7 @@ def test_output_of_an_outer_trace_is_refused():
         inner.backward([(x, np.ones(2))])
 
 
-def test_use_in_another_thread_is_refused():
+@pytest.mark.parametrize("use", [np.exp, np.asarray, np.linalg.svd, float])
+def test_use_in_another_thread_is_refused(use):
     with pytest.raises(TraceError, match="thread"), Trace() as trace, ThreadPoolExecutor() as pool:
-        pool.submit(np.exp, trace.watch(np.ones(2))).exception()
+        pool.submit(use, trace.watch(np.ones(()))).exception()

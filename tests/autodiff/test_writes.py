@@ -161,7 +161,7 @@ def out_keyword(x, w):
     a = np.empty_like(x)
     np.matmul(x, w, out=a)
     np.exp(a, out=a)
-    np.maximum(a, 1, a)
+    np.multiply(a, x, a)
     np.add(1.0, np.ones(4), out=a[0])
     np.sum(x, out=None)
     return np.divide(a, x * (x > 0), out=np.zeros_like(a), where=x > 0)
@@ -208,6 +208,20 @@ def unselected_nan(x, w):
         + np.sqrt(np.maximum(x, 0))
         + a
     )
+
+
+@program
+def saturated_sigmoid(x, w):
+    with np.errstate(over="ignore"):
+        return x / (1 + np.exp(-1e5 * x))
+
+
+@program
+def slice_bound_is_reused(x, w):
+    start = np.array(1)
+    tail = x[start:]
+    start += 1
+    return tail * tail
 
 
 @program
