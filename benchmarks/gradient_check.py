@@ -125,7 +125,8 @@ def network(name, check="default", rows=8):
 
 def penguins():
     from nnframe.config.document import Document
-    from nnframe.experiments.settings import resolve, targets_for
+    from nnframe.experiments.outputs import targets_for
+    from nnframe.experiments.settings import resolve
 
     train = resolve(Document.read(PENGUINS).build(nn.Train, "Train"))
     data, rows = train.dataset.data, np.arange(8)

@@ -1,7 +1,6 @@
 """Writes reference.md from the docstrings and the fields of the public names."""
 
 import dataclasses
-import importlib
 import inspect
 import re
 import textwrap
@@ -9,6 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args, get_origin, get_type_hints
 
+import nnframe
 from nnframe.component import Component, docstrings
 from nnframe.component.convert import options
 from nnframe.experiments.sweep.result import SweepResult
@@ -21,8 +21,8 @@ SECTIONS = {
     "Experiments": ["experiments"],
     "Datasets": ["datasets"],
     "Models": ["model", "predictor", "parameter", "backends"],
-    "Layers": ["layers"],
-    "Costs": ["costs"],
+    "Layers": ["layers", "stop_gradient"],
+    "Costs and metrics": ["costs", "Metric"],
     "Learning rules and schedules": ["rules"],
     "Initializers": ["initializers"],
     "Constraints": ["constraints"],
@@ -60,9 +60,10 @@ def page() -> str:
 
 
 def _public(modules: list[str]) -> list[Any]:
-    """Each base class, then those that derive from it."""
-    imported = [importlib.import_module(f"nnframe.{module}") for module in modules]
-    things = [getattr(module, name) for module in imported for name in module.__all__]
+    """Each base class, then those that derive from it. A lone name may stand among the modules."""
+    things = []
+    for found in (getattr(nnframe, name) for name in modules):
+        things += [getattr(found, n) for n in found.__all__] if inspect.ismodule(found) else [found]
 
     def place(thing: Any) -> list[str]:
         lineage = getattr(thing, "__mro__", [thing])

@@ -14,6 +14,7 @@ from nnframe.version import __version__
 sys.meta_path.append(MovedModules())
 
 if TYPE_CHECKING:
+    from nnframe.autodiff import stop_gradient
     from nnframe.backends import *
     from nnframe.constraints import *
     from nnframe.costs import *
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     from nnframe.gradcheck import *
     from nnframe.initializers import *
     from nnframe.layers import *
+    from nnframe.metrics import Metric
     from nnframe.model import *
     from nnframe.parameter import *
     from nnframe.predictor import *
@@ -33,11 +35,14 @@ else:
         "errors backends constraints parameter initializers rules costs layers model datasets "
         "gradcheck predictor experiments"
     ).split()
+    _LONE_NAMES = {"Metric": "metrics", "stop_gradient": "autodiff"}  # Each has its module.
 
     def __getattr__(name: str) -> Any:
         modules = (importlib.import_module(f"nnframe.{module}") for module in _MODULES)
         if name == "__all__":
-            return sorted(public for module in modules for public in module.__all__)
+            return sorted([*_LONE_NAMES, *(public for each in modules for public in each.__all__)])
+        if name in _LONE_NAMES:
+            return getattr(importlib.import_module(f"nnframe.{_LONE_NAMES[name]}"), name)
         if name in (*_MODULES, "export", "metrics", "sklearn", "testing"):
             return importlib.import_module(f"nnframe.{name}")
         for module in modules if not name.startswith("_") else ():

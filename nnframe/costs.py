@@ -1,13 +1,15 @@
 """Costs: one loss for each row, and its gradient. The model takes the mean."""
 
+import functools
+import inspect
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
-from numpy.typing import ArrayLike
 
+from nnframe.autodiff import Trace, TraceError, value_of
 from nnframe.backends.memory import Workspace
 from nnframe.backends.numpy_ops import NumpyOps
 from nnframe.backends.numpy_ops.rows import LOSSES
@@ -34,11 +36,14 @@ PADDING = -1  # The label of a time step that is not there.
 
 
 class Cost(Component, abstract=True):
-    """Scores a model's outputs against the targets. A subclass defines `fprop` and `bprop`.
+    """Scores a model's outputs against the targets. A subclass defines `fprop`.
+
+    Without a `bprop`, the gradient is derived from the NumPy code of `fprop`.
 
     `task` says what the targets are: class indices of shape `outputs.shape[:-1]`
     ("classification"), or in the outputs' shape zeros and ones ("binary") or values ("regression").
-    Left as None, it is told from the targets.
+    Left as None, the targets may have any shape. If there are none, `fprop` gets None for them, or
+    may leave that parameter out.
     """
 
     task: ClassVar[Task | None] = None
@@ -49,11 +54,52 @@ class Cost(Component, abstract=True):
 
     def bprop(self, dloss: np.ndarray) -> np.ndarray:
         """Takes one weight for each row's loss, and returns d cost / d outputs."""
-        raise NNFrameError(f"{type(self).__name__} must define bprop(dloss).")
+        raise NNFrameError(f"{type(self).__name__} must define bprop(dloss), or have none.")
 
 
 def is_handwritten(cost: Cost) -> bool:
     return (type(cost).fprop, type(cost).bprop) != (OpCost.fprop, OpCost.bprop)
+
+
+def is_derived(cost: Cost) -> bool:
+    return type(cost).bprop is Cost.bprop
+
+
+def takes_targets(cost: Cost) -> bool:
+    return _takes_targets(type(cost).fprop)
+
+
+@functools.cache
+def _takes_targets(fprop: Callable[..., Any]) -> bool:
+    parameters = inspect.signature(fprop).parameters.values()
+    return len(parameters) > 2 or any(p.kind is p.VAR_POSITIONAL for p in parameters)
+
+
+def no_targets(rows: int) -> np.ndarray:
+    """What stands for the targets where there are none, so that rows of it can be taken."""
+    return np.empty((rows, 0), np.float32)
+
+
+def users_losses(cost: Cost, outputs: Any, targets: np.ndarray, differentiates: bool) -> Losses:
+    """Calls a user's cost, and checks nothing."""
+    given = [None if targets.shape[1:] == (0,) else targets] if takes_targets(cost) else []
+    if not is_derived(cost):
+        return cost.fprop(outputs, *given), cost.bprop  # type: ignore[arg-type]
+    if not differentiates:
+        return cost.fprop(np.array(outputs), *given), cost.bprop  # type: ignore[arg-type]
+    try:
+        with Trace() as trace:
+            watched = trace.watch(outputs)
+            losses = cost.fprop(watched, *given)  # type: ignore[arg-type]
+    except TraceError as error:
+        raise error.within(f"cost ({type(cost).__name__})") from None
+
+    def backward(dloss: np.ndarray) -> np.ndarray:
+        trace.backward([(losses, dloss)])
+        gradient = trace.gradient(watched)
+        return np.zeros_like(outputs) if gradient is None else gradient
+
+    return value_of(losses), backward
 
 
 def call_cost(cost: Cost, outputs: np.ndarray, targets: np.ndarray, space: Workspace) -> Losses:
@@ -61,24 +107,39 @@ def call_cost(cost: Cost, outputs: np.ndarray, targets: np.ndarray, space: Works
     if isinstance(cost, OpCost) and not is_handwritten(cost):
         return cost.forward(outputs, targets, space)
     name = f"cost ({type(cost).__name__})"
-    losses = cost.fprop(read_only(outputs), read_only(targets))
+    losses, bprop = users_losses(cost, read_only(outputs), read_only(targets), space.differentiates)
 
     def backward(dloss: np.ndarray) -> np.ndarray:
-        return space.copy(shaped(cost.bprop(read_only(dloss)), outputs.shape, f"{name}: bprop"))
+        return space.copy(shaped(bprop(read_only(dloss)), outputs.shape, f"{name}: bprop"))
 
     return space.copy(shaped(losses, (len(outputs),), f"{name}: fprop")), backward
 
 
-def check_targets(
-    cost: Cost, targets: ArrayLike, shape: tuple[int, ...], dtype: np.dtype
-) -> np.ndarray:
+def check_targets(cost: Cost, targets: Any, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
     """The targets as `cost` takes them beside outputs of this shape. Nothing broadcasts."""
     y, name = np.asarray(targets), type(cost).__name__
+    if targets is None or y.shape[1:] == (0,) or not takes_targets(cost):
+        if cost.task and takes_targets(cost):
+            raise NNFrameError(f"Targets go with a cost: {name} needs them, but there are none.")
+        return no_targets(shape[0])
     if y.dtype.kind not in "biuf":
         raise NNFrameError(f"{name} needs numbers as targets, got {y.dtype}.")
-    labels = y.dtype.kind != "f" and y.shape == shape[:-1]
-    if cost.task == "classification" or (cost.task is None and labels and shape[-1] > 1):
-        if not labels:
+    labels = y.dtype.kind != "f" and y.shape == shape[:-1] and shape[-1] > 1
+    if cost.task is None and (labels or shape not in (y.shape, (*y.shape, 1))):
+        if y.shape[:1] != shape[:1]:
+            raise NNFrameError(f"{name} needs targets for {shape[0]} rows, got shape {y.shape}.")
+        if y.dtype.kind != "f":
+            return np.ascontiguousarray(y, np.int64)
+        return np.ascontiguousarray(y[:, None] if y.ndim == 1 else y, dtype)
+    if cost.task == "classification":
+        if isinstance(cost, CrossEntropy) and y.shape == shape and y.dtype.kind == "f":
+            if (row := first_not_probabilities(y)) is not None:
+                raise NNFrameError(
+                    f"{name} takes probabilities that are 0 or more and add up to 1, but those of "
+                    f"row {row} do not. Divide them by their sum, or give integer labels."
+                )
+            return np.ascontiguousarray(y, dtype)
+        if y.dtype.kind == "f" or y.shape != shape[:-1]:
             remedy = " For one-hot rows, pass y.argmax(axis=-1)." if y.shape == shape else ""
             raise NNFrameError(
                 f"{name} needs integer labels of shape {shape[:-1]} for outputs of shape {shape}, "
@@ -94,6 +155,13 @@ def check_targets(
     if cost.task == "binary":
         _check_range(name, y, 0, 1)
     return np.ascontiguousarray(y, dtype).reshape(shape)
+
+
+def first_not_probabilities(y: np.ndarray) -> int | None:
+    """The first row whose last axis is no distribution. A step of zeros is padding."""
+    sums = y.sum(axis=-1, dtype=float)
+    valid = (y >= 0).all(axis=-1) & ((abs(sums - 1) < 1e-3) | ((sums == 0) & (y.ndim > 2)))
+    return None if valid.all() else int(np.argwhere(~valid)[0, 0])
 
 
 def _check_range(name: str, y: np.ndarray, low: int, high: int) -> None:
@@ -141,7 +209,9 @@ class OpCost(Cost, abstract=True):
 class CrossEntropy(OpCost, builtin=True):
     """Softmax and the negative log-likelihood of the true class, from logits.
 
-    Over sequences, a row's loss is the mean over its steps; those labelled -1 are padding.
+    The targets are class indices, or floats in the outputs' shape that give each class's
+    probability. Over sequences, a row's loss is the mean over its steps. Those labelled -1, or
+    whose probabilities are all 0, are padding.
 
     Attributes:
         label_smoothing: The share of each label that is spread evenly over all classes.
@@ -159,6 +229,9 @@ class CrossEntropy(OpCost, builtin=True):
         if weights is not None and len(weights) != classes:
             problem = f"has {len(weights)} entries, but there are {classes} classes."
             raise SettingError(problem, ("cost", "class_weights"))
+        if t.dtype.kind == "f":
+            ops.soft_cross_entropy(y, t, weights, self.label_smoothing, losses, slopes)
+            return
         each = losses if y.ndim == 2 else space.empty((t.size,))
         flat_y, flat_slopes = y.reshape(-1, classes), slopes.reshape(-1, classes)
         ops.softmax_cross_entropy(

@@ -1,17 +1,70 @@
 """Scores of predictions. Each takes the truth first, and agrees with scikit-learn's."""
 
+import re
 from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from nnframe.component import Component, internal
 from nnframe.errors import NNFrameError
 
-__all__ = ["accuracy", "balanced_accuracy", "f1", "log_loss", "mae", "r2", "rmse", "roc_auc"]
+__all__ = [
+    "accuracy",
+    "balanced_accuracy",
+    "f1",
+    "log_loss",
+    "mae",
+    "r2",
+    "rmse",
+    "roc_auc",
+]
 
 Weights = np.ndarray | Sequence[float] | None
 
 HIGHER_IS_BETTER = {"accuracy", "balanced_accuracy", "f1", "roc_auc", "r2"}
+
+
+@dataclass
+class Metric(Component, abstract=True):
+    """A score of your own. A subclass defines `__call__` and `higher_is_better`.
+
+    Results, `monitor` and sweeps know a class such as `TopThree` as `top_three`.
+
+    Attributes:
+        output: Of a `Graph` whose targets have names, the output to score, which then goes before
+            the name, as in `digit.top_three`. Without it, the truth and the predictions are dicts.
+    """
+
+    _: KW_ONLY
+    output: str | None = None
+
+    higher_is_better: ClassVar[bool]
+
+    def __call__(self, truth: Any, predicted: Any, weights: np.ndarray) -> float:
+        """Scores all the rows of a split at once.
+
+        Args:
+            truth: Class indices, without padding, or values in their own units.
+            predicted: The classes' probabilities, or values in their own units. Outputs that are
+                neither, such as the parameters of a mixture, come as they are.
+            weights: One for each row.
+        """
+        raise NNFrameError(f"{type(self).__name__} must define __call__.")
+
+    @property
+    @internal
+    def key(self) -> str:
+        name = re.sub(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "_", type(self).__name__)
+        return f"{self.output}.{name.lower()}" if self.output else name.lower()
+
+
+def higher_is_better(name: str, own: Sequence[Metric] = ()) -> bool:
+    """For a metric's name, which may start with that of a graph's output."""
+    directions = {metric.key: metric.higher_is_better for metric in own}
+    return directions.get(name, name.rpartition(".")[2] in HIGHER_IS_BETTER)
 
 
 def accuracy(labels: ArrayLike, predicted: ArrayLike, weights: Weights = None) -> float:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Sequence
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,9 @@ from nnframe.component import internal
 from nnframe.errors import NNFrameError, brief
 
 __all__ = ["Parameter", "SparseRows"]
+
+# While a layer whose gradient is derived runs, this function answers for `Parameter.value`.
+READ_VALUE: "ContextVar[Callable[[Parameter], Any] | None]" = ContextVar("read", default=None)
 
 
 class SparseRows:
@@ -130,6 +134,8 @@ class Parameter:
 
     @property
     def value(self) -> np.ndarray:
+        if read := READ_VALUE.get():
+            return read(self)
         return self.array.astype(self.store.dtype, copy=False)
 
     @value.setter

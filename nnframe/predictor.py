@@ -16,7 +16,7 @@ from nnframe.datasets.encoders import Encoder
 from nnframe.datasets.targets import Classes, Flags, Target
 from nnframe.errors import Key, NNFrameError
 from nnframe.layers.built import BuildContext
-from nnframe.model import MLP
+from nnframe.model.base import Model
 from nnframe.model.file import member_prefix, save_models, users_types
 from nnframe.model.state import Tensors, under
 from nnframe.storage import tensor_file
@@ -31,10 +31,11 @@ FOR_TRAINING = ("cost", "learning_rule", "constraints", "initializer")
 class Predictor:
     """Answers for new rows: a path, an array or a data frame. Threads may share one.
 
-    `models` holds the MLP, or an ensemble's members, whose outputs are averaged.
+    `models` holds the model, or an ensemble's members, whose outputs are averaged. A `Graph`
+    whose inputs or targets have names takes or gives a dict.
     """
 
-    def __init__(self, models: list[MLP], encoder: Encoder, target: Target) -> None:
+    def __init__(self, models: list[Model], encoder: Encoder, target: Target) -> None:
         self.models, self.encoder, self.target = models, encoder, target
 
     @property
@@ -42,15 +43,19 @@ class Predictor:
         """The classes, in the order of `predict_proba`'s columns; None for values."""
         return list(self.target.labels) if isinstance(self.target, Classes) else None
 
-    def predict(self, rows: Any) -> np.ndarray:
+    def predict(self, rows: Any) -> Any:
         """Labels or values, as the training data spelled them."""
         return self.target.decode(self._all_outputs(rows))
 
-    def predict_proba(self, rows: Any) -> np.ndarray:
+    def predict_proba(self, rows: Any) -> Any:
         """The probability of each class."""
-        if not isinstance(self.target, Classes | Flags):
+        parts = self.target.named_parts().items()
+        classes = {name: part for name, part in parts if isinstance(part, Classes | Flags)}
+        if not classes:
             raise NNFrameError("This model predicts values, not classes. Use predict().")
-        return self.target.probabilities(self._all_outputs(rows))
+        outputs = self.target.split(self._all_outputs(rows))
+        each = {name: part.probabilities(outputs[name]) for name, part in classes.items()}
+        return each.get("", each)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the one file that `nnframe.load` needs."""
@@ -59,9 +64,9 @@ class Predictor:
     @internal
     def raw_outputs(self, x: np.ndarray) -> np.ndarray:
         if len(self.models) == 1:
-            return self.models[0].predict(x)
+            return self.models[0].infer(x)[0]
         dtype = self.models[0].root.context.device.work_dtype
-        return np.mean([model.predict(x) for model in self.models], axis=0, dtype=dtype)
+        return np.mean([model.infer(x)[0] for model in self.models], axis=0, dtype=dtype)
 
     def _all_outputs(self, rows: Any) -> np.ndarray:
         chunks = self.encoder.chunks(rows, self.target)
@@ -75,10 +80,11 @@ class Content(Component, builtin=True):
     model: dict  # It is read once for each member.
     seeds: list[Natural]
     dtype: str
-    input_shape: tuple[Count, ...]
-    nout: Count | None
+    input_shape: tuple[Count, ...] | dict[str, tuple[Count, ...]]
+    nout: Count | dict[str, Count] | None
     encoder: Encoder
     target: Target
+    columns: dict[str, tuple[Natural, Natural]] | None = None
 
 
 class SafeReader(Reader):
@@ -139,17 +145,24 @@ def _assemble(file: ModelFile, reader: Reader) -> Predictor:
         )
     models = []
     for i, seed in enumerate(content.seeds):
-        weights, model = file.weights(i), reader.component(config, MLP, ("model",))
+        weights, model = file.weights(i), reader.component(config, Model, ("model",))
         backend = CPU.from_config({"rng_seed": seed, "dtype": content.dtype})
         budget = sum(tensor.size for tensor in weights.values())
-        model.build(BuildContext(backend, content.nout, budget=budget), content.input_shape)
+        context = BuildContext(backend, content.nout, budget=budget, columns=content.columns)
+        model.build(context, content.input_shape)
         check_fits(16 * model.row_values, "One row's activations", "Is the file damaged?")
-        if not content.target.suits((1, *model.output_shape)[-1]):
+        shapes = [(1, *head.layers.output_shape) for head in model.heads().values()]
+        parts = list(content.target.named_parts().values())
+        if len(parts) != len(shapes) or not all(map(_suits, parts, shapes)):
             raise NNFrameError("its outputs do not match its target.")
         if unfit := model.load_state_dict(weights, strict=False):
             raise NNFrameError(f"its tensors do not match its layers at {unfit[0]}.")
         models.append(model)
     return Predictor(models, content.encoder, content.target)
+
+
+def _suits(target: Target, shape: tuple[int, ...]) -> bool:
+    return target.suits(shape[-1])
 
 
 def _missing(config: Any, reader: Reader) -> list[str]:
@@ -162,6 +175,11 @@ def _without_training_classes(config: Any, reader: Reader) -> Any:
         return [_without_training_classes(item, reader) for item in config]
     if not isinstance(config, dict):
         return config
+    if "type" not in config:  # Its keys are the user's own names.
+        return {key: _without_training_classes(value, reader) for key, value in config.items()}
+    if config["type"] == "Graph":
+        costs = config["costs"].items()
+        config = config | {"costs": {n: None if _missing(c, reader) else c for n, c in costs}}
     return {
         key: _without_training_classes(value, reader)
         for key, value in config.items()

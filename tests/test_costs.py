@@ -75,7 +75,8 @@ def test_padded_steps_cost_nothing():
     [
         ([0, 4], "label of row 1 is 4, out of the range 0 to 3"),
         ([0, -1], "row 1 is -1"),
-        (np.eye(4)[:2], "integer labels of shape"),
+        (np.eye(4, dtype=int)[:2], "integer labels of shape"),
+        (np.ones((2, 4)), "add up to 1, but those of row 0 do not"),
     ],
 )
 def test_bad_labels(targets, message):

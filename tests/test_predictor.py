@@ -129,7 +129,7 @@ def test_no_model_file_gives_a_traceback(tampered, data, value):
 
 @pytest.mark.filterwarnings("ignore:.*fork")
 @pytest.mark.parametrize(
-    "step", ["nnframe.model.MLP.predict", "nnframe.datasets.table.files.source.detect_decimal"]
+    "step", ["nnframe.model.MLP.infer", "nnframe.datasets.table.files.source.detect_decimal"]
 )
 def test_child_forked_during_a_prediction_can_predict(step, root, monkeypatch):
     rows = root / "datasets/penguins.csv"

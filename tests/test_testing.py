@@ -71,7 +71,8 @@ def test_built_in_gradients_are_right(layer, shape, options):
 
 def test_every_built_in_layer_and_cost_has_a_case():
     types = builtin_types(nn.Layer) | builtin_types(nn.Cost)
-    assert types.keys() - {each.id for each in CASES} == set()
+    in_graphs = {"Add", "Concat", "Multiply", "Shared"}  # tests/model/test_graph.py checks these.
+    assert types.keys() - {each.id for each in CASES} == in_graphs
 
 
 @pytest.mark.parametrize(

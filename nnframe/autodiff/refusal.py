@@ -13,6 +13,14 @@ LIBRARIES = {"nnframe", "numpy", "pandas", "scipy", "sklearn", "torch", *sys.std
 class TraceError(NNFrameError):
     """Code whose gradient cannot be derived."""
 
+    where = ""
+
+    def within(self, where: str) -> "TraceError":
+        """Puts the layer or the cost in front of the message, unless one is there already."""
+        if not self.where:
+            self.where, self.args = where, (f"{where}: {self}",)
+        return self
+
 
 def refusal(problem: str, remedy: str, stack: Iterable[tuple[FrameType, int]]) -> TraceError:
     """Words the error. `stack` gives frames and their lines, from the innermost outwards."""

@@ -68,6 +68,10 @@ class Trace:
         self._leaves[x.__variable__] = x.__variable__.node
         return x
 
+    def constant(self, array: np.ndarray) -> Any:
+        """Like `watch`, but no gradient is found for the array."""
+        return wrap(array) if array.dtype.kind == "f" else array.copy()
+
     def custom(
         self, results: Sequence[Any], inputs: Sequence[Any], backward: Callable[[list], Gradients]
     ) -> list[Any]:
@@ -122,10 +126,8 @@ class Trace:
 
     def gradient(self, x: Any) -> np.ndarray | None:
         """The gradient of what `watch` returned, or None if nothing reached it."""
-        if not isinstance(x, Traced):
-            return None
-        leaf = self._leaves[x.__variable__]
-        return None if leaf.grad is None else leaf.own()
+        leaf = self._leaves.get(x.__variable__) if isinstance(x, Traced) else None
+        return None if leaf is None or leaf.grad is None else leaf.own()
 
 
 def checked(grad: Any, node: Node) -> np.ndarray:

@@ -3,7 +3,7 @@
 import functools
 import math
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -54,7 +54,8 @@ def aligned_zeros(shape: Shape, dtype: DTypeLike) -> np.ndarray:
 
 def blocks(array: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
     """An array in pieces of about a million values, each with the number of its first row."""
-    step = max(1, 2**20 // max(1, math.prod(array.shape[1:])))
+    size = array.dtype.itemsize // 4 if array.dtype.names else math.prod(array.shape[1:])
+    step = max(1, 2**20 // max(1, size))
     for start in range(0, len(array), step):
         yield start, array[start : start + step]
 
@@ -80,11 +81,30 @@ def first_not_finite(array: np.ndarray) -> tuple[int, ...] | None:
     return None
 
 
+def structured(arrays: Mapping[str, np.ndarray]) -> np.ndarray:
+    """Copies arrays into one with a field for each, so that their rows can be taken together."""
+    if len(counts := {len(array) for array in arrays.values()}) > 1:
+        found = ", ".join(f"{name!r} has {len(array):,}" for name, array in arrays.items())
+        raise NNFrameError(f"The arrays need the same number of rows, but {found}.")
+    whole = np.empty(counts.pop(), [(name, a.dtype, a.shape[1:]) for name, a in arrays.items()])
+    for name, array in arrays.items():
+        whole[name] = array
+    return whole
+
+
+def split_outputs(outputs: np.ndarray, shapes: Mapping[str, Shape]) -> dict[str, np.ndarray]:
+    """A graph's outputs by name, from the array in which they stand flattened and side by side."""
+    ends = np.cumsum([math.prod(shape) for shape in shapes.values()])
+    pieces = np.split(outputs.reshape(len(outputs), ends[-1]), ends[:-1], axis=1)
+    return {n: p.reshape(len(p), *shapes[n]) for n, p in zip(shapes, pieces, strict=True)}
+
+
 class Workspace:
     """Hands out the arrays of one pass. The next pass gets the same memory, in the same order."""
 
     def __init__(self, ops: NumpyOps, dtype: DTypeLike) -> None:
         self.ops, self.dtype, self.used = ops, np.dtype(dtype), 0
+        self.differentiates = True  # Whether a backward pass may follow.
         self._memory: dict[int, np.ndarray] = {}
         self._arrays: dict[tuple[int, Shape, Any], np.ndarray] = {}
 

@@ -245,6 +245,7 @@ class Reader:
         builtins = builtin_types(family)
         if name is None and not family.is_abstract:
             return family
+        name = family.default_type if name is None else name
         if not isinstance(name, str):
             raise SettingError(f"needs a type. {suggest('', builtins)}", key)
         if name in builtins:

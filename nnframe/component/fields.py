@@ -40,6 +40,7 @@ class HasFields:
     """What the reader and the writer need to know of a `Component`."""
 
     is_abstract: ClassVar[bool] = True
+    default_type: ClassVar[str | None] = None  # An abstract class takes this for a missing `type`.
     # Fields that a class gained after users had written subclasses of it. Such a subclass may use
     # the name for something else, and then keeps it.
     later_fields: ClassVar[tuple[str, ...]] = ()

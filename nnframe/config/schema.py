@@ -47,7 +47,7 @@ class _Definitions(dict[str, Schema]):
     def choice(self, family: type[Component], default: Any = None) -> Schema:
         """Any type of the family: its bare name, or a mapping whose `type` decides the fields."""
         types = builtin_types(family)
-        default = default or types.get(family.__name__)
+        default = default or types.get(family.__name__) or types.get(family.default_type or "")
         name = f"Any{family.__name__}" + (f".{default.__name__}" if default else "")
         if name not in self:
             self[name] = {}

@@ -28,25 +28,25 @@ class Arrays(Dataset, builtin=True):
     .npy file is mapped, not read, so it may be larger than memory.
 
     Attributes:
-        x: The inputs: an array, an .npy file, or an .npz file that holds `x`.
-        y: The targets, likewise. By default, the `y` of x's .npz file.
+        x: The inputs: an array, an .npy file, or an .npz file that holds `x`. For a `Graph`, it
+            may be a mapping with one of those for each input's name.
+        y: The targets, likewise. By default they are the `y` of x's .npz file, or there are none.
     """
 
-    x: Path | Any
-    y: Path | Any = None
+    x: Path | dict[str, Path | Any] | Any
+    y: Path | dict[str, Path | Any] | Any = None
     _: KW_ONLY
     test_pct: Percent = 0
 
-    def __post_init__(self) -> None:
-        if self.y is None and not (isinstance(self.x, Path) and self.x.suffix == ".npz"):
-            raise SettingError("Arrays needs the targets, y, unless x is an .npz file.")
+    def read(self) -> tuple[Any, Any]:
+        in_one_file = self.y is None and isinstance(self.x, Path) and self.x.suffix == ".npz"
+        return _arrays(self.x, "x"), _arrays(self.x if in_one_file else self.y, "y")
 
-    def read(self) -> tuple[np.ndarray, np.ndarray]:
-        x, y = self.x, self.x if self.y is None else self.y
-        return (
-            read_array(x, "x") if isinstance(x, Path) else x,
-            read_array(y, "y") if isinstance(y, Path) else y,
-        )
+
+def _arrays(source: Any, name: str) -> Any:
+    if isinstance(source, dict):
+        return {key: _arrays(each, key) for key, each in source.items()}
+    return read_array(source, name) if isinstance(source, Path) else source
 
 
 @dataclass
@@ -121,6 +121,8 @@ class UniformRandom(Dataset, builtin=True):
     validation_pct: Percent = 0
 
     def _prepare(self, task: Task | None) -> Data:
+        if isinstance(task, dict):
+            raise SettingError(f"UniformRandom has one target, not {list(task)}. Use Arrays.")
         rng, count = self._random_stream("data"), self.ntrain + self.ntest
         nin, nout = (n if isinstance(n, tuple) else (n,) for n in (self.nin, self.nout))
         size = 8 * count * int(np.prod(nin, dtype=object) + np.prod(nout, dtype=object))

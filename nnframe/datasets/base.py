@@ -1,6 +1,6 @@
 """The base of every dataset."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import KW_ONLY, dataclass
 from datetime import UTC, date
 from functools import cached_property
@@ -9,23 +9,25 @@ from pathlib import Path
 from typing import Any, ClassVar, Literal, cast
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from nnframe.backends.cpu import CPU, random_stream
+from nnframe.backends.memory import structured
 from nnframe.component import Component, Count, Natural, Percent
 from nnframe.component.base import internal
-from nnframe.costs import Task
+from nnframe.costs import PADDING, Task, no_targets
 from nnframe.datasets.data import SPLITS, Batches, Data
 from nnframe.datasets.encoders import (
     ArrayEncoder,
     Encoder,
-    check_examples,
+    check_inputs,
+    check_targets_of,
     encode_targets,
     is_missing,
     read_array,
 )
+from nnframe.datasets.named import NamedArrays, NamedEncoder, check_names
 from nnframe.datasets.splits import Splitter
-from nnframe.datasets.targets import Classes, Target
+from nnframe.datasets.targets import Classes, NamedTargets, RawOutputs, Target, strata
 from nnframe.errors import NNFrameError, SettingError
 
 SplitKind = Literal["stratified", "random"]
@@ -69,8 +71,11 @@ class Dataset(Component, abstract=True):
         """Gives the seed and the batch size. An experiment assigns its own."""
         return CPU()
 
-    def read(self) -> tuple[ArrayLike, ArrayLike]:
-        """Returns the inputs and the targets, a row for each example."""
+    def read(self) -> tuple[Any, Any]:
+        """Returns the inputs and the targets, a row for each example.
+
+        For a `Graph`, either may be a dict of arrays by name. The targets may be None.
+        """
         raise NNFrameError(f"{type(self).__name__} must define read(), which returns (x, y).")
 
     def load(self, task: Task | None = None) -> None:
@@ -83,7 +88,7 @@ class Dataset(Component, abstract=True):
     @internal
     def load_for_training(
         self,
-        task: Task | None = None,
+        task: Any = None,
         *,
         preprocessing: Preprocessing | None = None,
         plan_version: int = Splitter.version,
@@ -111,18 +116,24 @@ class Dataset(Component, abstract=True):
 
     def _from_arrays(
         self,
-        x: ArrayLike,
-        y: ArrayLike,
-        task: Task | None,
+        x: Any,
+        y: Any,
+        task: Any,
         test_rows: int | None = None,
         scale: float | None = None,
     ) -> Data:
-        x, y = check_examples(type(self).__name__, x, y)
-        y, target = encode_targets(type(self).__name__, y, task)
+        source, encoder = type(self).__name__, cast(Encoder, ArrayEncoder(scale))
+        if isinstance(x, Mapping):
+            x, encoder = NamedArrays(source, x), NamedEncoder(list(x))
+        else:
+            x = check_inputs(source, x)
+            x = x[:, None] if x.ndim == 1 else x
+        y, target, values = _encoded(source, x, y, task)
         count = len(x) - (test_rows or 0)
-        classes = y if isinstance(target, Classes) and y.ndim == 1 else None
-        splitter = self._splitter(count, test_rows, classes)
-        return Data(x, y, ArrayEncoder(scale), target, splitter, splitter.plan(), scale=scale)
+        splitter = self._splitter(count, test_rows, strata(target, y))
+        data = Data(x, y, encoder, target, splitter, splitter.plan(), scale=scale)
+        data.probabilities = values
+        return data
 
     def _splitter(
         self, count: int, test_rows: int | None, classes: np.ndarray | None, **by: np.ndarray
@@ -164,6 +175,32 @@ class Dataset(Component, abstract=True):
 
     def _random_stream(self, purpose: str) -> "np.random.Generator":
         return random_stream(self.backend.rng_seed if self.seed is None else self.seed, purpose)
+
+
+def _encoded(source: str, x: Any, y: Any, task: Any) -> tuple[np.ndarray, Target, Any]:
+    """The targets as `Data` holds them, what they are, and the classes' probabilities if given.
+
+    For targets by name, `task` may be a dict too.
+    """
+    if y is None:
+        if not x.size:
+            raise NNFrameError(f"{source}: the inputs have shape {x.shape}, and cannot be empty.")
+        return no_targets(len(x)), RawOutputs(), None
+    if not isinstance(y, Mapping):
+        task = None if isinstance(task, dict) else task
+        y, target = encode_targets(source, check_targets_of(source, x, y), task)
+        if isinstance(target, Classes) and y.dtype.kind == "f":
+            return np.where(y.any(axis=-1), y.argmax(axis=-1), PADDING), target, y
+        return y, target, None
+    check_names(source, "targets", y)
+    tasks = task if isinstance(task, dict) else dict.fromkeys(y, task)
+    each = {name: _encoded(f"{source}: {name}", x, y[name], tasks.get(name)) for name in y}
+    soft = {name: given for name, (_, _, given) in each.items() if given is not None}
+    return (
+        structured({name: own for name, (own, _, _) in each.items()}),
+        NamedTargets({name: target for name, (_, target, _) in each.items()}),
+        structured(soft) if soft else None,
+    )
 
 
 def _split_column(key: str, source: Any, count: int) -> np.ndarray:

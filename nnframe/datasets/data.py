@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 
 from nnframe.backends.memory import blocks
+from nnframe.costs import no_targets
 from nnframe.datasets.encoders import Encoder
 from nnframe.datasets.splits import SplitPlan, Splitter
-from nnframe.datasets.targets import Target, Values
+from nnframe.datasets.targets import NamedTargets, Target, Values
 from nnframe.errors import NNFrameError
 from nnframe.text import some
 
@@ -33,11 +34,12 @@ class Data:
         scale: If set, x holds bytes, and a model sees x * scale.
         columns: For a table, each column with its kind and the reason for it.
         values: For a table whose y is standardised, the targets as they were read.
+        probabilities: Each class's, where the targets give them. y then holds the likeliest.
         row_numbers: For a table, each row's place in its file, where rows without a target count.
         read_ids: For a table, returns the id columns of some rows, which are given in order.
     """
 
-    x: np.ndarray
+    x: Any
     y: np.ndarray
     encoder: Encoder
     target: Target
@@ -51,10 +53,36 @@ class Data:
     values: np.ndarray | None = None
     row_numbers: np.ndarray | None = None
     read_ids: Callable[[np.ndarray], dict[str, list[str]]] | None = None
+    probabilities: np.ndarray | None = None
 
     @property
     def rows(self) -> dict[str, np.ndarray]:
         return self.plan.rows
+
+    @property
+    def input_shape(self) -> Any:
+        """That of a sample. For inputs by name, it is a dict."""
+        names = self.x.dtype.names
+        return {name: self.x.dtype[name].shape for name in names} if names else self.x.shape[1:]
+
+    def parts(self) -> "dict[str, Data]":
+        """The data with the targets of one output alone, by that output's name."""
+        if not isinstance(self.target, NamedTargets):
+            return {"": self}
+
+        def part(array: np.ndarray | None, name: str) -> Any:
+            return array[name] if array is not None and name in (array.dtype.names or ()) else None
+
+        return {
+            name: replace(
+                self,
+                y=no_targets(len(self.y)) if part(self.y, name) is None else self.y[name],
+                target=target,
+                values=part(self.values, name),
+                probabilities=part(self.probabilities, name),
+            )
+            for name, target in self.target.parts.items()
+        }
 
     def inputs(self, rows: np.ndarray) -> np.ndarray:
         return self.x[rows] if self.scale is None else self.x[rows] * np.float32(self.scale)
@@ -105,7 +133,10 @@ class Data:
         if given := [factor for factor in factors if factor is not None]:
             weights = np.prod(given, axis=0)
             arrays.append((weights / weights[splits[0]].mean()).astype(self.x.dtype))
-        preprocessing = [self.encoder.get_config(), self.target.get_config()]
+        if self.probabilities is not None:
+            arrays.append(self.probabilities)
+        target = getattr(self.target, "of", None) or self.target  # It is as the dataset gave it.
+        preprocessing = [self.encoder.get_config(), target.get_config()]
         return {"data": _digest(arrays, preprocessing), "splits": _digest(splits, None)}
 
 
@@ -123,7 +154,7 @@ def _digest(arrays: list[np.ndarray], metadata: object) -> str:
     digest = hashlib.sha256(repr(([(a.dtype.str, a.shape) for a in arrays], metadata)).encode())
     for array in arrays:
         for _, block in blocks(array):
-            digest.update(np.ascontiguousarray(block).data)
+            digest.update(np.ascontiguousarray(block).reshape(-1).view(np.uint8).data)
     return digest.hexdigest()[:16]
 
 

@@ -18,7 +18,7 @@ from numpy.typing import ArrayLike
 
 from nnframe.backends.memory import blocks, check_fits, first_not_finite
 from nnframe.component import Component
-from nnframe.costs import PADDING, Task
+from nnframe.costs import PADDING, Task, first_not_probabilities
 from nnframe.datasets.targets import Classes, Flags, Target, Values
 from nnframe.errors import NNFrameError, suggest, warn
 
@@ -61,8 +61,11 @@ class ArrayEncoder(Encoder, builtin=True):
             yield Chunk(x, {}, None)
 
 
-def read_array(path: Path, name: str) -> np.ndarray:
-    """The array in a file, whose first bytes give its format. `name` selects one from an .npz."""
+def read_array(path: Path, name: str, alone: bool = True) -> np.ndarray:
+    """The array in a file, whose first bytes give its format.
+
+    `name` selects one from an .npz. If it may stand `alone`, a file's only array has any name.
+    """
     if not path.is_file():
         raise NNFrameError(f"{path}: there is no such file. Check the path.")
     try:
@@ -72,7 +75,7 @@ def read_array(path: Path, name: str) -> np.ndarray:
             if magic == b"\x93NUMPY":
                 return np.asarray(np.load(path, mmap_mode="r"))
             if magic[:2] == b"PK":
-                return _read_npz(path, name)
+                return _read_npz(path, name, alone)
             return _read_idx(gzip.open(file) if magic[:2] == b"\x1f\x8b" else file, path)  # type: ignore[arg-type]
     except NNFrameError:
         raise
@@ -82,15 +85,16 @@ def read_array(path: Path, name: str) -> np.ndarray:
         ) from error
 
 
-def _read_npz(path: Path, name: str) -> np.ndarray:
+def _read_npz(path: Path, name: str, alone: bool) -> np.ndarray:
     with np.load(path) as archive:
         size = sum(member.file_size for member in archive.zip.infolist())
         check_fits(size, f"{path}, unpacked,", "Save it as .npy files, which are not read whole.")
-        names = [key for key in archive.files if key.lower() == name] or archive.files
-        if len(names) != 1:
+        names = [key for key in archive.files if key.lower() == name.lower()]
+        names = [name] if name in names else names or archive.files
+        if len(names) != 1 or not (alone or names[0].lower() == name.lower()):
             raise NNFrameError(
                 f"{path} has no array called {name!r}. {suggest(name, names)} "
-                "Save it with np.savez(path, x=..., y=...)."
+                f"Save it with np.savez(path, {name}=...)."
             )
         return np.asarray(archive[names[0]])
 
@@ -118,14 +122,14 @@ def _read_idx(file: IO[bytes], path: Path) -> np.ndarray:
     return raw.view(dtype).reshape(shape).astype(dtype.newbyteorder("="), copy=False)
 
 
-def check_examples(source: str, x: ArrayLike, y: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
-    x, y = check_inputs(source, x), _as_array(source, "targets", y)
+def check_targets_of(source: str, x: Any, y: ArrayLike) -> np.ndarray:
+    y = _as_array(source, "targets", y)
     if len(x) != len(y) or not x.size or not y.size:
         raise NNFrameError(
             f"{source}: the inputs have shape {x.shape} and the targets {y.shape}. "
             "They need the same number of rows, and cannot be empty."
         )
-    return x[:, None] if x.ndim == 1 else x, y
+    return y
 
 
 def check_inputs(source: str, x: ArrayLike) -> np.ndarray:
@@ -177,10 +181,21 @@ def is_missing(cell: object) -> bool:
 
 
 def encode_targets(source: str, y: np.ndarray, task: Task | None) -> tuple[np.ndarray, Target]:
-    """Integers are class indices, text is labels, and floats are values, unless `task` differs."""
+    """Integers are class indices, text is labels, and floats are values, unless `task` differs.
+
+    The probabilities of classes stay floats.
+    """
     if y.dtype.kind not in "biuf":
         words, indices = np.unique(y.astype(str), return_inverse=True)
         return indices.reshape(y.shape).astype(np.int64), Classes(words.tolist())
+    if task == "classification" and y.dtype.kind == "f" and y.shape[1:] not in ((), (1,)):
+        if first_not_probabilities(y) is None:
+            return y, Classes([*range(y.shape[-1])])
+        if (y != np.round(y)).any():
+            raise NNFrameError(
+                f"{source}: the targets of row {first_not_probabilities(y)} are neither labels "
+                "nor probabilities that are 0 or more and add up to 1. Divide them by their sum."
+            )
     if task not in ("regression", "binary") and _is_one_hot(y):
         warn(
             f"{source}: the targets look like one-hot rows, but a class is given by its index. "

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
 from nnframe import metrics
-from nnframe.backends.memory import by_blocks
-from nnframe.component import Component, Count, PositiveFloat
+from nnframe.backends.memory import by_blocks, split_outputs
+from nnframe.component import Component, Count, Natural, PositiveFloat
 from nnframe.errors import SettingError
 
 Scores = dict[str, float]
@@ -19,6 +19,8 @@ Rows = tuple[np.ndarray, np.ndarray, Weights]
 
 def has_target(y: np.ndarray) -> np.ndarray:
     """Marks the rows whose target is known. An unknown class is -1, and an unknown value NaN."""
+    if y.dtype.names:
+        return np.all([has_target(y[name]) for name in y.dtype.names], axis=0)
     return y >= 0 if y.ndim == 1 else ~np.isnan(y).any(axis=1)
 
 
@@ -44,9 +46,21 @@ class Target(Component, abstract=True):
         """Whether a model with this many outputs can predict it."""
         return width == self.width()
 
-    def decode(self, outputs: np.ndarray) -> np.ndarray:
+    def decode(self, outputs: np.ndarray) -> Any:
         """Raw outputs as the user's own labels or units."""
         raise NotImplementedError
+
+    def predicted(self, outputs: np.ndarray) -> Any:
+        """What a user's `Metric` gets: probabilities, or values in their own units."""
+        return getattr(self, "probabilities", self.decode)(outputs)
+
+    def named_parts(self) -> "dict[str, Target]":
+        """What each of the model's outputs stands for. An `MLP`'s one has an empty name."""
+        return {"": self}
+
+    def split(self, outputs: np.ndarray) -> dict[str, np.ndarray]:
+        """The outputs by the names of `named_parts`."""
+        return {"": outputs}
 
     def score(self, outputs: np.ndarray, y: np.ndarray, weights: Weights, only: str = "") -> Scores:
         """Computes every metric, or `only` that one. `y` is as the dataset holds it."""
@@ -187,3 +201,93 @@ class Values(Target, builtin=True):
 
     def metric_inputs(self, y: np.ndarray, outputs: np.ndarray, weights: Weights) -> Rows:
         return self.decode(y), outputs, weights
+
+
+@dataclass
+class RawOutputs(Target, builtin=True):
+    """Outputs that are no predictions of the targets, such as the parameters of a distribution.
+
+    Only a user's cost and metrics can score them. `of` says what the targets are, if there are any.
+    """
+
+    of: Target | None = None
+
+    headline = "cost"
+
+    def width(self) -> int:
+        return self.of.width() if self.of else 0
+
+    def suits(self, width: int) -> bool:
+        return True
+
+    def decode(self, outputs: np.ndarray) -> np.ndarray:
+        return outputs
+
+    def metrics(self) -> dict[str, Scorer]:
+        return {}
+
+    def metric_inputs(self, y: np.ndarray, outputs: np.ndarray, weights: Weights) -> Rows:
+        truth: Any = self.of.decode(y) if isinstance(self.of, Values) else y
+        return truth if self.of else None, outputs, weights  # type: ignore[return-value]
+
+
+@dataclass
+class NamedTargets(Target, builtin=True):
+    """A target for each of a graph's outputs. A dataset holds them in a structured array.
+
+    Attributes:
+        parts: By name.
+        shapes: Once the model is known, those of its outputs, in their order.
+    """
+
+    parts: dict[str, Target]
+    shapes: dict[str, tuple[Natural, ...]] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if not self.parts or (self.shapes and list(self.shapes) != list(self.parts)):
+            raise SettingError("needs one part or more, and the shape of each.")
+
+    @property
+    def headline(self) -> str:  # type: ignore[override]
+        return next(iter(headlines(self)), "cost")
+
+    def width(self) -> int:
+        return sum(part.width() for part in self.parts.values())
+
+    def named_parts(self) -> dict[str, Target]:
+        return self.parts
+
+    def split(self, outputs: np.ndarray) -> dict[str, np.ndarray]:
+        return split_outputs(outputs, self.shapes)
+
+    def decode(self, outputs: np.ndarray) -> dict[str, np.ndarray]:
+        return {name: self.parts[name].decode(own) for name, own in self.split(outputs).items()}
+
+    def metrics(self) -> dict[str, Scorer]:
+        def scorer(name: str, metric: str) -> Scorer:
+            return lambda y, outputs, weights: self.parts[name].score(
+                self.split(outputs)[name], y[name], weights, metric
+            )[metric]
+
+        return {f"{n}.{m}": scorer(n, m) for n, part in self.parts.items() for m in part.metrics()}
+
+    def metric_inputs(self, y: np.ndarray, outputs: np.ndarray, weights: Weights) -> Rows:
+        return y, outputs, weights
+
+
+def dotted_name(output: str, metric: str) -> str:
+    return f"{output}.{metric}" if output else metric
+
+
+def headlines(target: Target) -> list[str]:
+    """The metric that the history shows for each output, where there is one besides the cost."""
+    parts = target.named_parts().items()
+    return [dotted_name(name, part.headline) for name, part in parts if part.metrics()]
+
+
+def strata(target: Target, y: np.ndarray) -> np.ndarray | None:
+    """Each row's class, in the first target that has one."""
+    for name, part in target.named_parts().items():
+        if isinstance(part, Classes) and (own := y[name] if name else y).ndim == 1:
+            return own
+    return None

@@ -13,7 +13,7 @@ from nnframe.component.convert import refuse, to_config
 from nnframe.config.document import HANDED_DOWN
 from nnframe.datasets import Dataset
 from nnframe.errors import Key, NNFrameError, SettingError
-from nnframe.model import MLP
+from nnframe.model.base import Model
 
 Folder = str | os.PathLike[str]
 
@@ -44,14 +44,14 @@ class ModelExperiment(Experiment, abstract=True):
 
     Attributes:
         dataset: The examples.
-        model: By default, one that suits the dataset.
+        model: An `MLP` or, with `type: Graph`, a graph. By default, one that suits the dataset.
         seed: Seeds everything that is random; 0 by default.
         batch_size: Rows in a step; 128 by default.
         backend: Precision, threads and kernels. A model that is already initialized keeps its own.
     """
 
     dataset: Dataset | None = None
-    model: MLP | None = None
+    model: Model | None = None
     _: KW_ONLY
     seed: Natural | None = None
     batch_size: Count | None = None

@@ -9,7 +9,8 @@ from nnframe.costs import BinaryCrossEntropy, Cost, CrossEntropy, MeanSquaredErr
 from nnframe.datasets import Dataset, Table
 from nnframe.datasets.data import Data
 from nnframe.datasets.table.encoder import TableEncoder
-from nnframe.datasets.targets import Classes, Target, Values
+from nnframe.datasets.targets import Classes, NamedTargets, RawOutputs, Target, Values
+from nnframe.errors import SettingError
 from nnframe.initializers import Constant, Normal
 from nnframe.layers import ColumnEmbedding, Dense, Dropout, Flatten, Layer, PiecewiseLinear, Scale
 from nnframe.model import MLP
@@ -39,6 +40,11 @@ def settings(dataset: Dataset, own_model: bool) -> dict[str, Any]:
     data = dataset.data
     if isinstance(dataset, Table):
         return _table_settings(data)
+    if data.x.dtype.names or isinstance(data.target, NamedTargets | RawOutputs):
+        raise SettingError(
+            "must be given for data that has no targets, or has inputs or targets by name.",
+            ("model",),
+        )
     per_step = data.y.ndim > (2 if isinstance(data.target, Values) else 1) and data.x.ndim > 2
     layers: list[Layer] = [] if per_step or data.x.ndim == 2 else [Flatten()]
     layers += [Dense(256, "relu"), Dense(128, "relu"), Dense()]

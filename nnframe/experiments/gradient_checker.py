@@ -1,7 +1,6 @@
 """The gradient check as an experiment of its own."""
 
 import copy
-import dataclasses
 import time
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,13 +11,15 @@ import numpy as np
 from nnframe.config import yaml_text
 from nnframe.errors import NNFrameError, SettingError, within
 from nnframe.experiments.base import Experiment, Folder, ModelExperiment, saved_settings
-from nnframe.experiments.settings import backend_of, resolve, targets_for
+from nnframe.experiments.outputs import targets_for
+from nnframe.experiments.settings import backend_of, resolve
 from nnframe.gradcheck.batches import random_batch
 from nnframe.gradcheck.methods import Method
 from nnframe.gradcheck.model_copy import isolated
 from nnframe.gradcheck.points import ROWS
 from nnframe.gradcheck.report import Report
 from nnframe.layers.base import copy_of
+from nnframe.layers.nodes import model_inputs
 from nnframe.storage.run_directory import CONFIG, RunDirectory
 
 NIN, NOUT = 10, 5  # For a model that neither a dataset nor `initialize` has given shapes.
@@ -69,7 +70,7 @@ class GradientChecker(ModelExperiment, Method, builtin=True):
         """A copy whose model is built, and the rows to check it on."""
         ready = copy.copy(self)
         if self.model:
-            ready.model = copy.copy(self.model) if self.model.initialized else copy_of(self.model)
+            ready.model = copy_of(self.model, weights=self.model.initialized)
         if self.dataset is not None:
             ready.dataset = copy.copy(self.dataset)
             ready = resolve(ready)
@@ -80,13 +81,14 @@ class GradientChecker(ModelExperiment, Method, builtin=True):
                 if len(data.rows["train"])
                 else np.arange(len(data.y))[:ROWS]
             )
-            few = dataclasses.replace(data, y=data.y[rows])
-            return ready, data.inputs(rows), targets_for(ready.model, few)
+            return ready, data.inputs(rows), targets_for(ready.model, data)[rows]
         if ready.model is None:
             raise SettingError("GradientChecker needs the field 'model', or 'dataset', or both.")
         backend = backend_of(self)
         ready.seed = backend.rng_seed
         if not ready.model.initialized:
             with within("model"):
-                ready.model.initialize(backend, NIN, NOUT)
+                nodes = getattr(ready.model, "nodes", None)
+                shape = dict.fromkeys(model_inputs(nodes), NIN) if nodes else NIN
+                ready.model.initialize(backend, shape, NOUT)
         return ready, *random_batch(ready.model, ready.seed)

@@ -5,6 +5,7 @@ import functools
 import os
 import sys
 import time
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -14,7 +15,7 @@ import numpy as np
 
 from nnframe.backends import CPU
 from nnframe.errors import NNFrameError, require
-from nnframe.layers.built import BuiltLayer
+from nnframe.model.passes import Pass
 from nnframe.parameter import Parameter, SparseRows, contiguous_runs
 
 T = TypeVar("T")
@@ -70,7 +71,7 @@ class Ranks:
         """This rank's part of a batch, and the share of the batch's cost that each row has."""
         return rows, 1 / len(rows)
 
-    def combine(self, root: BuiltLayer, parameters: Sequence[Parameter], cost: float) -> float:
+    def combine(self, run: Pass, parameters: Sequence[Parameter], cost: float) -> float:
         """Adds up the ranks' gradients in place, and returns the sum of their costs."""
         return cost
 
@@ -128,9 +129,11 @@ class MPIRanks(Ranks):
         # A rank left without rows takes one that counts for nothing: no layer sees an empty batch.
         return (own, 1 / len(rows)) if len(own) else (rows[:1], 0.0)
 
-    def combine(self, root: BuiltLayer, parameters: Sequence[Parameter], cost: float) -> float:
+    def combine(self, run: Pass, parameters: Sequence[Parameter], cost: float) -> float:
+        if any(built.handwritten for built in run.root.walk()):
+            self._agree(run, parameters)
         # Ranks see different rows, and a checkpoint holds only rank 0's running statistics.
-        for built in root.walk():
+        for built in run.root.walk():
             for state in built.states.values():
                 state.value = self.broadcast(state.value)
         dense = [p for p in parameters if p.current_grad is p.grad_buffer]
@@ -141,6 +144,19 @@ class MPIRanks(Ranks):
                 indices, values = zip(*self.gather((p.grad.indices, p.grad.values)), strict=True)
                 p.grad = SparseRows(np.concatenate(indices), np.concatenate(values))
         return self._sum(cost)
+
+    def _agree(self, run: Pass, parameters: Sequence[Parameter]) -> None:
+        """A user's layer may branch on its rows, and so reach other parameters on each rank."""
+        kinds = [type(p.grad) for p in parameters]
+        all_kinds, all_added = zip(*self.gather((kinds, run.added_costs)), strict=True)
+        run.added_costs = Counter()
+        for added in all_added:
+            run.added_costs.update(added)
+        for p, *theirs in zip(parameters, *all_kinds, strict=True):
+            if p.grad is None and SparseRows in theirs:
+                p.grad = SparseRows([], np.zeros((0, *p.shape[1:])))
+            if np.ndarray in theirs and not isinstance(p.grad, np.ndarray):
+                p.grad = np.zeros(p.shape) if p.grad is None else p.grad.to_dense(p.shape[0])
 
     def _sum(self, number: float) -> float:
         total = np.array([number], float)

@@ -1,42 +1,52 @@
 """The batch that a check runs on, and the input that it gives to each layer."""
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
 from nnframe.backends import CPU
 from nnframe.backends.memory import Shape, first_not_finite
-from nnframe.costs import Cost, Task, check_targets
+from nnframe.costs import Cost, Task
 from nnframe.datasets import UniformRandom
 from nnframe.errors import NNFrameError
 from nnframe.gradcheck.model_copy import LARGE, ModelCopy, isolated
 from nnframe.gradcheck.points import ROWS, accepts
 from nnframe.gradcheck.targets import INPUT, CostTarget, LayerTarget, Point
 from nnframe.layers.built import BuiltLayer
-from nnframe.layers.calls import Forward
-from nnframe.model import MLP
+from nnframe.layers.calls import Forward, each, parts
+from nnframe.model.base import Model
+from nnframe.model.heads import check_all_targets
 from nnframe.model.passes import Pass
 from nnframe.parameter import SparseRows
 
 
-def random_batch(model: MLP, seed: int) -> tuple[np.ndarray, np.ndarray | None]:
-    """Random rows of the model's shapes. They are ids if the model takes nothing else."""
-    dataset = UniformRandom(ROWS, 0, model.input_shape, model.output_shape or 1)
-    dataset.backend = CPU(seed, batch_size=ROWS)
+def random_batch(model: Model, seed: int) -> tuple[Any, Any]:
+    """Random rows of the model's shapes. An input holds ids if the model takes nothing else."""
+
+    def drawn(nin: Shape, cost: Cost | None, nout: Shape, seed: int) -> tuple[Any, Any]:
+        dataset = UniformRandom(ROWS, 0, nin, nout or 1)
+        dataset.backend = CPU(seed, batch_size=ROWS)
+        dataset.load(_task(cost, nout) if cost else None)
+        return dataset.data.x, dataset.data.y if nout else dataset.data.y.reshape(ROWS)
+
+    named = isinstance(model.input_shape, dict)
+    shapes = model.input_shape if named else {"": model.input_shape}
     with isolated():
-        dataset.load(_task(model.cost, model.output_shape) if model.cost else None)
-        x, y = dataset.data.x, dataset.data.y
-        taken = (
-            batch
-            for batch in (x, x.round().astype(int))
-            if "cost" in Recording(model.root, model.checked_inputs(batch)).inputs
-        )
-        x = next(taken, x)
-    if model.cost is None:
-        return x, None
-    return x, y if model.output_shape else y.reshape(len(y))
+        inputs = {n: drawn(shapes[n], None, (), seed + i)[0] for i, n in enumerate(shapes)}
+        targets = {
+            name: drawn(next(iter(shapes.values())), head.cost, head.layers.output_shape, seed)[1]
+            for name, head in model.heads().items()
+            if head.cost
+        }
+        batches = [
+            {name: x.round().astype(int) if name in ids else x for name, x in inputs.items()}
+            for ids in [(), *([name] for name in inputs), inputs]
+        ]
+        checked = [model.checked_inputs(batch if named else batch[""]) for batch in batches]
+        x = next((x for x in checked if "cost" in Recording(model.root, x).inputs), checked[0])
+    return x, targets.get("", targets or None)
 
 
 def _task(cost: Cost, shape: Shape) -> Task:
@@ -48,18 +58,21 @@ def _task(cost: Cost, shape: Shape) -> Task:
     return "regression" if takes_values or not shape else "classification"
 
 
-def first_rows(model: MLP, x: Any, y: Any) -> tuple[Any, Any]:
-    """The start of a batch, in the form that the layers and the cost take."""
-    if (y is None) != (model.cost is None):
-        raise NNFrameError("Targets go with a cost: give both, or neither.")
-    x = None if x is None else model.checked_inputs(np.atleast_1d(x)[:ROWS])
+def first_rows(model: Model, x: Any, y: Any) -> tuple[Any, Any]:
+    """The start of a batch, in the form that the layers and the costs take."""
+
+    def start(rows: Any) -> Any:
+        if isinstance(rows, Mapping):
+            return {name: start(own) for name, own in rows.items()}
+        return None if rows is None else np.atleast_1d(rows)[:ROWS]
+
+    x, y = None if x is None else model.checked_inputs(start(x)), start(y)
+    if x is None and isinstance(model.input_shape, dict):
+        x = random_batch(model, 0)[0]
     if x is not None and not len(x):
         raise NNFrameError("The gradient check needs at least one row.")
-    if model.cost is not None:
-        y = np.atleast_1d(y)[:ROWS]
-        shape = (len(y if x is None else x), *model.output_shape)
-        y = check_targets(model.cost, y, shape, np.dtype(float))
-    return x, y
+    rows = next((len(each) for each in (x, y) if isinstance(each, np.ndarray)), ROWS)
+    return x, check_all_targets(model.heads(), y, rows, np.dtype(float))
 
 
 class Recording:
@@ -73,7 +86,7 @@ class Recording:
     """
 
     def __init__(self, root: BuiltLayer, x: np.ndarray) -> None:
-        self.inputs: dict[str, np.ndarray] = {}
+        self.inputs: dict[str, Any] = {}
         self.tables: dict[str, np.ndarray] = {}
         self.refusal: NNFrameError | None = None
         self._failed = False
@@ -100,11 +113,12 @@ class Recording:
             self._failed = True
             raise
 
-    def _note(self, path: str, x: np.ndarray) -> None:
-        if len(x) and first_not_finite(x) is None:
-            self.inputs.setdefault(path, np.array(x))
+    def _note(self, path: str, x: Any) -> None:
+        if all(len(array) and first_not_finite(array) is None for array in parts(x)):
+            self.inputs.setdefault(path, each(np.array, x))
 
-    def _find_tables(self, target: LayerTarget, x: np.ndarray) -> None:
+    def _find_tables(self, target: LayerTarget, x: Any) -> None:
+        x = target.packed(x)
         target.run(Point({INPUT: x}), np.ones((len(x), *target.output_shape)))
         for p in target.built.params.values():
             if p.size > LARGE and isinstance(p.grad, SparseRows):

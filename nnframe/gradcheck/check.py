@@ -9,17 +9,24 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from nnframe.backends.cpu import random_stream
-from nnframe.backends.memory import Shape, capacity
-from nnframe.costs import Cost
+from nnframe.backends.memory import Shape, capacity, split_outputs
 from nnframe.gradcheck.batches import Recording, first_rows
 from nnframe.gradcheck.model_copy import TILED_ABOVE, ModelCopy, in_float64, isolated
 from nnframe.gradcheck.points import ROWS, accepts, candidate_batches
 from nnframe.gradcheck.report import Report
 from nnframe.gradcheck.target_check import TargetCheck
-from nnframe.gradcheck.targets import INPUT, CheckTarget, CostTarget, LayerTarget, Point, wrt_name
-from nnframe.layers.base import Sequential
-from nnframe.layers.built import BuiltLayer
-from nnframe.model import MLP
+from nnframe.gradcheck.targets import (
+    INPUT,
+    CheckTarget,
+    LayerTarget,
+    Point,
+    cost_targets,
+    model_kind,
+    wrt_name,
+)
+from nnframe.layers.built import BuiltLayer, is_several
+from nnframe.model.base import Model
+from nnframe.model.heads import Heads
 
 # The tests try layers made of ops at every point, so a large one needs only a brief check here.
 BRIEF_ABOVE = 2**14
@@ -27,7 +34,7 @@ UNTILED_BYTES = 200  # A diagnosis on whole parameters takes at most this for ea
 
 
 def check_model(
-    model: MLP, x: Any, y: ArrayLike | None = None, *, seed: int = 0, input_grad: bool = False
+    model: Model, x: Any, y: ArrayLike | None = None, *, seed: int = 0, input_grad: bool = False
 ) -> Report:
     """Checks every gradient of an initialized model, and changes nothing.
 
@@ -39,7 +46,7 @@ def check_model(
     """
     with isolated(), model.root.context.device.running():
         x, y = first_rows(model, x, y)
-        report = ModelCheck(model.root, x, seed, input_grad, tiled=True).run(model.cost, y)
+        report = ModelCheck(model.root, x, seed, input_grad, tiled=True).run(model.heads(), y)
         sizes = [parameter.size for parameter in model.parameters()]
         # Only a whole parameter shows that its gradient is transposed, or which entries are wrong.
         if (
@@ -47,7 +54,7 @@ def check_model(
             and any(size > TILED_ABOVE for size in sizes)
             and UNTILED_BYTES * sum(sizes) < capacity()
         ):
-            whole = ModelCheck(model.root, x, seed, input_grad, tiled=False).run(model.cost, y)
+            whole = ModelCheck(model.root, x, seed, input_grad, tiled=False).run(model.heads(), y)
             report = whole if whole.findings else report
     return report
 
@@ -56,12 +63,19 @@ def inside_out(built: BuiltLayer) -> Iterator[BuiltLayer]:
     for child in built.children.values():
         yield from inside_out(child)
     # A plain list is checked as a part of the layer that holds it, and the outermost as the model.
-    if not built.implicit or (built.parent is None and len(built.children) > 1):
+    children = list(built.children.values())
+    composed = len(children) > 1 or any(child.implicit for child in children)
+    if not built.implicit or (built.parent is None and composed):
         yield built
 
 
+def _packed_shape(built: BuiltLayer) -> Shape:
+    shape = built.input_shape
+    return (sum(map(math.prod, shape)),) if is_several(shape) else shape
+
+
 def _size(built: BuiltLayer) -> int:
-    row = math.prod(built.input_shape) + math.prod(built.output_shape)
+    row = math.prod(_packed_shape(built)) + math.prod(built.output_shape)
     return ROWS * row + sum(parameter.size for parameter in built.parameters)
 
 
@@ -83,21 +97,21 @@ class ModelCheck:
         self.classes = Counter(type(built.layer) for built in root.walk())
         self.done: dict[str, TargetCheck] = {}
 
-    def run(self, cost: Cost | None, targets: Any) -> Report:
+    def run(self, heads: Heads, targets: Any) -> Report:
         for built in inside_out(self.exact.root):
             self.layer(built)
-        if cost is not None:
-            self.cost(cost, targets)
+        self.costs(heads, targets)
         report = self.report()
         self.exact.release()
         self.working.release()
         return report
 
     def layer(self, built: BuiltLayer) -> None:
-        needed, whole = self.needs_input_grad(built), built is self.exact.root
+        needed = built.needs_input_grad(self.exact.trainable, self.input_grad)
+        whole = built is self.exact.root
         exact = LayerTarget(self.exact, built.path)
         working = LayerTarget(self.working, built.path, needed)
-        inside = [self.done[part.path] for part in built.walk() if part.path in self.done]
+        inside = [self.done[part.path] for part in built.reach() if part.path in self.done]
         own = [] if whole else [INPUT, *map(wrt_name, built.params)]
         skipped = {wrt: "frozen" for wrt in own[1:] if wrt not in exact.handles}
         rng = random_stream(self.seed, built.path)
@@ -105,30 +119,30 @@ class ModelCheck:
         check.has_siblings = built.handwritten and self.classes[type(built.layer)] > 1
         if not built.handwritten and (built.children or _size(built) > BRIEF_ABOVE):
             check.min_points = 1 if whole else 2
-        if whole or (not needed and any(INPUT in part.skipped for part in inside)):
+        if whole or (not needed and (built.derived or any(INPUT in c.skipped for c in inside))):
             check.skipped[INPUT], exact.input_grad = "training needs none", False
         if any(part.faults for part in inside):
             check.skip("holds a faulty layer")
         elif check.undecided:
-            self.examine(check, built.input_shape)
+            if built.path in self.inputs:
+                working.packed(self.inputs[built.path])
+                self.inputs[built.path] = exact.packed(self.inputs[built.path])
+            self.examine(check, _packed_shape(built))
 
-    def needs_input_grad(self, built: BuiltLayer) -> bool:
-        """Whether training reads this layer's gradient for its input."""
-        parent = built.parent
-        if parent is None:
-            return self.input_grad
-        if parent.handwritten or self.needs_input_grad(parent):
-            return True
-        steps = parent.layer.built_steps if isinstance(parent.layer, Sequential) else []
-        return built in steps and any(step.trainable() for step in steps[: steps.index(built)])
-
-    def cost(self, cost: Cost, targets: np.ndarray) -> None:
-        exact, working = (CostTarget(cost, targets, t.backend) for t in (self.exact, self.working))
-        check = TargetCheck(exact, working, random_stream(self.seed, "cost"), [INPUT], True, {})
-        self.done["cost"] = check
-        if not exact.handwritten:  # What it refuses is bad input, and not a finding.
-            exact.fprop(np.zeros((1, *self.exact.root.output_shape)))
-        self.examine(check, self.exact.root.output_shape)
+    def costs(self, heads: Heads, targets: Any) -> None:
+        shapes = {name: head.layers.output_shape for name, head in heads.items()}
+        outputs = split_outputs(self.inputs.pop("cost"), shapes) if "cost" in self.inputs else {}
+        working = cost_targets(heads, targets, self.working.backend)
+        for name, exact in cost_targets(heads, targets, self.exact.backend).items():
+            rng = random_stream(self.seed, exact.where)
+            check = self.done[exact.where] = TargetCheck(
+                exact, working[name], rng, [INPUT], True, {}
+            )
+            if outputs:
+                self.inputs[exact.where] = outputs[name]
+            if not exact.handwritten:  # What it refuses is bad input, and not a finding.
+                exact.fprop(np.zeros((1, *shapes[name])))
+            self.examine(check, shapes[name])
 
     def examine(self, check: TargetCheck, shape: Shape) -> None:
         target = check.exact
@@ -146,11 +160,12 @@ class ModelCheck:
 
     def report(self) -> Report:
         report = Report()
-        for path in [*list(self.exact.layers)[1:], "cost", self.exact.root.path]:
+        root, costs = self.exact.root, [path for path in self.done if path not in self.exact.layers]
+        for path in [*list(self.exact.layers)[1:], *costs, root.path]:
             if check := self.done.get(path):
                 part = check.exact.parts[0]
                 report.rows += check.rows(
-                    "MLP" if part is self.exact.root.layer else type(part).__name__
+                    model_kind(root) if part is root.layer else type(part).__name__
                 )
                 report.findings += [fault.finding(check.exact) for fault in check.faults.values()]
         return report

@@ -7,14 +7,21 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from nnframe.backends.memory import split_outputs
 from nnframe.component.user_classes import explain
 from nnframe.errors import NNFrameError
 from nnframe.gradcheck.differences import norm
 from nnframe.gradcheck.model_copy import ModelCopy, ParameterHandle, in_float64
 from nnframe.gradcheck.report import Entry, Finding, Report, Row, Verdict
-from nnframe.gradcheck.targets import INPUT, CallFailed, CheckTarget, CostTarget, LayerTarget, Point
+from nnframe.gradcheck.targets import (
+    INPUT,
+    CallFailed,
+    LayerTarget,
+    Point,
+    cost_targets,
+)
 from nnframe.layers.built import BuiltLayer
-from nnframe.model import MLP
+from nnframe.model.base import Model
 
 log = logging.getLogger("nnframe")
 
@@ -45,20 +52,24 @@ class CheckedParameter:
 class Objective:
     """The cost of a batch as a function of the parameters, in float64 and with fixed draws."""
 
-    def __init__(self, model: MLP, x: np.ndarray, targets: np.ndarray | None, seed: int) -> None:
+    def __init__(self, model: Model, x: np.ndarray, targets: np.ndarray | None, seed: int) -> None:
         model_copy = ModelCopy(model.root, in_float64(model.backend), {})
         self.layers = LayerTarget(model_copy, model_copy.root.path, input_grad=False)
-        self.loss: CheckTarget | None = None
-        if model.cost is not None and targets is not None:
-            self.loss = CostTarget(model.cost, targets, model_copy.backend)
+        self.heads, self.losses = (
+            model.heads(),
+            cost_targets(model.heads(), targets, model_copy.backend),
+        )
+        self.shapes = {name: head.layers.output_shape for name, head in self.heads.items()}
+        self.layers.dloss = self.dloss = np.ones(len(x)) / (len(x) if self.losses else 1)
+        self.held: dict[str, list[object]] = {name: [] for name in self.losses}
         values = {wrt: handle.held for wrt, handle in self.layers.handles.items()}
         self.point = Point({INPUT: x} | values, seed)
         try:
             y = self.layers.outputs(self.point)
-            dy = np.ones(y.shape)
-            if self.loss:
-                gradients = self.loss.run(Point({INPUT: y}), np.ones(len(x)) / len(x))[1]
-                dy = np.asarray(gradients[INPUT])
+            dy = np.zeros(y.shape) if self.losses else np.ones(y.shape)
+            for name, point in self.points(y).items():
+                gradient = self.losses[name].run(point, self.heads[name].weight * self.dloss)[1]
+                split_outputs(dy, self.shapes)[name][...] = gradient[INPUT]
             self.layers.run(self.point, dy)
         except CallFailed as raised:
             if isinstance(raised.error, NNFrameError):
@@ -79,10 +90,18 @@ class Objective:
                 self.inexact, self.weights = self.inexact + self.weights, []
         self.cost = self.evaluate()
 
+    def points(self, y: np.ndarray) -> dict[str, Point]:
+        """The input of each cost."""
+        outputs = split_outputs(y, self.shapes)
+        return {name: Point({INPUT: outputs[name]}, held=self.held[name]) for name in self.losses}
+
     def evaluate(self) -> float:
         try:
             y = self.layers.outputs(self.point)
-            return float(self.loss.outputs(Point({INPUT: y})).mean() if self.loss else y.sum())
+            points = self.points(y).items()
+            each = [self.heads[n].weight * self.losses[n].outputs(p).mean() for n, p in points]
+            added = np.sum(self.layers.added * self.dloss)
+            return float((sum(each) if each else y.sum()) + added)
         except CallFailed:  # The step left the domain.
             return math.nan
 

@@ -20,6 +20,7 @@ from nnframe.gradcheck.report import Report
 from nnframe.gradcheck.targets import INPUT
 from nnframe.layers.base import Layer
 from nnframe.model import MLP
+from nnframe.model.base import Model
 
 
 @dataclass
@@ -44,7 +45,7 @@ class Method(Component, abstract=True):
     eps: PositiveFloat = 1e-4
 
     @internal
-    def check(self, model: MLP, x: Any, y: Any, seed: int) -> Report:
+    def check(self, model: Model, x: Any, y: Any, seed: int) -> Report:
         if self.method == "default":
             return check_model(model, x, y, seed=seed)
         with isolated():

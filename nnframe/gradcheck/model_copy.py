@@ -125,10 +125,11 @@ class ModelCopy:
         tiled: bool = False,
     ) -> None:
         building = BuildContext(backend, root.context.nout, root.context.rank, draw_limit=LARGE)
+        building.columns = root.context.columns
         if backend is root.context.backend:  # The check must run the very ops that will train.
             building.device = root.context.device
         seed_globals(0)
-        self.root = build_layer(copy_of(root.layer.layers), building, root.path, root.input_shape)
+        self.root = build_layer(copy_of(root.layer), building, root.path, root.input_shape)
         self.layers = {built.path: built for built in self.root.walk()}
         self.backend, self.context = backend, Context(building.device)
         self.handles: dict[Parameter, ParameterHandle] = {}

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from nnframe.autodiff import TraceError
 from nnframe.gradcheck.diagnosis import Diagnosis
 from nnframe.gradcheck.differences import DOUBLE, SINGLE, Probe, Trial
 from nnframe.gradcheck.faults import Fault, from_exception, not_finite, not_repeatable
@@ -179,4 +180,4 @@ class TargetCheck:
 
 
 def _left_out(error: Exception) -> bool:
-    return isinstance(error, NotImplementedError) or "must define bprop" in str(error)
+    return isinstance(error, NotImplementedError | TraceError)

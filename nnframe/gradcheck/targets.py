@@ -1,22 +1,26 @@
 """A layer or a cost on its own, as a repeatable function of its input and its parameters."""
 
 import functools
+import math
 import random
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
+from nnframe.autodiff import held_constants
 from nnframe.backends import CPU
 from nnframe.backends.cpu import Device, work_dtype
 from nnframe.backends.memory import Shape, Workspace
+from nnframe.backends.numpy_ops import NumpyOps
 from nnframe.component import declares
-from nnframe.costs import Cost, call_cost, is_handwritten
+from nnframe.costs import Cost, call_cost, is_handwritten, users_losses
 from nnframe.gradcheck.model_copy import ModelCopy, ParameterHandle, seed_globals
-from nnframe.layers.base import copy_of
-from nnframe.layers.built import State
-from nnframe.layers.calls import HandwrittenCall, read_only
+from nnframe.layers.base import Sequential, copy_of
+from nnframe.layers.built import BuiltLayer, State, is_several
+from nnframe.layers.calls import HandwrittenCall, read_only, shaped_like
+from nnframe.model.heads import Heads, targets_of
 from nnframe.parameter import Parameter
 
 INPUT = "input"
@@ -34,6 +38,7 @@ class Point:
     name: str = ""  # How a finding says where the fault shows.
     dy_scale: float = 1.0  # The size of what bprop is given.
     drawn: bool = False  # Whether the parameters are random, and not near the model's own.
+    held: list[Any] = field(default_factory=list)  # What `stop_gradient` gave before any move.
 
     @property
     def x(self) -> np.ndarray:
@@ -50,10 +55,11 @@ class Point:
         return float(abs(self.x).max(initial=1)) if self.x.dtype.kind == "f" else 1.0
 
     def with_values(self, values: Arrays) -> "Point":
-        return replace(self, values=self.values | values)
+        return replace(self, values=self.values | values, held=[])
 
     def moved(self, direction: Arrays, step: float) -> "Point":
-        return self.with_values({wrt: step * u + self.values[wrt] for wrt, u in direction.items()})
+        moved = {wrt: step * u + self.values[wrt] for wrt, u in direction.items()}
+        return replace(self, values=self.values | moved)
 
 
 class CallFailed(Exception):
@@ -102,8 +108,9 @@ class CheckTarget:
             if isinstance(value, np.random.Generator | np.random.RandomState | random.Random)
         ]
 
-    def outputs(self, point: Point) -> np.ndarray:
+    def outputs(self, point: Point, differentiates: bool = False) -> np.ndarray:
         """Runs fprop as if nothing had run before."""
+        self.differentiates = differentiates
         for wrt, handle in self.handles.items():
             handle.put(point.values[wrt], point.drawn)
         for state, value in self.states:
@@ -117,7 +124,8 @@ class CheckTarget:
         x = point.x.astype(
             self.input_dtype if point.x.dtype.kind == "f" else point.x.dtype, order="C"
         )
-        y = self._call("fprop", "x", x, (len(x), *self.output_shape))
+        with held_constants(point.held):
+            y = self._call("fprop", "x", x, (len(x), *self.output_shape))
         self.counted = [(a, k, n) for a, k, n in numbers if a.get(k) is not n]
         return np.array(y, y.dtype if y.dtype.kind in "iu" else self.dtype)
 
@@ -125,7 +133,7 @@ class CheckTarget:
         self, point: Point, dy: np.ndarray, between: Callable[[], object] | None = None
     ) -> tuple[np.ndarray, Gradients]:
         """Runs fprop, then `between`, then bprop."""
-        y = self.outputs(point)
+        y = self.outputs(point, differentiates=True)
         for parameter in self.parameters:
             parameter.grad = None
         if between:
@@ -170,7 +178,12 @@ def _seeded(kind: type, seed: int) -> Any:
 
 
 class LayerTarget(CheckTarget):
-    """Runs one layer of a copy, without the guard that would hide what the layer returned."""
+    """Runs one layer of a copy, without the guard that would hide what the layer returned.
+
+    To the check, every layer has one input and one output. So several inputs stand flattened and
+    side by side, but for ids, which stay those of the first batch. What the layer adds to the cost
+    is added to each row's first output, unless `dloss` is set.
+    """
 
     shape_rules = {"fprop": "by what build returned", "bprop": "like its input"}
 
@@ -178,11 +191,13 @@ class LayerTarget(CheckTarget):
         built = self.built = model_copy.layers[path]
         self.context, self.input_grad = model_copy.context, input_grad
         self.where, self.output_shape, self.parameters = path, built.output_shape, built.parameters
-        self.label = f"{path} (MLP)" if built is model_copy.root else built.label
+        self.label = f"{path} ({model_kind(built)})" if built is model_copy.root else built.label
         self.dtype = np.dtype(np.float16) if built.rounds else self.context.dtype
-        rounded = built.handwritten or built.context.rounds_inputs
+        rounded = (built.handwritten and not built.derived) or built.context.rounds_inputs
         self.input_dtype = self.dtype if rounded else self.context.dtype
-        tree = list(built.walk())
+        self.ids: dict[int, np.ndarray] = {}
+        self.dloss: Any = None
+        tree = built.reach()
         self.handwritten = any(each.handwritten for each in tree)
         self.states = [(s, s.value.copy()) for each in tree for s in each.states.values()]
         handles = {
@@ -192,27 +207,82 @@ class LayerTarget(CheckTarget):
         }
         super().__init__([each.layer for each in tree], model_copy.backend, handles)
 
+    def packed(self, x: Any) -> np.ndarray:
+        """The layer's input as one array."""
+        if not isinstance(x, tuple):
+            return x
+        self.ids = {i: array for i, array in enumerate(x) if array.dtype.kind != "f"}
+        floats = [array.reshape(len(array), -1) for i, array in enumerate(x) if i not in self.ids]
+        return np.concatenate(floats, axis=1) if floats else np.zeros((len(x[0]), 1), int)
+
+    def unpacked(self, x: np.ndarray) -> Any:
+        if not is_several(shapes := self.built.input_shape):
+            return x
+        arrays, start = [], 0
+        for i, shape in enumerate(shapes):
+            if i in self.ids:
+                array = self.ids[i][np.arange(len(x)) % len(self.ids[i])]
+            else:
+                array = x[:, start : start + math.prod(shape)].reshape(len(x), *shape).copy()
+                start += math.prod(shape)
+            array.flags.writeable = x.flags.writeable
+            arrays.append(array)
+        return tuple(arrays)
+
     def fprop(self, x: np.ndarray) -> Any:
-        self.context.begin(differentiates=True)
-        self.call = HandwrittenCall(self.built, self.context)
-        return self.call.fprop(x, True)
+        context, self.x = self.context, self.unpacked(x)
+        context.begin(self.differentiates, len(x))
+        context.input_grad = self.input_grad
+        self.call = (self.built.call_type or HandwrittenCall)(self.built, context)
+        y = self.call.fprop(self.x, True)
+        self.added = sum(cost.values for cost in context.added)
+        if context.added and self.dloss is None:
+            y = np.array(y, np.result_type(y, context.dtype), order="C")
+            y.reshape(len(y), -1)[:, 0] += self.added
+        return y
 
     def bprop(self, dy: np.ndarray) -> Any:
-        return self.call.bprop(dy, self.input_grad)
+        self.context.dloss = dy.reshape(len(dy), -1)[:, 0] if self.dloss is None else self.dloss
+        dx = self.call.bprop(dy, self.input_grad)
+        if dx is None or not isinstance(self.x, tuple):
+            return dx
+        pairs = zip(self.x, shaped_like(dx, self.x, "it"), strict=True)
+        floats = [np.zeros(x.shape) if g is None else g for x, g in pairs if x.dtype.kind == "f"]
+        return np.hstack([g.reshape(len(g), -1) for g in floats]) if floats else None
+
+
+def model_kind(root: BuiltLayer) -> str:
+    return "MLP" if isinstance(root.layer, Sequential) else "Graph"
 
 
 def wrt_name(parameter: str) -> str:
     return f"{INPUT} (parameter)" if parameter == INPUT else parameter
 
 
+def cost_path(name: str) -> str:
+    return f"costs.{name}" if name else "cost"
+
+
+def cost_targets(heads: Heads, targets: Any, backend: CPU) -> "dict[str, CostTarget]":
+    """A target for each head that has a cost."""
+    space = Workspace(NumpyOps(), float)
+    return {
+        name: CostTarget(head.cost, targets_of(name, targets, space), backend, name)
+        for name, head in heads.items()
+        if head.cost
+    }
+
+
 class CostTarget(CheckTarget):
     """Runs a copy of a cost. Its targets are repeated to fill a batch of any size."""
 
-    where, output_shape = "cost", ()
+    output_shape = ()
     shape_rules = {"fprop": "one loss for each row", "bprop": "like the outputs"}
 
-    def __init__(self, cost: Cost, targets: np.ndarray, backend: CPU) -> None:
-        self.cost, self.label = copy_of(cost), f"cost ({type(cost).__name__})"
+    def __init__(self, cost: Cost, targets: np.ndarray, backend: CPU, name: str = "") -> None:
+        """`name` is that of a graph's output."""
+        self.where = cost_path(name)
+        self.cost, self.label = copy_of(cost), f"{self.where} ({type(cost).__name__})"
         self.handwritten = is_handwritten(cost)
         self.backward: Callable[[np.ndarray], np.ndarray] = self.cost.bprop
         self.dtype = self.input_dtype = work_dtype(backend.dtype)
@@ -223,7 +293,8 @@ class CostTarget(CheckTarget):
     def fprop(self, x: np.ndarray) -> Any:
         targets = read_only(self.targets[np.arange(len(x)) % len(self.targets)])
         if self.handwritten:
-            return self.cost.fprop(x, targets)
+            losses, self.backward = users_losses(self.cost, x, targets, self.differentiates)
+            return losses
         self.space.used = 0
         losses, self.backward = call_cost(self.cost, self.space.floats(x), targets, self.space)
         return losses

@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import inspect
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass, field
@@ -19,8 +20,9 @@ from nnframe.component.user_classes import explain
 from nnframe.constraints import Constraint
 from nnframe.errors import NNFrameError, SettingError, brief, suggest
 from nnframe.initializers import Initializer
-from nnframe.layers.built import BuildContext, BuiltLayer, State, Update
-from nnframe.layers.calls import RUNNING, Context, Forward, InnerCalls
+from nnframe.layers.built import BuildContext, BuiltLayer, State, Update, is_several
+from nnframe.layers.calls import RUNNING, Context, Forward, HandwrittenCall, InnerCalls
+from nnframe.layers.derived import DerivedCall, probe_shape
 from nnframe.parameter import Parameter
 from nnframe.rules import LearningRule
 
@@ -28,10 +30,15 @@ __all__ = ["Layer", "Sequential"]
 
 T = TypeVar("T")
 
+JOIN = "Start with Concat, Add or Multiply, or with a layer of your own."
+
 
 @dataclass
 class Layer(Component, abstract=True):
-    """A function with a hand-written gradient. A subclass defines `fprop`, `bprop`, often `build`.
+    """A function of a batch. A subclass defines `fprop`, and `build` if it has parameters.
+
+    Without a `bprop`, the gradient is derived from the NumPy code of `fprop`. A layer with several
+    inputs gets a tuple of shapes in `build` and of arrays in `fprop`, and its `bprop` returns one.
 
     Once built, it has `path` (such as `layers.1`), `input_shape` and `output_shape` (of one
     sample), and `rng`, a NumPy generator of its own.
@@ -66,17 +73,27 @@ class Layer(Component, abstract=True):
             if not hasattr(method := getattr(cls, name), "is_routed"):
                 setattr(cls, name, _routed(name, method))
 
-    def build(self, shape: Shape) -> Shape:
-        """Makes the parameters, given the shape of one sample. Returns that of one output."""
+    def build(self, shape: Shape) -> Shape | None:
+        """Makes the parameters, given the shape of one sample. Returns that of one output.
+
+        None stands for the input's shape or, in a layer without a `bprop`, for what `fprop` gives.
+        """
         return shape
 
     def fprop(self, x: np.ndarray, train: bool) -> np.ndarray:
-        """Returns the outputs for a batch, and keeps what `bprop` will need."""
+        """Returns the outputs for a batch, and keeps what a `bprop` of its own will need."""
         raise NNFrameError(f"{label(self)} must define fprop(x, train).")
 
     def bprop(self, dy: np.ndarray) -> np.ndarray | None:
         """Sets each parameter's `grad` and returns d cost / d x, or None to stop the gradient."""
-        raise NNFrameError(f"{label(self)} must define bprop(dy).")
+        raise NNFrameError(f"{label(self)} must define bprop(dy) in full, or have none.")
+
+    def add_cost(self, name: str, values: ArrayLike) -> None:
+        """In `fprop`: adds one value for each row to the cost. The history logs it by this name."""
+        running = RUNNING.get()
+        if running is None or running.built is not self.built_layer:
+            raise NNFrameError(f"{label(self)} can call add_cost only in its own fprop.")
+        running.add_cost(name, values)
 
     def update(self) -> None:
         """Steps this layer's parameters. Override it to move them in some other way."""
@@ -102,7 +119,7 @@ class Layer(Component, abstract=True):
         built.states[name] = State(built.claim(name), array)
         return built.states[name]
 
-    def child(self, name: str, layer: "Layer | Sequence[Layer]", shape: Shape) -> "Layer":
+    def child(self, name: str, layer: "Layer | Sequence[Layer]", shape: Any) -> "Layer":
         """In `build`: builds and returns a sub-layer. A list becomes one that runs them in turn."""
         built = self.built_layer
         child = build_layer(layer, built.context, built.claim(name), shape, built)
@@ -162,8 +179,10 @@ class OpLayer(Layer, abstract=True):
     at once, and can be replayed from a tape. A subclass that overrides `fprop` or `bprop` cannot.
     """
 
+    takes_several: ClassVar[bool] = False  # Whether its input may be a tuple of arrays.
+
     @internal
-    def forward(self, x: np.ndarray, train: bool, context: Context) -> Forward:
+    def forward(self, x: Any, train: bool, context: Context) -> Forward:
         """Returns the outputs, in an array from `context`, and the backward pass as a function."""
         raise NotImplementedError
 
@@ -199,21 +218,30 @@ class Sequential(OpLayer, builtin=True):
 
     layers: list[Layer]
 
+    takes_several = True
+
     def build(self, shape: Shape) -> Shape:
         prefix = "" if self.built_layer.implicit else "layers."
         self.built_steps: list[BuiltLayer] = []
         for i, layer in enumerate(self.layers):
-            self.built_steps.append(self.child(f"{prefix}{i}", layer, shape).built_layer)
-            shape = self.built_steps[-1].output_shape
+            built = self.child(f"{prefix}{i}", layer, shape).built_layer
+            built.upstream, shape = self.built_steps.copy(), built.output_shape
+            self.built_steps.append(built)
+        if is_several(shape):
+            raise NNFrameError(f"has no layer to join its {len(shape)} inputs. {JOIN}")
         return shape
 
-    def forward(self, x: np.ndarray, train: bool, context: Context) -> Forward:
+    def adapt_to_data(self, sample: Callable[[int], np.ndarray]) -> None:
+        if self.built_layer.implicit and self.built_steps:
+            self.built_steps[0].layer.adapt_to_data(sample)
+
+    def forward(self, x: Any, train: bool, context: Context) -> Forward:
         backwards = []
         for built in self.built_steps:
             x, step_back = context.call(built, x, train)
             backwards.append(step_back)
 
-        def backward(dy: Any, input_grad: bool) -> np.ndarray | None:
+        def backward(dy: Any, input_grad: bool) -> Any:
             # It goes no deeper than the first layer that has a gradient to find.
             first = 0
             if not input_grad:
@@ -242,11 +270,11 @@ def build_layer(
     layer: Layer | Sequence[Layer],
     context: BuildContext,
     path: str,
-    shape: Shape,
+    shape: Any,
     parent: BuiltLayer | None = None,
 ) -> BuiltLayer:
     """Gives a layer, or a list of them, its place in a model, and calls its `build`."""
-    implicit = not isinstance(layer, Layer)
+    implicit = parent is None or not isinstance(layer, Layer)
     if not isinstance(layer, Layer):
         layer = Sequential(list(layer))
     elif layer.owning_model not in (None, context.owner):
@@ -263,7 +291,7 @@ def build_layer(
         parent,
         context,
         tuple(shape),
-        handwritten=(cls.fprop, cls.bprop) != (OpLayer.fprop, OpLayer.bprop),
+        _call_type(cls),
         updates_itself=cls.update is not Layer.update,
         rounds=context.device.dtype == np.float16,
         implicit=implicit,
@@ -272,19 +300,32 @@ def build_layer(
     layer.input_shape, layer.rng = built.input_shape, random_stream(context.backend.rng_seed, path)
     if not hasattr(layer, "constraints"):
         raise built.problem("has an __init__ that must call super().__init__(). Add that call.")
+    if is_several(shape) and not (built.handwritten or cls.takes_several):  # type: ignore[attr-defined]
+        raise built.problem(f"takes one input, but is given {len(shape)}. {JOIN}")
     try:
-        output_shape = layer.build(built.input_shape)
-        built.output_shape = built.input_shape if output_shape is None else as_shape(output_shape)
+        given = layer.build(built.input_shape)
+        built.parameters = [p for each in built.reach() for p in each.params.values()]
+        if built.derived and (given is None or cls.build is Layer.build):
+            given = probe_shape(built)
+        if is_several(shape) and (given is None or given is built.input_shape):
+            raise NNFrameError("has several inputs, so its build must return its output's shape.")
+        built.output_shape = built.input_shape if given is None else as_shape(given)
     except SettingError:
         raise
     except NNFrameError as error:
         raise built.problem(str(error)) from error
     except Exception as error:
         raise built.problem(f"build failed: {explain(error)}") from error
-    layer.output_shape, built.parameters = built.output_shape, layer.parameters()
+    layer.output_shape = built.output_shape
     _check_parameters(built)
     built.finished = True
     return built
+
+
+def _call_type(cls: type[Layer]) -> type[HandwrittenCall] | None:
+    if (cls.fprop, cls.bprop) == (OpLayer.fprop, OpLayer.bprop):
+        return None
+    return DerivedCall if inspect.unwrap(cls.bprop) is Layer.bprop else HandwrittenCall
 
 
 def _check_parameters(built: BuiltLayer) -> None:

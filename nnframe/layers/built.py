@@ -1,17 +1,18 @@
 """What building adds to a layer's settings: its place in a model, its weights, its children."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from nnframe.autodiff import Traced, current_trace, value_of
 from nnframe.backends import CPU
 from nnframe.backends.cpu import Device
 from nnframe.backends.memory import Shape, check_fits
-from nnframe.errors import NNFrameError, SettingError
+from nnframe.errors import Key, NNFrameError, SettingError
 from nnframe.parameter import Parameter
 from nnframe.rules import LearningRule
 from nnframe.rules.updater import Updater
@@ -22,9 +23,16 @@ class State:
 
     def __init__(self, name: str, array: np.ndarray) -> None:
         self.name, self.array = name, array
+        self.traced: tuple[Any, Any] | None = None  # A trace, and what was assigned within it.
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"traced": None}
 
     @property
     def value(self) -> np.ndarray:
+        # The rest of the fprop that assigned it may use it, and the gradient must then pass.
+        if self.traced and self.traced[0] is current_trace():
+            return self.traced[1]
         return self.array
 
     @value.setter
@@ -33,7 +41,10 @@ class State:
             raise NNFrameError(
                 f"{self.name} must have shape {self.array.shape}, got {np.shape(value)}."
             )
-        self.array[...] = value
+        self.array[...] = value_of(value)
+        self.traced = None
+        if isinstance(value, Traced) and current_trace() and self.array.dtype.kind == "f":
+            self.traced = current_trace(), value.astype(self.array.dtype)
 
 
 @dataclass
@@ -41,19 +52,21 @@ class BuildContext:
     """What the layers of one model share while they are built.
 
     Attributes:
-        nout: How many outputs the targets need, if that is known.
+        nout: How many outputs the targets need, if that is known. For a graph it may be by name.
         rank: This process's place among those that train the model together.
         budget: When loading, how many numbers the file holds.
         draw_limit: A parameter with more values starts at zero, as it is about to be replaced.
         owner: The token of the model.
+        columns: For a graph on a table, the range of a row that each column fills.
     """
 
     backend: CPU
-    nout: int | None = None
+    nout: Any = None
     rank: int = 0
     budget: int | None = None
     draw_limit: float = math.inf
     owner: object = None
+    columns: dict[str, tuple[int, int]] | None = None
     reserved: int = field(default=0, init=False)
     paths: dict[Any, str] = field(default_factory=dict, init=False)
 
@@ -61,6 +74,7 @@ class BuildContext:
         self.device = Device(self.backend)
         self.version = 0  # It counts the changes to the layers' settings, which outdate a tape.
         self.rounds_inputs = self.device.dtype == np.float16
+        self.assumed_shapes: list[str] = []  # A sentence for each layer that could not be tried.
 
     def reserve(self, count: int) -> None:
         """Refuses parameters for which there is no room, before they are allocated."""
@@ -80,7 +94,9 @@ class BuiltLayer:
     """A `Layer` in its place in a model.
 
     Attributes:
-        handwritten: Whether it runs through `fprop` and `bprop`, and not an `OpLayer`'s `forward`.
+        input_shape: That of one sample. A layer with several inputs has a tuple of shapes.
+        call_type: The class that runs a call of its own `fprop`, or None for an `OpLayer`'s
+            `forward`.
         updates_itself: Whether it overrides `update`.
         rounds: Whether its outputs are rounded to float16.
         implicit: Whether it stands for a plain list of layers, and so is left out of summaries.
@@ -90,20 +106,26 @@ class BuiltLayer:
     path: str
     parent: "BuiltLayer | None"
     context: BuildContext
-    input_shape: Shape
-    handwritten: bool
+    input_shape: Any
+    call_type: Any
     updates_itself: bool
     rounds: bool
     implicit: bool = False
 
     def __post_init__(self) -> None:
+        self.handwritten = self.call_type is not None  # Whether a user wrote its `fprop`.
+        self.derived = self.handwritten and self.call_type.derives
+        self.traceable: bool | Exception | None = None  # Once tried: True, or why it is not.
         self.output_shape: Shape = ()
         self.finished = False
         self.loose_calls: Any = None  # Its calls from outside a model's pass.
         self.params: dict[str, Parameter] = {}
         self.states: dict[str, State] = {}
         self.children: dict[str, BuiltLayer] = {}
-        self.parameters: list[Parameter] = []  # Its own, and those of the layers within it.
+        self.parameters: list[Parameter] = []  # Those of every layer in `reach`.
+        self.upstream: list[BuiltLayer] = []  # The siblings whose outputs lead to its input.
+        self.source: BuiltLayer | None = None  # For a `Shared` layer, the one that it calls.
+        self.sharers: list[BuiltLayer] = []  # The `Shared` layers that call this one.
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"loose_calls": None}
@@ -126,6 +148,24 @@ class BuiltLayer:
         for child in self.children.values():
             yield from child.walk()
 
+    def reach(self) -> list["BuiltLayer"]:
+        """The layers that a call of this one runs: those within it, and those that they share."""
+        own = list(self.walk())
+        shared = [each for built in own if built.source for each in built.source.reach()]
+        return list(dict.fromkeys(own + shared))
+
+    @property
+    def is_shared(self) -> bool:
+        return bool(self.sharers) or (self.parent is not None and self.parent.is_shared)
+
+    def needs_input_grad(self, wanted: Collection[Parameter], of_model: bool) -> bool:
+        """Whether a backward pass reads its gradient for the input. `of_model` is the root's."""
+        if self.parent is None or self.parent.handwritten:
+            return of_model or self.parent is not None
+        return any(p in wanted for built in self.upstream for p in built.parameters) or any(
+            caller.needs_input_grad(wanted, of_model) for caller in (self.parent, *self.sharers)
+        )
+
     def trainable(self) -> list[Parameter]:
         unfrozen = [built for built in self.walk() if not built.frozen]
         return [p for built in unfrozen for p in built.params.values() if p.trainable]
@@ -136,10 +176,19 @@ class BuiltLayer:
             raise NNFrameError(f"uses the name {name!r} twice. Give each part its own.")
         return f"{self.path}.{name}"
 
+    @property
+    def key(self) -> Key:
+        return tuple(int(part) if part.isdigit() else part for part in self.path.split("."))
+
     def problem(self, problem: str) -> SettingError:
         """An error in how this layer is set up or placed."""
-        key = tuple(int(part) if part.isdigit() else part for part in self.path.split("."))
-        return SettingError(f"{type(self.layer).__name__} {problem}", key)
+        notes = "".join(f" {note}" for note in self.context.assumed_shapes[-1:])
+        return SettingError(f"{type(self.layer).__name__} {problem}{notes}", self.key)
+
+
+def is_several(shape: Any) -> bool:
+    """Whether it is a tuple of shapes, as a layer with several inputs gets."""
+    return bool(shape) and isinstance(shape[0], tuple)
 
 
 class Update:

@@ -7,21 +7,27 @@ import copy
 from collections.abc import Callable, Collection
 from contextlib import suppress
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from nnframe.backends.cpu import Device
 from nnframe.backends.memory import Shape, Workspace
 from nnframe.errors import NNFrameError
-from nnframe.layers.built import BuiltLayer
-from nnframe.parameter import Parameter, SparseRows
+from nnframe.layers.built import BuiltLayer, is_several
+from nnframe.parameter import READ_VALUE, Parameter, SparseRows
 
 # It takes d cost / d y, and whether d cost / d x is needed. It returns the latter, or None.
-Backward = Callable[[np.ndarray, bool], np.ndarray | None]
+# Where a layer has several inputs, x and its gradient are tuples.
+Backward = Callable[[np.ndarray, bool], Any]
 Forward = tuple[np.ndarray, Backward]
 # It stands around each call. It takes the layer, its input, and a function that makes the call.
-Hook = Callable[[BuiltLayer, np.ndarray, Callable[[], Forward]], Forward]
+Hook = Callable[[BuiltLayer, Any, Callable[[], Forward]], Forward]
+
+
+class AddedCost(NamedTuple):
+    name: str
+    values: np.ndarray  # It has one for each row.
 
 
 class Context(Workspace):
@@ -29,7 +35,9 @@ class Context(Workspace):
 
     Attributes:
         wanted: The parameters whose gradients the backward pass must find.
-        differentiates: Whether a backward pass may follow.
+        input_grad: Whether it must find the gradient for the model's input too.
+        added: What the layers have added to the cost with `add_cost`.
+        dloss: Each row's weight in the cost, by the time of the backward pass.
         draws: The functions that drew this pass's random numbers, for a tape to call again.
         last_calls: The latest call of each layer that keeps things on `self`.
     """
@@ -38,35 +46,59 @@ class Context(Workspace):
         super().__init__(device.ops, device.work_dtype)
         self.hook = hook
         self.wanted: Collection[Parameter] = ()
-        self.differentiates = True
+        self.input_grad = True
+        self.dloss: Any = 1.0
+        self.begin(differentiates=True)
+
+    def begin(self, differentiates: bool, rows: int | None = None) -> None:
+        self.used, self.differentiates, self.rows = 0, differentiates, rows
         self.draws: list[Callable[[], None]] = []
         self.last_calls: dict[BuiltLayer, HandwrittenCall] = {}
+        self.added: list[AddedCost] = []
 
-    def begin(self, differentiates: bool) -> None:
-        self.used, self.differentiates, self.draws, self.last_calls = 0, differentiates, [], {}
-
-    def call(self, built: BuiltLayer, x: np.ndarray, train: bool) -> Forward:
+    def call(self, built: BuiltLayer, x: Any, train: bool) -> Forward:
         """Every layer is called through here."""
         if self.hook:
-            return self.hook(built, x, lambda: self.run(built, x, train, built.handwritten))
-        return self.run(built, x, train, built.handwritten)
+            return self.hook(built, x, lambda: self.run(built, x, train, built.call_type))
+        return self.run(built, x, train, built.call_type)
 
-    def run(self, built: BuiltLayer, x: np.ndarray, train: bool, handwritten: bool) -> Forward:
-        if handwritten:
-            y, backward = HandwrittenCall(built, self).forward(x, train)
+    def run(self, built: BuiltLayer, x: Any, train: bool, call_type: Any) -> Forward:
+        after_added_cost = bool(self.added)
+        if call_type:
+            y, backward = call_type(built, self).forward(x, train)
         else:
             y, backward = built.layer.forward(x, train, self)
         if built.rounds and y.dtype.kind == "f":
             self.ops.round_to_half(self.floats(y), y := self.empty(y.shape))
-        if not (self.differentiates and built.params):
+        if not self.differentiates:
             return y, backward
+        if after_added_cost:
+            backward = self._never_stopping(backward, x)
+        own = built.parameters if call_type else list(built.params.values())
+        return y, self.accumulating(backward, own) if own else backward
 
-        def add_to_earlier_calls(dy: np.ndarray, input_grad: bool) -> np.ndarray | None:
-            if not (repeated := [p for p in built.params.values() if p.grad is not None]):
+    def accumulating(self, backward: Backward, parameters: list[Parameter]) -> Backward:
+        """Makes a backward pass add to the gradients that other calls gave these parameters."""
+
+        def add_to_earlier_calls(dy: np.ndarray, input_grad: bool) -> Any:
+            if not (repeated := [p for p in parameters if p.grad is not None]):
                 return backward(dy, input_grad)
             return self._backward_and_add(repeated, backward, dy, input_grad)
 
-        return y, add_to_earlier_calls
+        return add_to_earlier_calls
+
+    def _never_stopping(self, backward: Backward, x: Any) -> Backward:
+        """Gives zeros for a stopped gradient, so that the backward pass reaches an added cost."""
+
+        def zeros_for_none(dy: np.ndarray, input_grad: bool) -> Any:
+            dx = backward(dy, input_grad)
+            if not input_grad:
+                return dx
+            pairs = zip(parts(x), parts(dx) if dx is not None else [None] * len(x), strict=False)
+            grads = [np.zeros(a.shape, self.dtype) if g is None else g for a, g in pairs]
+            return tuple(grads) if isinstance(x, tuple) else grads[0]
+
+        return zeros_for_none
 
     def gradient(self, parameter: Parameter | None) -> np.ndarray | None:
         """The array that an op should write the gradient to, or None if it is not wanted."""
@@ -80,9 +112,7 @@ class Context(Workspace):
         self.draws.append(function)
         function()
 
-    def _backward_and_add(
-        self, parameters: list[Parameter], backward: Backward, *args: Any
-    ) -> np.ndarray | None:
+    def _backward_and_add(self, parameters: list[Parameter], backward: Backward, *args: Any) -> Any:
         """Runs a backward pass that would overwrite these parameters' gradients, and adds them."""
         earlier = {p: p.grad for p in parameters}
 
@@ -93,7 +123,7 @@ class Context(Workspace):
 
         def add(dense: list[Parameter]) -> None:
             for p in parameters:
-                p.grad = _sum(earlier[p], p.grad_buffer if p in dense else p.grad)
+                p.grad = add_gradients(earlier[p], p.grad_buffer if p in dense else p.grad)
 
         # A tape repeats these calls, but not the assignments that mark a gradient as dense.
         self.ops.call(set_aside, [p for p in parameters if p.grad is p.grad_buffer])
@@ -102,13 +132,24 @@ class Context(Workspace):
         return dx
 
 
-def _sum(a: np.ndarray | SparseRows, b: np.ndarray | SparseRows | None) -> Any:
-    if b is None:
-        return a
+def parts(x: Any) -> tuple[Any, ...]:
+    """The arrays of a layer's input, of which there may be one or several."""
+    return x if isinstance(x, tuple) else (x,)
+
+
+def each(function: Callable[[Any], Any], x: Any) -> Any:
+    """Applies a function to a layer's one input, or to each of its several."""
+    return tuple(map(function, x)) if isinstance(x, tuple) else function(x)
+
+
+def add_gradients(a: Any, b: Any) -> Any:
+    """Each is an array, `SparseRows` or None."""
+    if a is None or b is None:
+        return b if a is None else a
     if isinstance(a, SparseRows) == isinstance(b, SparseRows):
         return a + b
     sparse, dense = (a, b) if isinstance(a, SparseRows) else (b, a)
-    return sparse.to_dense(len(dense)) + dense  # type: ignore[union-attr, arg-type]
+    return sparse.to_dense(len(dense)) + dense
 
 
 RUNNING: "ContextVar[HandwrittenCall | None]" = ContextVar("running", default=None)
@@ -120,15 +161,18 @@ class HandwrittenCall:
     `forward` holds it to its contract: read-only arrays go in, and checked copies come out.
     """
 
+    derives = False
+    read_value: Callable[[Parameter], Any] | None = None
+
     def __init__(self, built: BuiltLayer, context: Context) -> None:
         self.built, self.context, self.layer = built, context, built.layer
         self.inner = InnerCalls(context, built)
         self.attributes: dict[str, Any] | None = None  # Its own, once a later call replaces them.
 
-    def fprop(self, x: np.ndarray, train: bool) -> Any:
+    def fprop(self, x: Any, train: bool) -> Any:
         earlier = self.context.last_calls.get(self.built)
         if earlier and self.context.differentiates:
-            earlier.attributes = _kept_by_calls(self.built)
+            earlier.attributes = kept_by_calls(self.built)
         self.context.last_calls[self.built] = self
         return self._run(self.layer.fprop, x, train)
 
@@ -141,25 +185,35 @@ class HandwrittenCall:
         finally:
             attributes.update(counters if self.attributes else {})
 
-    def forward(self, x: np.ndarray, train: bool) -> Forward:
-        built, context = self.built, self.context
-        y = self.fprop(read_only(in_precision(x, built)), train)
-        y = shaped(y, (len(x), *built.output_shape), f"{built.label}: fprop")
+    def add_cost(self, name: str, values: Any) -> None:
+        raise NNFrameError(
+            f"{self.built.label} calls add_cost, whose gradient its bprop cannot know. Delete the "
+            "bprop, and it is derived."
+        )
 
-        def backward(dy: np.ndarray, input_grad: bool) -> np.ndarray | None:
+    def forward(self, x: Any, train: bool) -> Forward:
+        built, context = self.built, self.context
+        y = self.fprop(each(self._given, x), train)
+        y = shaped(y, (len(parts(x)[0]), *built.output_shape), f"{built.label}: fprop")
+
+        def backward(dy: np.ndarray, input_grad: bool) -> Any:
             if (dx := self.bprop(read_only(dy), input_grad)) is None:
                 return None
-            dx = shaped(dx, (len(dy), *built.input_shape), f"{built.label}: bprop")
-            return context.copy(dx) if input_grad else None
+            dx = shaped_like(dx, x, f"{built.label}: bprop")
+            return each(lambda g: g if g is None else context.copy(g), dx) if input_grad else None
 
         return (np.array(y, order="C") if y.dtype.kind in "iu" else context.copy(y)), backward
 
+    def _given(self, x: np.ndarray) -> np.ndarray:
+        return read_only(in_precision(x, self.built))
+
     def _run(self, method: Callable[..., Any], *args: Any) -> Any:
-        token = RUNNING.set(self)
+        running, reading = RUNNING.set(self), READ_VALUE.set(self.read_value)
         try:
             return method(*args)
         finally:
-            RUNNING.reset(token)
+            RUNNING.reset(running)
+            READ_VALUE.reset(reading)
 
 
 class InnerCalls:
@@ -176,17 +230,23 @@ class InnerCalls:
         self.unwinding: set[BuiltLayer] = set()
 
     def fprop(self, built: BuiltLayer, x: Any, train: bool) -> np.ndarray:
-        x = np.asarray(x)
-        x = np.array(x, x.dtype if x.dtype.kind in "biu" else self.context.dtype, order="C")
-        if built is self.caller:
-            y, backward = self.context.run(built, x, train, handwritten=False)
-        else:
-            y, backward = self.context.call(built, x, train)
+        y, backward = self.call(built, x, train)
         self.pending.setdefault(built, []).append(backward)
         self.unwinding.discard(built)
         return np.array(in_precision(y, built))
 
-    def bprop(self, built: BuiltLayer, dy: Any) -> np.ndarray | None:
+    def call(self, built: BuiltLayer, x: Any, train: bool) -> Forward:
+        def own_copy(array: Any) -> np.ndarray:
+            array = np.asarray(array)
+            dtype = array.dtype if array.dtype.kind in "biuV" else self.context.dtype
+            return np.array(array, dtype, order="C")
+
+        x = tuple(map(own_copy, x)) if is_several(built.input_shape) else own_copy(x)
+        if built is self.caller:
+            return self.context.run(built, x, train, call_type=None)
+        return self.context.call(built, x, train)
+
+    def bprop(self, built: BuiltLayer, dy: Any) -> Any:
         pending = self.pending.get(built)
         if not pending and built not in self.latest:
             raise NNFrameError(f"{built.label}: bprop must follow its fprop. Call that first.")
@@ -198,13 +258,13 @@ class InnerCalls:
         self.unwinding.add(built)
         needed = built is not self.caller or built.layer.needs_input_grad
         dx = backward(np.ascontiguousarray(dy, self.context.dtype), needed)
-        return None if dx is None else dx.copy()
+        return each(copy.copy, dx)
 
 
-def _kept_by_calls(built: BuiltLayer) -> dict[str, Any]:
+def kept_by_calls(built: BuiltLayer) -> dict[str, Any]:
     """Copies of a layer's attributes, but for its settings, weights, children and generators."""
-    parts = [built, *built.parameters, *built.states.values(), *(b.layer for b in built.walk())]
-    shared, kept = {id(part): part for part in parts}, {}
+    owned = [built, *built.parameters, *built.states.values(), *(b.layer for b in built.walk())]
+    shared, kept = {id(part): part for part in owned}, {}
     for name, value in vars(built.layer).items():
         if name not in built.layer.__dataclass_fields__ and not hasattr(value, "random"):
             with suppress(TypeError, copy.Error):
@@ -226,7 +286,17 @@ def read_only(array: np.ndarray) -> np.ndarray:
 
 def shaped(result: Any, shape: Shape, who: str) -> np.ndarray:
     """What a user's method returned, if it has the shape that it must."""
-    if result is None or np.shape(result) != shape:
-        got = "nothing" if result is None else f"shape {np.shape(result)}"
+    if result is None or isinstance(result, tuple) or np.shape(result) != shape:
+        got = f"a tuple of {len(result)}" if isinstance(result, tuple) else "nothing"
+        got = got if result is None or isinstance(result, tuple) else f"shape {np.shape(result)}"
         raise NNFrameError(f"{who} must return an array of shape {shape}, but returned {got}.")
     return np.asarray(result)
+
+
+def shaped_like(dx: Any, x: Any, who: str) -> Any:
+    """A gradient for the input `x`. Of several inputs, some may have None."""
+    if not isinstance(x, tuple):
+        return shaped(dx, x.shape, who)
+    if not isinstance(dx, tuple | list) or len(dx) != len(x):
+        raise NNFrameError(f"{who} must return a tuple of {len(x)} gradients, one for each input.")
+    return tuple(g if g is None else shaped(g, a.shape, who) for g, a in zip(dx, x, strict=True))

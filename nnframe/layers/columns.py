@@ -170,9 +170,10 @@ class ColumnEmbedding(OpLayer, builtin=True):
             dx = context.empty(x.shape) if input_grad else None
             context.ops.embed_columns_grad(dy, self.other_indices, dvectors, dx)
             if self.weights in context.wanted:
-                self.weights.current_grad = SparseRows(
-                    rows, dvectors
-                )  # A tape refills these views.
+                gradient = SparseRows(rows, dvectors)  # A tape refills these views.
+                self.weights.current_grad = gradient
+                if self.built_layer.is_shared:  # A tape must then also repeat the assignment.
+                    context.ops.call(setattr, self.weights, "current_grad", gradient)
             return dx
 
         return y, backward

@@ -1,19 +1,20 @@
-"""Layers that give their input to several branches."""
+"""Layers that give their input to several branches, join several inputs, or share weights."""
 
 import itertools
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from nnframe.backends.memory import Shape
-from nnframe.errors import NNFrameError, SettingError
+from nnframe.backends.memory import Shape, Workspace
+from nnframe.errors import NNFrameError, SettingError, suggest
 from nnframe.layers.base import Layer, OpLayer
 from nnframe.layers.base import Sequential as Sequential
-from nnframe.layers.calls import Context, Forward
+from nnframe.layers.built import BuiltLayer, is_several
+from nnframe.layers.calls import Context, Forward, parts
+from nnframe.layers.simple import Dense, Embedding
 
-__all__ = ["Parallel", "Residual"]
+__all__ = ["Add", "Concat", "Multiply", "Parallel", "Residual", "Shared"]
 
 
 @dataclass
@@ -62,6 +63,8 @@ class Parallel(OpLayer, builtin=True):
 
     branches: list[Layer | list[Layer]]
 
+    takes_several = True
+
     def __post_init__(self) -> None:
         if not self.branches:
             raise SettingError("must hold at least one branch.", ("branches",))
@@ -72,44 +75,186 @@ class Parallel(OpLayer, builtin=True):
             for i, branch in enumerate(self.branches)
         ]
         shapes = [branch.output_shape for branch in self.built_branches]
-        if not all(shapes) or len({each[:-1] for each in shapes}) > 1:
-            raise NNFrameError(
-                "needs branches whose shapes differ in the last axis alone, got "
-                f"{', '.join(map(str, shapes))}. Change their padding, or add Flatten to each."
-            )
-        return (*shapes[0][:-1], sum(each[-1] for each in shapes))
+        return joined_shape(shapes, "branches", "Change their padding, or add Flatten to each.")
 
     def forward(self, x: np.ndarray, train: bool, context: Context) -> Forward:
         calls = [context.call(branch, x, train) for branch in self.built_branches]
-        y, split = concatenate(context, [output for output, _ in calls])
+        outputs = [output for output, _ in calls]
 
         def backward(dy: np.ndarray, input_grad: bool) -> np.ndarray | None:
-            parts = zip(calls, split(dy), strict=True)
-            gradients = [back(part, input_grad) for (_, back), part in parts]
+            pairs = zip(calls, split(context, dy, [y.shape[-1] for y in outputs]), strict=True)
+            gradients = [back(part, input_grad) for (_, back), part in pairs]
             return total(context, gradients) if input_grad else None
 
-        return y, backward
+        return concatenate(context, outputs), backward
 
 
-def concatenate(context: Context, arrays: list[np.ndarray]) -> tuple[np.ndarray, Callable]:
-    """Joins arrays along the last axis. Also returns the function that splits a gradient again."""
+class Concat(OpLayer, builtin=True):
+    """Joins its inputs along the last axis."""
+
+    takes_several = True
+
+    def build(self, shape: Any) -> Shape:
+        shapes = list(shape) if is_several(shape) else [shape]
+        return joined_shape(shapes, "inputs", "Add Flatten to each.")
+
+    def forward(self, x: Any, train: bool, context: Context) -> Forward:
+        def backward(dy: np.ndarray, input_grad: bool) -> Any:
+            if not (input_grad and isinstance(x, tuple)):
+                return dy if input_grad else None
+            return tuple(split(context, dy, [array.shape[-1] for array in x]))
+
+        return concatenate(context, list(parts(x))), backward
+
+
+class Add(OpLayer, builtin=True):
+    """The sum of its inputs, which have one shape."""
+
+    takes_several = True
+
+    def build(self, shape: Any) -> Shape:
+        return common_shape(shape)
+
+    def forward(self, x: Any, train: bool, context: Context) -> Forward:
+        return total(context, list(map(context.floats, x))), lambda dy, input_grad: (dy,) * len(x)
+
+
+class Multiply(OpLayer, builtin=True):
+    """The element-wise product of its inputs, which have one shape."""
+
+    takes_several = True
+
+    def build(self, shape: Any) -> Shape:
+        return common_shape(shape)
+
+    def forward(self, x: Any, train: bool, context: Context) -> Forward:
+        factors = list(map(context.floats, x))
+
+        def product(result: np.ndarray, *others: np.ndarray) -> np.ndarray:
+            for array in others:
+                row, result = result.reshape(1, -1), context.empty(array.shape)
+                context.ops.scale_columns(row, array.ravel(), result.reshape(1, -1))
+            return result
+
+        def backward(dy: np.ndarray, input_grad: bool) -> Any:
+            return tuple(product(dy, *factors[:i], *factors[i + 1 :]) for i in range(len(x)))
+
+        return product(*factors), backward
+
+
+@dataclass
+class Shared(OpLayer, builtin=True):
+    """Calls another layer of the model, with that one's weights. The gradients add up.
+
+    Attributes:
+        layer: The `name` of that layer, which no other may have. In an `MLP` it must come earlier.
+        transposed: Whether to compute x @ weights.T instead, with the `weights` of an `Embedding`
+            or a `Dense`. That ties an output layer to an input layer.
+    """
+
+    layer: str
+    transposed: bool = False
+
+    takes_several = True
+
+    def __post_init__(self) -> None:
+        for name in "trainable", "learning_rule":
+            if getattr(self, name) is not getattr(Layer, name):
+                problem = f"is for the layer that has the weights. Set it on {self.layer!r}."
+                raise SettingError(problem, (name,))
+
+    def build(self, shape: Any) -> Shape:
+        own = self.built_layer
+        earlier = [layer.built_layer for layer in own.context.paths if layer.built_layer.finished]
+        named = {built.layer.name: built for built in earlier if built.layer.name}
+        if self.layer not in named:
+            hint = suggest(self.layer, named) if named else "Give the first of the two that name."
+            raise NNFrameError(f"finds no layer named {self.layer!r} before it. {hint}")
+        own.source = source = named[self.layer]
+        if not self.transposed:
+            source.sharers.append(own)
+            needed, result = source.input_shape, source.output_shape
+        elif isinstance(source.layer, Dense | Embedding):
+            rows, columns = source.layer.weights.shape
+            leading = () if is_several(shape) else shape[:-1]
+            needed, result = (*leading, columns), (*leading, rows)
+        else:
+            raise NNFrameError(f"can transpose an Embedding or a Dense, but not {source.label}.")
+        if shape != needed:
+            raise NNFrameError(
+                f"needs samples of shape {needed} for {source.label}, got {shape}. Change the "
+                "sizes of the layers before it."
+            )
+        return result
+
+    def forward(self, x: Any, train: bool, context: Context) -> Forward:
+        source = self.built_layer.source
+        if not self.transposed:
+            return context.call(source, x, train)
+        weights, ops, x = source.layer.weights, context.ops, context.floats(x)
+        y = context.empty((len(x), *self.output_shape))
+        # This product is the one that takes a Dense's gradient back, and the other way round.
+        ops.dense_grad(y, weights.array, x, 1.0, None, None, y)
+
+        def backward(dy: np.ndarray, input_grad: bool) -> np.ndarray:
+            ops.dense_grad(dy, weights.array, x, 1.0, context.gradient(weights), None, None)
+            ops.dense(dy, weights.array, None, 0, 1.0, None, dx := context.empty(x.shape))
+            return dx
+
+        return y, context.accumulating(backward, [weights])
+
+
+def check_shared_names(root: BuiltLayer) -> None:
+    for built in root.walk():
+        if source := built.source:
+            paths = [each.path for each in root.walk() if each.layer.name == source.layer.name]
+            if len(paths) > 1:
+                raise built.problem(
+                    f"cannot tell which layer is meant by {source.layer.name!r}, since "
+                    f"{' and '.join(paths)} have that name. Give each its own."
+                )
+
+
+def joined_shape(shapes: list[Shape], what: str, remedy: str) -> Shape:
+    if not all(shapes) or len({each[:-1] for each in shapes}) > 1:
+        raise NNFrameError(
+            f"needs {what} whose shapes differ in the last axis alone, got "
+            f"{', '.join(map(str, shapes))}. {remedy}"
+        )
+    return (*shapes[0][:-1], sum(each[-1] for each in shapes))
+
+
+def common_shape(shapes: Any) -> Shape:
+    if not is_several(shapes):
+        raise NNFrameError("needs several inputs. Make it the first layer of a Node that has them.")
+    if len(set(shapes)) > 1:
+        got = ", ".join(map(str, shapes))
+        raise NNFrameError(f"needs inputs of one shape, got {got}. Change their sizes, or Concat.")
+    return shapes[0]
+
+
+def concatenate(space: Workspace, arrays: list[np.ndarray]) -> np.ndarray:
+    """Joins arrays along the last axis."""
     starts = [0, *itertools.accumulate(array.shape[-1] for array in arrays)]
-    y = context.empty((*arrays[0].shape[:-1], starts.pop()))
+    y = space.empty((*arrays[0].shape[:-1], starts.pop()))
     for array, start in zip(arrays, starts, strict=True):
-        context.ops.copy_columns(context.floats(array), 0, array.shape[-1], start, y)
-
-    def split(dy: np.ndarray) -> list[np.ndarray]:
-        parts = [context.empty(array.shape) for array in arrays]
-        for part, start in zip(parts, starts, strict=True):
-            context.ops.copy_columns(dy, start, part.shape[-1], 0, part)
-        return parts
-
-    return y, split
+        space.ops.copy_columns(space.floats(array), 0, array.shape[-1], start, y)
+    return y
 
 
-def total(context: Context, arrays: list[Any]) -> np.ndarray | None:
+def split(space: Workspace, array: np.ndarray, widths: list[int]) -> list[np.ndarray]:
+    """Undoes `concatenate`."""
+    pieces = [space.empty((*array.shape[:-1], width)) for width in widths]
+    for piece, start in zip(pieces, itertools.accumulate([0, *widths]), strict=False):
+        space.ops.copy_columns(array, start, piece.shape[-1], 0, piece)
+    return pieces
+
+
+def total(space: Workspace, arrays: list[Any]) -> Any:
     """The sum of some gradients, of which those that were stopped are None."""
     result, *others = [array for array in arrays if array is not None] or [None]
+    if isinstance(result, tuple):
+        return tuple(total(space, list(each)) for each in zip(result, *others, strict=True))
     for array in others:
-        context.ops.add(result, array, result := context.empty(array.shape))
+        space.ops.add(result, array, result := space.empty(array.shape))
     return result

@@ -44,7 +44,7 @@ class Dense(OpLayer, builtin=True):
 
     def build(self, shape: Shape) -> Shape:
         nout = self.nout or self.built_layer.context.nout
-        if nout is None:
+        if not nout:
             raise NNFrameError("needs nout, since there are no targets to tell it from.")
         if not shape:
             raise NNFrameError("needs samples of at least one axis, got shape (). Add Flatten.")

@@ -1,5 +1,6 @@
-"""The model."""
+"""The models."""
 
+from nnframe.model.graph import Graph
 from nnframe.model.mlp import MLP
 
-__all__ = ["MLP"]
+__all__ = ["MLP", "Graph"]

@@ -6,7 +6,9 @@ from typing import Any
 
 from nnframe.component.convert import to_config
 from nnframe.datasets.encoders import ArrayEncoder, Encoder
-from nnframe.datasets.targets import Classes, Flags, Target, Values
+from nnframe.datasets.named import NamedEncoder
+from nnframe.datasets.targets import Classes, Flags, NamedTargets, Target, Values
+from nnframe.model.heads import Head
 from nnframe.model.state import holders
 from nnframe.storage import tensor_file
 
@@ -15,7 +17,7 @@ def save_models(
     path: Path, models: Sequence[Any], encoder: Encoder | None = None, target: Target | None = None
 ) -> None:
     """Without an encoder and a target, arrays go in and the cost says what comes out."""
-    first = models[0]
+    first, shape = models[0], models[0].input_shape
     tensors = {
         member_prefix(i) + name: holder.value
         for i, model in enumerate(models)
@@ -26,11 +28,14 @@ def save_models(
         "model": first,
         "seeds": [model.backend.rng_seed for model in models],
         "dtype": first.backend.dtype,
-        "input_shape": first.input_shape,
+        "input_shape": shape,
         "nout": first.root.context.nout,
-        "encoder": encoder or ArrayEncoder(),
+        "encoder": encoder
+        or (NamedEncoder([*shape]) if isinstance(shape, dict) else ArrayEncoder()),
         "target": target or _target_of(first),
     }
+    if columns := first.root.context.columns:
+        content["columns"] = columns
     content = to_config(content)
     for config in users_types(content["model"]):
         config["type"] = PureWindowsPath(config["type"]).name  # It takes both kinds of slash.
@@ -53,7 +58,12 @@ def users_types(config: Any) -> Iterator[dict[str, Any]]:
 
 
 def _target_of(model: Any) -> Target:
-    task, width = model.cost and model.cost.task, (1, *model.output_shape)[-1]
+    parts = {name: _meaning(head) for name, head in model.heads().items()}
+    return parts.get("") or NamedTargets(parts, model.output_shape)
+
+
+def _meaning(head: Head) -> Target:
+    task, width = head.cost and head.cost.task, (1, *head.layers.output_shape)[-1]
     if task == "classification" or (task, width) == ("binary", 1):
         return Classes(list(range(max(width, 2))))
     return Flags(width) if task == "binary" else Values([str(i) for i in range(width)])

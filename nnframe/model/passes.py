@@ -1,5 +1,6 @@
 """A model's forward and backward pass on arrays that are known to be in order, and its tape."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from typing import Any
@@ -7,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from nnframe.backends.system import fork_safe_lock
-from nnframe.costs import Cost, call_cost
 from nnframe.layers.built import BuiltLayer
 from nnframe.layers.calls import Context, Hook
+from nnframe.model.heads import Heads, call_costs, has_cost
 from nnframe.parameter import Parameter
 
 REPLAYED_VALUES = 4096  # For a larger batch, Python's share of the time is small.
@@ -20,11 +21,20 @@ class Pass:
 
     def __init__(self, root: BuiltLayer, hook: Hook | None = None) -> None:
         self.root, self.context = root, Context(root.context.device, hook)
+        self.added_costs: Any = {}  # They are the parts of the last cost that layers added.
         self.recorded: tuple[Any, ...] = (None,)  # The last call of `infer`, and its tape.
 
-    def forward(self, x: np.ndarray, train: bool, differentiates: bool = True) -> np.ndarray:
+    def forward(
+        self,
+        x: np.ndarray,
+        train: bool,
+        wanted: Sequence[Parameter] | None = None,
+        input_grad: bool = False,
+    ) -> np.ndarray:
+        """If `backward` is to follow, it finds the gradients of the `wanted` parameters."""
         context = self.context
-        context.begin(differentiates)
+        context.begin(differentiates=wanted is not None, rows=len(x))
+        context.wanted, context.input_grad = set(wanted or ()), input_grad
         if self.root.context.rounds_inputs and x.dtype.kind == "f":
             context.ops.round_to_half(x, x := context.empty(x.shape))
         outputs, self.backward_of_layers = context.call(self.root, x, train)
@@ -39,33 +49,36 @@ class Pass:
             tape.play()
             return outputs
         if x.size > REPLAYED_VALUES:
-            return self.forward(x, False, differentiates=False)
+            return self.forward(x, False)
         x, results = x.copy(), []
-        tape = self.context.ops.record(lambda: results.append(self.forward(x, False, False)))
+        tape = self.context.ops.record(lambda: results.append(self.forward(x, False)))
         self.recorded = key if tape else None, x, tape, results[0]
         return results[0]
 
     def cost(
-        self, cost: Cost | None, outputs: np.ndarray, targets: Any, dloss: np.ndarray
+        self, heads: Heads, outputs: np.ndarray, targets: np.ndarray, dloss: np.ndarray
     ) -> tuple[float, np.ndarray]:
         """The sum of the rows' losses, each times its `dloss`, and its gradient for the outputs.
 
-        Without a cost, the outputs are the losses.
+        Without a cost, a row's loss is the sum of its outputs, each times its entry of `targets`.
         """
         context, outputs = self.context, self.context.floats(outputs)
-        if cost is None:
-            return context.ops.dot(outputs.ravel(), dloss.ravel()), dloss
-        losses, backward = call_cost(cost, outputs, targets, context)
-        return context.ops.dot(losses, dloss), backward(dloss)
+        if has_cost(heads):
+            losses, backward = call_costs(heads, outputs, targets, context)
+            cost, dy = context.ops.dot(losses, dloss), backward(dloss)
+        else:
+            context.ops.scale_rows(targets, dloss, dy := context.empty(outputs.shape))
+            cost = context.ops.dot(outputs.ravel(), dy.ravel())
+        context.dloss, self.added_costs = dloss, Counter()
+        for name, values in context.added:
+            self.added_costs[name] += float(values @ dloss)
+        return cost + self.added_costs.total(), dy
 
-    def backward(
-        self, dy: np.ndarray, wanted: Sequence[Parameter], input_grad: bool = False
-    ) -> Any:
-        """Sets the gradients of the `wanted` parameters, and returns that for the input."""
-        self.context.wanted = set(wanted)
+    def backward(self, dy: np.ndarray) -> Any:
+        """Sets the wanted gradients, and returns that for the input."""
         for parameter in self.root.parameters:
             parameter.current_grad = None
-        return self.backward_of_layers(dy, input_grad)
+        return self.backward_of_layers(dy, self.context.input_grad)
 
 
 class PassPool(list[Pass]):

@@ -10,7 +10,7 @@ import numpy as np
 
 from nnframe.datasets.data import Data
 from nnframe.datasets.splits import SplitPlan
-from nnframe.datasets.targets import Classes, Flags, Target, Values
+from nnframe.datasets.targets import Classes, Flags, NamedTargets, RawOutputs, Target, Values
 from nnframe.storage import atomic
 from nnframe.text import escape_formula
 
@@ -20,22 +20,28 @@ BLOCK_CELLS = 100_000
 Columns = list[tuple[str, list[Any]]]
 
 
-def prediction_columns(target: Target, outputs: np.ndarray) -> Columns:
+def prediction_columns(target: Target, outputs: np.ndarray, suffix: str = "") -> Columns:
     """The columns that follow the ids. A sequence gets a set of them for each step."""
+    prediction, probability = f"prediction{suffix}", f"probability{suffix}"
+    if isinstance(target, NamedTargets):
+        pieces = target.split(outputs).items()
+        return [c for n, own in pieces for c in prediction_columns(target.parts[n], own, f"_{n}")]
     if isinstance(target, Classes):
-        columns = _columns("prediction", _labels(target)[target.indices(outputs)])
-        return columns + _columns("probability", target.probabilities(outputs), target.labels)
+        columns = _columns(prediction, _labels(target)[target.indices(outputs)])
+        return columns + _columns(probability, target.probabilities(outputs), target.labels)
     if isinstance(target, Flags):
-        columns = _columns("prediction", target.decode(outputs))
-        return columns + _columns("probability", target.probabilities(outputs))
-    assert isinstance(target, Values)
-    return _value_columns("prediction", target, target.decode(outputs))
+        columns = _columns(prediction, target.decode(outputs))
+        return columns + _columns(probability, target.probabilities(outputs))
+    if isinstance(target, Values):
+        return _value_columns(prediction, target, target.decode(outputs))
+    return _columns(prediction, outputs[:, 0] if outputs.shape[1:] == (1,) else outputs)
 
 
 class HeldOutFile:
     """Has a line for each scored row. It is made before training, while the ids can be read."""
 
-    def __init__(self, data: Data, plan: SplitPlan) -> None:
+    def __init__(self, data: Data, plan: SplitPlan, outputs: int) -> None:
+        """`outputs` is the number that the model gives for a row."""
         numbers = data.row_numbers
         if numbers is None:
             counts = data.splitter.count, len(data.y) - data.splitter.count
@@ -43,8 +49,10 @@ class HeldOutFile:
         self.data, self.numbers = data, numbers
         parts = [fold.held_out for split in ("validation", "test") for fold in plan.scored(split)]
         rows = np.sort(np.concatenate([np.arange(0), *parts]))
-        each = data.target.width() + 2 if isinstance(data.target, Classes) else 3
-        self.width = 3 + data.y[0].size * each
+        self.width = 3
+        for part in data.parts().values():
+            each = part.target.width() + 2 if isinstance(part.target, Classes) else 3
+            self.width += outputs if isinstance(part.target, RawOutputs) else part.y[0].size * each
         # Runs that thin out their rows by the file's own numbers still have rows in common.
         self.step = math.ceil(len(rows) * self.width / MAX_CELLS) or 1
         self.rows = rows[self.numbers[rows] % self.step == 0]
@@ -75,20 +83,23 @@ class HeldOutFile:
         self, split: str, rows: np.ndarray, weights: np.ndarray, target: Target, outputs: np.ndarray
     ) -> Columns:
         before = [("row", self.numbers[rows].tolist()), ("split", [split] * len(rows))]
-        before += [*self._truth(rows), ("weight", weights.tolist())]
+        for name, part in self.data.parts().items():
+            before += _truth(f"target_{name}" if name else "target", part, rows)
+        before += [("weight", weights.tolist())]
         after = prediction_columns(target, outputs)
         taken, positions = {name for name, _ in before + after}, np.searchsorted(self.rows, rows)
         ids = [(f"id_{n}" if n in taken else n, c[positions].tolist()) for n, c in self.ids.items()]
         return before + ids + after
 
-    def _truth(self, rows: np.ndarray) -> Columns:
-        target, y = self.data.target, self.data.y[rows]
-        if isinstance(target, Classes):
-            return _columns("target", np.append(_labels(target), "")[y])  # Padding is -1.
-        if isinstance(target, Values):
-            values = y if self.data.values is None else self.data.values[rows]
-            return _value_columns("target", target, values[..., 0] if y.shape[-1] == 1 else values)
-        return _columns("target", (y > 0.5).astype(int))
+
+def _truth(stem: str, data: Data, rows: np.ndarray) -> Columns:
+    target, y = getattr(data.target, "of", None) or data.target, data.y[rows]
+    if isinstance(target, Classes):
+        return _columns(stem, np.append(_labels(target), "")[y])  # Padding is -1.
+    if isinstance(target, Values):
+        values = y if data.values is None else data.values[rows]
+        return _value_columns(stem, target, values[..., 0] if y.shape[-1] == 1 else values)
+    return _columns(stem, (y > 0.5).astype(int))
 
 
 def _labels(target: Classes) -> np.ndarray:

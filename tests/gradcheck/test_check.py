@@ -103,7 +103,7 @@ def test_bad_data_is_an_error_and_not_a_finding():
         check_model(model, np.full(x.shape, 7), y)
     with pytest.raises(nn.NNFrameError, match="out of the range"):
         check_model(model, np.full(x.shape, 1), y + 3)
-    with pytest.raises(nn.NNFrameError, match="give both"):
+    with pytest.raises(nn.NNFrameError, match="CrossEntropy needs them"):
         check_model(model, np.full(x.shape, 1))
 
 

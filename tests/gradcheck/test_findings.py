@@ -102,7 +102,7 @@ class SumFromZero(bugs.KeepsASum):
 
 class NoBprop(nn.Layer):
     def fprop(self, x, train):
-        return 2 * x
+        return 2 * np.asarray(x)
 
 
 @pytest.mark.parametrize(
@@ -123,7 +123,7 @@ class NoBprop(nn.Layer):
         (Unseeded(), "different outputs for the same input"),
         (OneBehind(), "depends on the batches that came before"),
         (SumFromZero(), "accumulates"),
-        (NoBprop(), "must define bprop"),
+        (NoBprop(), "would lose its gradient"),
     ],
 )
 def test_a_broken_contract_is_a_finding(layer, words):

@@ -171,4 +171,4 @@ def test_a_shape_is_whole_numbers(shape):
 
 def test_one_hot_targets_are_told_their_remedy():
     with pytest.raises(nn.NNFrameError, match="one-hot rows, pass y.argmax"):
-        net().minimize(X, np.eye(3)[Y])
+        net().minimize(X, np.eye(3, dtype=int)[Y])

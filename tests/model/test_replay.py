@@ -77,7 +77,8 @@ def training(model, y=LABELS, x=X, **more):
 
 def test_every_layer_is_tried_here():
     tried = {type(each) for each in components(layers())} | {nn.Embedding}
-    assert set(builtin_types(nn.Layer).values()) <= tried
+    in_graphs = {nn.Add, nn.Concat, nn.Multiply, nn.Shared}  # test_graph.py replays these.
+    assert set(builtin_types(nn.Layer).values()) <= tried | in_graphs
 
 
 @pytest.mark.parametrize("lazy", [True, False])

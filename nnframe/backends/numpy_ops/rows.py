@@ -37,15 +37,30 @@ class RowOps:
         /,
     ) -> None:
         """Each row's loss, and its derivative by that row's logits. A label of -1 gives zeros."""
-        classes = logits.shape[1]
-        targets = (labels[:, None] == np.arange(classes)) * (1 - smoothing) + smoothing / classes
-        targets[labels < 0] = 0
+        one_hot = (labels[:, None] == np.arange(logits.shape[1])).astype(float)
+        RowOps.soft_cross_entropy(self, logits, one_hot, class_weights, smoothing, losses, slopes)
+
+    def soft_cross_entropy(
+        self,
+        logits: Array,
+        probabilities: Array,
+        class_weights: Array | None,
+        smoothing: float,
+        losses: Array,
+        slopes: Array,
+        /,
+    ) -> None:
+        """The same against probabilities, as a mean over a row's steps that are not all zeros."""
+        real = probabilities.any(axis=-1, keepdims=True)
+        targets = (probabilities * (1 - smoothing) + smoothing / logits.shape[-1]) * real
         if class_weights is not None:
             targets *= class_weights
-        shifted = logits - logits.max(axis=1, keepdims=True)
-        log_p = shifted - np.log(np.exp(shifted).sum(axis=1, keepdims=True))
-        losses[...] = -(targets * log_p).sum(axis=1)
-        slopes[...] = np.exp(log_p) * targets.sum(axis=1, keepdims=True) - targets
+        steps = tuple(range(1, logits.ndim))
+        targets /= np.maximum(real.sum(axis=steps, keepdims=True), 1)
+        shifted = logits - logits.max(axis=-1, keepdims=True)
+        log_p = shifted - np.log(np.exp(shifted).sum(axis=-1, keepdims=True))
+        losses[...] = -(targets * log_p).sum(axis=steps)
+        slopes[...] = np.exp(log_p) * targets.sum(axis=-1, keepdims=True) - targets
 
     def average_steps(
         self, labels: Array, step_losses: Array, losses: Array, slopes: Array, /

@@ -17,7 +17,8 @@ from nnframe.experiments.sweep.result import SweepResult
 from nnframe.experiments.sweep.search import Search
 from nnframe.experiments.sweep.worker import Pool
 from nnframe.experiments.training.reporting import title
-from nnframe.experiments.training.setup import check_metric, set_up
+from nnframe.experiments.training.scoring import metric_named
+from nnframe.experiments.training.setup import set_up
 from nnframe.reports.comparison import Comparison, as_csv
 from nnframe.reports.comparison_page import Varied, sweep_page
 from nnframe.storage.run_directory import (
@@ -110,7 +111,7 @@ def _dry_run(plan: Plan, point: Point) -> dict[str, Any]:
         problem = "a sweep chooses on validation rows, and there are none. Set it, or set folds."
         raise SettingError(problem, ("experiment", "dataset", "validation_pct"))
     plan.metric = plan.metric or run.data.target.headline
-    check_metric(plan.metric, run.data, "metric")
+    plan.metric = metric_named(plan.metric, run.model, run.data, run.metrics, "metric")
     return {"metric": plan.metric, "hashes": run.data.fingerprint()}
 
 

@@ -23,7 +23,7 @@ def baselines(data: Data, folds: list[Fold]) -> dict[str, Scores]:
     rows = np.concatenate([fold.held_out for fold in folds])
     plain = Classes(list(range(data.target.width()))) if classes else data.target  # Uncalibrated.
     outputs = np.empty((len(rows), plain.width()), np.float32 if classes else float)
-    piece = MAX_VALUES // max(data.x[0].size, plain.width()) + 1
+    piece = MAX_VALUES // max(_flat_inputs(data, rows[:1]).size, plain.width()) + 1
     scores = {}
     for name, fit in ("constant", _constant), ("linear", _linear):
         filled = 0
@@ -34,6 +34,12 @@ def baselines(data: Data, folds: list[Fold]) -> dict[str, Scores]:
                 filled += len(part)
         scores[name] = plain.score(outputs, data.y[rows], data.weights_of(rows))
     return scores
+
+
+def _flat_inputs(data: Data, rows: np.ndarray) -> np.ndarray:
+    x = data.inputs(rows)
+    arrays = [x[name] for name in x.dtype.names] if x.dtype.names else [x]
+    return np.hstack([array.reshape(len(x), -1) for array in arrays])
 
 
 def _constant(data: Data, train: np.ndarray) -> Predict:
@@ -49,14 +55,15 @@ def _constant(data: Data, train: np.ndarray) -> Predict:
 
 def _linear(data: Data, train: np.ndarray) -> Predict:
     """Ridge regression, or for classes linear discriminant analysis."""
-    stride = -(-data.x[0].size // MAX_INPUTS)
+    width = _flat_inputs(data, train[:1]).size
+    stride = -(-width // MAX_INPUTS)
 
     def inputs(rows: np.ndarray) -> np.ndarray:
-        return data.inputs(rows).reshape(len(rows), -1)[:, ::stride]
+        return _flat_inputs(data, rows)[:, ::stride]
 
     if (weights := data.weights_of(train)) is not None:
         train = train[weights > 0]
-    sample = np.sort(train[:: -(-len(train) * data.x[0].size // MAX_VALUES)])
+    sample = np.sort(train[:: -(-len(train) * width // MAX_VALUES)])
     x, y, weights = inputs(sample), data.y[sample], data.weights_of(sample)
     dtype = np.promote_types(x.dtype, np.float32)
     shares = np.ones(len(x)) if weights is None else weights.astype(float)

@@ -16,7 +16,6 @@ from nnframe.component import Component
 from nnframe.errors import Interrupted
 from nnframe.experiments.ranks import Ranks
 from nnframe.experiments.training.run import Run
-from nnframe.metrics import HIGHER_IS_BETTER
 from nnframe.model.state import prefixed
 from nnframe.storage.run_directory import RunDirectory
 
@@ -61,7 +60,7 @@ class KeepBest(Callback, abstract=True):
         run.best_epoch = run.epoch
 
     def _rank(self, run: Run, epoch: int) -> tuple[float, float]:
-        row, sign = run.history[epoch - 1], -1 if run.monitor in HIGHER_IS_BETTER else 1
+        row, sign = run.history[epoch - 1], run.monitor_sign
         return np.nan_to_num(sign * row[f"validation_{run.monitor}"]), row["validation_cost"]
 
 

@@ -7,8 +7,9 @@ from typing import Any
 from nnframe.backends.memory import check_fits
 from nnframe.component import declares
 from nnframe.datasets.data import Data
+from nnframe.datasets.named import NamedArrays
 from nnframe.errors import SettingError
-from nnframe.model import MLP
+from nnframe.model.base import Model
 from nnframe.rules import SGD, Adam
 from nnframe.storage.tensor_file import header_size
 
@@ -34,11 +35,11 @@ def check_run_fits(train: Any, resumed: bool) -> int:
     gradients, slots = _gradients_and_slots(model)
     best = weights if len(data.rows["validation"]) or members > 1 else 0
     rows = max(min(train.batch_size, len(data.y)), model.predict_rows // 2)
-    batch = rows * (2 * model.row_values + math.prod(model.input_shape)) * itemsize
+    batch = rows * (2 * model.row_values + math.prod(model.root.input_shape)) * itemsize
     member = held + gradients + slots + batch
     # Each held-out row's outputs are kept, and are in memory twice while they are joined.
     scored = len(data.y) - (len(data.rows["train"]) if members == 1 else 0)
-    outputs = 2 * scored * math.prod(model.output_shape) * itemsize
+    outputs = 2 * scored * math.prod(model.root.output_shape) * itemsize
 
     training = members * (member + best) + max(outputs, _rule_temporaries(model, gradients))
     peaks = [training]
@@ -55,7 +56,7 @@ def check_run_fits(train: Any, resumed: bool) -> int:
     return estimate
 
 
-def _gradients_and_slots(model: MLP) -> tuple[int, int]:
+def _gradients_and_slots(model: Model) -> tuple[int, int]:
     trainable, gradients, slots = set(model.root.trainable()), 0, 0
     for built in model.root.walk():
         size = sum(p.master.nbytes for p in built.params.values() if p in trainable)
@@ -64,13 +65,13 @@ def _gradients_and_slots(model: MLP) -> tuple[int, int]:
     return gradients, slots
 
 
-def _largest_of_users(model: MLP) -> int:
+def _largest_of_users(model: Model) -> int:
     """A user's bprop makes each gradient as a new array, which is then copied in."""
     layers = [built for built in model.root.walk() if built.handwritten]
     return max((p.size for built in layers for p in built.params.values()), default=0)
 
 
-def _rule_temporaries(model: MLP, gradients: int) -> int:
+def _rule_temporaries(model: Model, gradients: int) -> int:
     """A formula in NumPy makes about two arrays of the gradient's size; a kernel makes none."""
     rule = model.learning_rule
     fused = isinstance(rule, SGD | Adam) and declares(rule, "self_contained")
@@ -79,6 +80,8 @@ def _rule_temporaries(model: MLP, gradients: int) -> int:
 
 def _in_memory(array: Any) -> int:
     """A mapped file does not count, since the system drops its pages when it needs the room."""
+    if isinstance(array, NamedArrays):
+        return sum(map(_in_memory, array.arrays.values()))
     owner = array
     while getattr(owner, "base", None) is not None:
         owner = owner.base

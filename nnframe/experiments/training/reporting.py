@@ -10,11 +10,10 @@ import numpy as np
 
 from nnframe.backends.cpu import random_stream
 from nnframe.config import yaml_text
-from nnframe.datasets.targets import Classes, Target, Values
+from nnframe.datasets.targets import Classes, NamedTargets, RawOutputs, Target, Values
 from nnframe.experiments.training.result import Result
 from nnframe.experiments.training.run import Run
-from nnframe.model import MLP
-from nnframe.model.mlp import outline
+from nnframe.model.base import Model, outline
 from nnframe.reports import markup, plots
 from nnframe.reports.markup import Html, join, note, section, table, tag
 from nnframe.reports.plots import Curve
@@ -167,9 +166,10 @@ class RunReport:
     def _model(self) -> Html:
         model, layers = self.run.model, outline(self.run.model.root)
         rows = [(name, " × ".join(map(str, shape)), f"{n:,}") for name, shape, n in layers]
+        costs = [type(cost).__name__ for cost in model.named_costs().values() if cost]
         remark = (
             f"{count(sum(n for _, _, n in layers), 'parameter')}. "
-            f"{type(model.learning_rule).__name__} minimizes {type(model.cost).__name__}, "
+            f"{type(model.learning_rule).__name__} minimizes {' + '.join(costs)}, "
             f"in batches of {self.settings['batch_size']:,}."
         )
         if self.members > 1:
@@ -221,6 +221,10 @@ def title(dataset: dict[str, Any]) -> str:
 
 def _task(target: Target) -> str:
     width = target.width()
+    if isinstance(target, NamedTargets):
+        return f"The outputs {some(list(target.parts))}"
+    if isinstance(target, RawOutputs):
+        return "Outputs that their own cost interprets"
     if isinstance(target, Classes):
         return f"Classification into {width:,} classes"
     if isinstance(target, Values):
@@ -289,10 +293,11 @@ def _against_actual(
     return section("Predicted against actual", markup.grid(figures), note(caption))
 
 
-def _importance(run: Run, models: list[MLP]) -> Html | None:
+def _importance(run: Run, models: list[Model]) -> Html | None:
     """Permutation importance (Breiman, 2001). All inputs of a table's column move together."""
     data, title = run.data, "What the model relies on"
-    if not (slices := getattr(data.encoder, "slices", None)):
+    slices = getattr(data.encoder, "slices", None)
+    if not (slices and isinstance(data.target, Classes | Values)):
         return None
     split, rows = "test", data.rows["test"]
     if not len(rows):  # The other members have trained on these rows.
@@ -312,7 +317,7 @@ def _importance(run: Run, models: list[MLP]) -> Html | None:
     x, y, order = data.inputs(sample), data.y[sample], rng.permutation(size)
 
     def score() -> float:
-        outputs = sum(model.predict(x) for model in models) / len(models)
+        outputs = sum(model.infer(x)[0] for model in models) / len(models)
         return data.target.score(np.asarray(outputs), y, data.weights_of(sample), metric)[metric]
 
     intact, rises = score(), {}

@@ -10,11 +10,11 @@ import numpy as np
 from nnframe.backends.memory import by_blocks
 from nnframe.datasets.data import Data, select_weights
 from nnframe.datasets.splits import SplitPlan
-from nnframe.datasets.targets import Classes, Scores
+from nnframe.datasets.targets import Classes, Scores, Weights, dotted_name
 from nnframe.experiments.training.baselines import baselines
-from nnframe.experiments.training.run import Outputs, Run
+from nnframe.experiments.training.run import Run
 from nnframe.layers.base import copy_of
-from nnframe.model import MLP
+from nnframe.model.base import Model
 from nnframe.predictor import Predictor
 
 TEMPERATURES = 0.1, 10.0
@@ -25,8 +25,8 @@ class Evaluation(NamedTuple):
 
     data: Data
     plan: SplitPlan
-    outputs: dict[str, Outputs]
-    models: list[MLP]
+    outputs: dict[str, tuple[np.ndarray, np.ndarray]]  # Each split has its outputs and their rows.
+    models: list[Model]
 
 
 @dataclass
@@ -57,7 +57,11 @@ class Result:
     def baselines(self) -> dict[str, Scores]:
         """How a constant and a linear model score on the test rows, or else the validation's."""
         data, plan, _, _ = self.evaluation
-        return baselines(data, plan.scored("test") or plan.scored("validation"))
+        folds, scores = plan.scored("test") or plan.scored("validation"), dict[str, Scores]()
+        for name, part in data.parts().items():
+            for kind, own in baselines(part, folds).items():
+                scores.setdefault(kind, {}).update({dotted_name(name, m): own[m] for m in own})
+        return scores
 
 
 def row_counts(plan: SplitPlan) -> dict[str, int]:
@@ -78,10 +82,9 @@ def evaluate(run: Run, calibrate: bool) -> Result:
     run.restore_best()
     data, plan, outputs = run.data, run.plan, {}
     if run.validates:
-        held_out, rows = own = run.validation_outputs()
-        if calibrate and isinstance(data.target, Classes):
-            weights = select_weights(run.cost_weights, rows)
-            data.target = _calibrated(data.target, held_out, data.y[rows], weights)
+        own = run.validation_outputs()
+        if calibrate:
+            _calibrate(data, own.values, own.rows, select_weights(run.cost_weights, own.rows))
         if plan.out_of_fold:
             outputs["validation"] = own
     for split in "validation", "test":
@@ -89,8 +92,17 @@ def evaluate(run: Run, calibrate: bool) -> Result:
             outputs[split] = run.mean_outputs(plan.rows[split])
     metrics = {split: run.score(scored, [""]) for split, scored in outputs.items()}
     predictor = predictor_of(run)
-    evaluation = Evaluation(data, plan, outputs, predictor.models)
+    evaluation = Evaluation(data, plan, {k: v[:2] for k, v in outputs.items()}, predictor.models)
     return Result(predictor, metrics, run.history, run.best_epoch, row_counts(plan), evaluation)
+
+
+def _calibrate(data: Data, outputs: np.ndarray, rows: np.ndarray, weights: Weights) -> None:
+    pieces, targets = data.target.split(outputs), {}
+    for name, part in data.parts().items():
+        targets[name] = part.target
+        if isinstance(part.target, Classes):
+            targets[name] = _calibrated(part.target, pieces[name], part.y[rows], weights)
+    data.target = targets.get("") or dataclasses.replace(data.target, parts=targets)  # type: ignore[call-arg]
 
 
 def _calibrated(

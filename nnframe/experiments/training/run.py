@@ -6,15 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from nnframe.backends.memory import Workspace, by_blocks
 from nnframe.component import internal
 from nnframe.component.convert import Reader, components, plain_config
-from nnframe.costs import call_cost
 from nnframe.datasets.data import Data, select_weights, spread
 from nnframe.datasets.splits import SplitPlan
-from nnframe.datasets.targets import Scores
+from nnframe.datasets.targets import Scores, headlines
+from nnframe.errors import NNFrameError
+from nnframe.experiments.training.scoring import Outputs, scores_of
 from nnframe.experiments.training.step import Member
-from nnframe.model import MLP
+from nnframe.metrics import Metric, higher_is_better
+from nnframe.model.base import Model
 from nnframe.model.state import (
     Tensors,
     get_training_state,
@@ -29,8 +30,6 @@ from nnframe.rules.base import schedules_of
 TRAIN_SAMPLE = 1000  # This many training rows are scored after each epoch, for the history.
 STRETCH = 32  # An ensemble's members take this many steps before the threads meet again.
 TURN = 2  # A thread moves on after this many, so that five members keep two cores busy to the end.
-
-Outputs = tuple[np.ndarray, np.ndarray]  # Some outputs, and the rows that they belong to.
 
 
 @dataclasses.dataclass
@@ -62,14 +61,16 @@ class Run:
         plan: SplitPlan,
         epochs: int,
         monitor: str,
+        metrics: list[Metric],
         threads: int,
         at_once: int,
     ) -> None:
         """`at_once` members train at a time, each on a thread."""
         self.members, self.plan, self.monitor, self._at_once = members, plan, monitor, at_once
-        self.threads = threads
+        self.threads, self.metrics = threads, metrics
+        self.monitor_sign = -1 if higher_is_better(monitor, metrics) else 1
         self.data: Data = members[0].data
-        self.models: list[MLP] = [member.model for member in members]
+        self.models: list[Model] = [member.model for member in members]
         self.model = self.models[0]
         self._longest = max(members, key=lambda member: member.epoch_steps)
         self.epochs, self.epoch_steps = epochs, self._longest.epoch_steps
@@ -129,7 +130,7 @@ class Run:
                 other.result()
 
     def _end_epoch(self) -> None:
-        members, headline = self.members, self.data.target.headline
+        members, shown = self.members, headlines(self.data.target)
         rows = sum(len(member.train_rows) for member in members)
         sample = [spread(member.train_rows, TRAIN_SAMPLE // len(members) + 1) for member in members]
         rates = (
@@ -139,15 +140,21 @@ class Run:
             "epoch": self.epoch + 1,
             "learning_rate": next(rates, 0.0),
             "train_cost": sum(member.cost_sum for member in members) / rows,
-            f"train_{headline}": self.score(self._outputs(sample), [headline])[headline],
         }
+        scores = self.score(self._outputs(sample), shown) if shown else {}
+        row |= {f"train_{name}": scores[name] for name in shown}
+        for name in dict.fromkeys(name for member in members for name in member.added_sums):
+            if f"train_{name}" in row:
+                raise NNFrameError(f"add_cost cannot use the name {name!r}, which is a metric's.")
+            row[f"train_{name}"] = sum(m.added_sums.get(name, 0) for m in members) / rows
         if self.validates:
-            scores = self.score(self.validation_outputs(), [headline, self.monitor])
+            names = [*shown, self.monitor, *(metric.key for metric in self.metrics)]
+            scores = self.score(self.validation_outputs(), names)
             row |= {f"validation_{name}": value for name, value in scores.items()}
         elif self.scored_history:  # Schedules and callbacks then decide as they did before.
             row = self.scored_history[self.epoch] | row
         for member in members:
-            member.steps_taken, member.cost_sum = 0, 0.0
+            member.steps_taken, member.cost_sum, member.added_sums = 0, 0.0, {}
             rules = rules_of(member.model.root)
             for schedule in {each for rule in rules for each in schedules_of(rule).values()}:
                 schedule.observe(row.get("validation_cost", row["train_cost"]))
@@ -155,45 +162,41 @@ class Run:
 
     def _outputs(self, rows: list[np.ndarray]) -> Outputs:
         """Each member's outputs for its own rows."""
-        outputs = [member.outputs(own) for member, own in zip(self.members, rows, strict=True)]
-        return np.concatenate(outputs), np.concatenate(rows)
+        each = [member.outputs(own) for member, own in zip(self.members, rows, strict=True)]
+        outputs, added = map(np.concatenate, zip(*each, strict=True))
+        return Outputs(outputs, np.concatenate(rows), added)
 
     @internal
     def validation_outputs(self) -> Outputs:
         """Each row's output is the mean of the members that held it out."""
-        outputs, rows = self._outputs([member.validation_rows for member in self.members])
-        distinct, places, counts = np.unique(rows, return_inverse=True, return_counts=True)
-        if len(distinct) == len(rows):
-            return outputs, rows
-        sums = np.zeros((len(distinct), *outputs.shape[1:]), outputs.dtype)
-        np.add.at(sums, places, outputs)
-        return (sums.T / counts.astype(sums.dtype)).T.copy(), distinct
+        scored = self._outputs([member.validation_rows for member in self.members])
+        distinct, places, counts = np.unique(scored.rows, return_inverse=True, return_counts=True)
+        if len(distinct) == len(scored.rows):
+            return scored
+
+        def mean(array: np.ndarray) -> np.ndarray:
+            sums = np.zeros((len(distinct), *array.shape[1:]), array.dtype)
+            np.add.at(sums, places, array)
+            return (sums.T / counts.astype(sums.dtype)).T.copy()
+
+        return Outputs(mean(scored.values), distinct, mean(scored.added))
 
     @internal
     def mean_outputs(self, rows: np.ndarray) -> Outputs:
         """The whole ensemble's outputs, for rows that no member trained on."""
-        total = self.members[0].outputs(rows)
+        total, added = self.members[0].outputs(rows)
         for member in self.members[1:]:
-            total += member.outputs(rows)
+            own = member.outputs(rows)
+            total += own[0]
+            added += own[1]
         total /= len(self.members)
-        return total, rows
+        return Outputs(total, rows, added / len(self.members))
 
     @internal
     def score(self, scored: Outputs, names: list[str]) -> Scores:
         """The cost and the named metrics, or all of them if the name is empty."""
-        (outputs, rows), data, batcher = scored, self.data, self.members[0].batcher
-
-        def losses(outputs: np.ndarray, targets: np.ndarray) -> np.ndarray:
-            assert self.model.cost
-            space = Workspace(batcher.ops, batcher.dtype)
-            return call_cost(self.model.cost, outputs, targets, space)[0].astype(float)
-
-        weights = select_weights(self.cost_weights, rows)
-        cost = np.average(by_blocks(losses, outputs, batcher.targets[rows]), weights=weights)
-        scores = {"cost": float(cost)}
-        for name in dict.fromkeys(names):
-            scores |= data.target.score(outputs, data.y[rows], data.weights_of(rows), name)
-        return scores
+        weights = select_weights(self.cost_weights, scored.rows)
+        return scores_of(self.members[0], scored, weights, self.metrics, names)
 
     @internal
     def restore_best(self) -> None:
@@ -213,6 +216,8 @@ class Run:
             if (settings := plain_config(member.model)) != self.start.settings:
                 plain["settings"] = settings
             members.append(plain | {"steps_taken": member.steps_taken, "cost_sum": member.cost_sum})
+            if member.added_sums:
+                members[-1]["added_sums"] = member.added_sums
         progress = {"history": self.history, "best_epoch": self.best_epoch}
         progress |= {"stopped": self._stopped, "members": members}
         return tensors, progress | {"start": vars(self.start) | {"settings": None}}
@@ -223,6 +228,7 @@ class Run:
             apply_settings(member.model, own.get("settings", {}))
             set_training_state(member.model.root, under(f"{i}/", tensors), own)
             member.steps_taken, member.cost_sum = own["steps_taken"], own["cost_sum"]
+            member.added_sums = own.get("added_sums", {})
         self.history, self.best_epoch = plain["history"], plain["best_epoch"]
         self.best_weights, self.first_weights = under("best/", tensors), under("first/", tensors)
         self._stopped = plain["stopped"]
@@ -230,7 +236,7 @@ class Run:
             self.start = Start(**plain["start"] | {"settings": self.start.settings})
 
 
-def apply_settings(model: MLP, config: dict[str, Any]) -> None:
+def apply_settings(model: Model, config: dict[str, Any]) -> None:
     """Puts back settings that a callback changed, and keeps the model's own objects."""
     Reader(map(type, components(model))).update(model, config)
 

@@ -1,5 +1,6 @@
 """Keeps a training run's directory up to date."""
 
+import math
 import platform
 import shutil
 import time
@@ -83,7 +84,7 @@ class RunWriter:
             self._check_same_run(self.checkpoint, record)
             record["gradient_check"] = self.checkpoint.content["gradient_check"]
         self.config = yaml_text.dump(settings)
-        self.held_out = HeldOutFile(run.data, run.plan)
+        self.held_out = HeldOutFile(run.data, run.plan, math.prod(run.model.root.output_shape))
         if not self.resume:
             self.lock.enter_context(self.directory)
             self.directory.refuse_if_used()  # Another process may have taken it since __enter__.

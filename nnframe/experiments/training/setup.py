@@ -17,18 +17,21 @@ from nnframe.datasets.data import Data
 from nnframe.datasets.encoders import Encoder
 from nnframe.datasets.splits import NO_VALIDATION, SplitPlan
 from nnframe.datasets.targets import Target
-from nnframe.errors import SettingError, suggest, within
+from nnframe.errors import SettingError, within
 from nnframe.experiments.base import ModelExperiment
+from nnframe.experiments.outputs import targets_for, warn_of_unsuited_outputs
 from nnframe.experiments.ranks import current_ranks
-from nnframe.experiments.settings import build_for, resolve, targets_for, warn_of_unsuited_outputs
+from nnframe.experiments.settings import build_for, resolve
 from nnframe.experiments.training.callbacks import Callback
 from nnframe.experiments.training.capacity import check_labels_fit, check_run_fits
 from nnframe.experiments.training.checkpoint import Checkpoint
 from nnframe.experiments.training.run import Run, apply_settings
+from nnframe.experiments.training.scoring import check_metrics, metric_named
 from nnframe.experiments.training.step import Member
 from nnframe.experiments.training.transfer import Source
 from nnframe.layers.base import copy_of
-from nnframe.model import MLP
+from nnframe.metrics import Metric
+from nnframe.model.base import Model
 from nnframe.model.state import prefixed, under
 
 log = logging.getLogger("nnframe")
@@ -51,6 +54,7 @@ class TrainSettings(ModelExperiment, abstract=True):
         tensorboard: Whether to write event files too, in the run directory's `tensorboard`.
         refit: Whether to train the model again on every row, test rows too, once it is scored. It
             is the default for the default model under a time split.
+        metrics: Your own, which are reported beside the built-in ones.
     """
 
     epochs: Count | None = None
@@ -64,6 +68,9 @@ class TrainSettings(ModelExperiment, abstract=True):
     callbacks: list[Callback] = field(default_factory=list)
     tensorboard: bool = False
     refit: bool | None = None
+    metrics: list[Metric] = field(default_factory=list)
+
+    later_fields = ("refit", "metrics")
 
 
 def set_up(given: TrainSettings, checkpoint: Checkpoint | None) -> tuple[Any, Run]:
@@ -89,7 +96,6 @@ def set_up(given: TrainSettings, checkpoint: Checkpoint | None) -> tuple[Any, Ru
     with within("dataset"):
         plan = data.plan if train.ensemble == 1 else data.splitter.plan(train.ensemble)
         _check_plan(plan, data, default_model)
-    check_metric(train.monitor, data, "monitor")
 
     run = _make_run(train, [train.model], data, plan, fresh)
     run.start.fresh = fresh
@@ -131,13 +137,6 @@ def set_up_refit(train: TrainSettings, scored: Run) -> Run:
             p.trainable, p.learning_rate_factor = scored.start.parameters[p.name]
             p.constraint = constraint
     return run
-
-
-def check_metric(metric: str, data: Data, setting: str) -> None:
-    known = ["cost", *data.target.metrics()]
-    if metric not in known:
-        problem = f"this task has no metric {metric!r}. {suggest(metric, known)}"
-        raise SettingError(problem, (setting,))
 
 
 def _follow_checkpoint(train: TrainSettings, saved: dict[str, Any]) -> dict[str, Any]:
@@ -186,7 +185,7 @@ def _check_plan(plan: SplitPlan, data: Data, default_model: bool) -> None:
 
 
 def _make_run(
-    train: TrainSettings, models: list[MLP], data: Data, plan: SplitPlan, fresh: bool
+    train: TrainSettings, models: list[Model], data: Data, plan: SplitPlan, fresh: bool
 ) -> Run:
     """A run with a member for each fold. The first model is built, and is copied as needed.
 
@@ -195,6 +194,8 @@ def _make_run(
     assert train.backend and train.epochs and train.monitor
     first, count, ranks, backend = models[0], len(plan.members), current_ranks(), train.backend
     targets = targets_for(first, data)
+    check_metrics(train.metrics, data)
+    monitor = metric_named(train.monitor, first, data, train.metrics, "monitor")
     threads, at_once = ranks.share_cores(backend if fresh else first.backend).thread_count, 1
     # Users' code may share state, and MPI's calls must come in one order: then members take turns.
     if fresh and count > 1 and ranks.size == 1 and self_contained(first):
@@ -209,4 +210,4 @@ def _make_run(
         if fresh and count > 1:
             build_for(model, data, dataclasses.replace(backend, rng_seed=seed))
         members.append(Member(model, data, targets, fold, seed, backend.batch_size))
-    return Run(members, plan, train.epochs, train.monitor, threads, at_once)
+    return Run(members, plan, train.epochs, monitor, train.metrics, threads, at_once)

@@ -13,7 +13,7 @@ from nnframe.datasets.splits import Fold
 from nnframe.errors import ExperimentFailed
 from nnframe.experiments.ranks import current_ranks
 from nnframe.layers.built import BuiltLayer, Update
-from nnframe.model import MLP
+from nnframe.model.base import Model
 from nnframe.model.passes import Pass, Tape
 from nnframe.model.state import rules_of
 from nnframe.rules.base import schedules_of
@@ -28,7 +28,7 @@ class Member:
     """Trains one model on its fold of the rows. An ensemble has several members."""
 
     def __init__(
-        self, model: MLP, data: Data, targets: np.ndarray, fold: Fold, seed: int, batch_size: int
+        self, model: Model, data: Data, targets: np.ndarray, fold: Fold, seed: int, batch_size: int
     ) -> None:
         self.model, self.data, self.seed, self.ranks = model, data, seed, current_ranks()
         self.train_rows, self.validation_rows = fold
@@ -38,24 +38,27 @@ class Member:
         self.passes = Pass(model.root)
         self.epoch = self.steps_taken = 0  # The steps are those of this epoch.
         self.cost_sum = 0.0  # It sums over the rows of those steps.
+        self.added_sums: dict[str, float] = {}  # These are its parts that came from `add_cost`.
 
     def step(self) -> None:
         start = self.steps_taken * self.batch_size
         rows = self.order[start : start + self.batch_size]
         batch = self.batcher.take(*self.ranks.share(rows))
         cost = self.gradients(*batch)  # This is `forward_and_backward`, or a tape of it.
-        cost = self.ranks.combine(self.passes.root, self.trainable, cost)
+        cost = self.ranks.combine(self.passes, self.trainable, cost)
         if not math.isfinite(cost):
             raise self.diverged(rows)
         if not self.update.step():
             raise no_gradients(self.trainable)
         self.steps_taken += 1
         self.cost_sum += cost * len(rows)
+        for name, part in self.passes.added_costs.items():
+            self.added_sums[name] = self.added_sums.get(name, 0.0) + part * len(rows)
 
     def forward_and_backward(self, x: np.ndarray, targets: np.ndarray, dloss: np.ndarray) -> float:
-        outputs = self.passes.forward(x, train=True)
-        cost, dy = self.passes.cost(self.model.cost, outputs, targets, dloss)
-        self.passes.backward(dy, self.trainable)
+        outputs = self.passes.forward(x, True, self.trainable)
+        cost, dy = self.passes.cost(self.heads, outputs, targets, dloss)
+        self.passes.backward(dy)
         return cost
 
     def begin_epoch(self, epoch: int, epochs: int) -> None:
@@ -67,12 +70,15 @@ class Member:
     def follow_settings(self) -> None:
         """Plans the step anew, if a callback has changed a setting that the plan depends on."""
         model, root = self.model, self.model.root
-        assert model.cost
-        handwritten = is_handwritten(model.cost)
-        settings: list[Any] = [root.context.version, model.learning_rule, model.cost]
+        self.heads = model.heads()
+        costs = [head.cost for head in self.heads.values() if head.cost]
+        handwritten = any(map(is_handwritten, costs))
+        settings: list[Any] = [root.context.version, model.learning_rule, self.heads]
         settings += [(p.trainable, p.learning_rate_factor, p.constraint) for p in root.parameters]
         if not handwritten:
-            settings += [np.ravel(value).tolist() for value in vars(model.cost).values()]
+            settings += [
+                np.ravel(value).tolist() for cost in costs for value in vars(cost).values()
+            ]
         if settings == self.planned_for:
             return
         self.planned_for, self.trainable = settings, root.trainable()
@@ -85,20 +91,19 @@ class Member:
             for schedule in schedules_of(rule).values():
                 schedule.begin_run(max(rule.global_step - taken, 0), self.epoch_steps, self.epochs)
 
-    def outputs(self, rows: np.ndarray) -> np.ndarray:
-        """The model's outputs for these rows, which the ranks share out."""
+    def outputs(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The model's outputs for these rows, which the ranks share out, and their added costs."""
         model, own = self.model, np.array_split(rows, self.ranks.size)[self.ranks.rank]
-        outputs, size = (
-            np.empty((len(own), *model.output_shape), self.batcher.dtype),
-            model.predict_rows,
-        )
+        outputs = np.empty((len(own), *model.root.output_shape), self.batcher.dtype)
+        added, size = np.empty(len(own)), model.predict_rows
         for i, x in enumerate(Batches(self.data.inputs, own, size)):
-            outputs[i * size : (i + 1) * size] = model.predict(x)
+            part = slice(i * size, (i + 1) * size)
+            outputs[part], added[part] = model.infer(x)
         if self.ranks.size > 1:
-            outputs = np.concatenate(self.ranks.gather(outputs))
-        if place := first_not_finite(outputs):
+            outputs, added = (np.concatenate(self.ranks.gather(a)) for a in (outputs, added))
+        if place := first_not_finite(outputs) or first_not_finite(added):
             raise self.diverged(rows[place[0] :][: self.batch_size])
-        return outputs
+        return outputs, added
 
     def diverged(self, rows: np.ndarray) -> Diverged:
         """Runs the rows again, to find the first layer whose outputs are not finite."""
@@ -108,11 +113,15 @@ class Member:
             y, backward = call()
             if place := first_not_finite(y):
                 found.append(f"{built.label} gave {y[place]}")
+            for name, values in run.context.added:
+                if place := first_not_finite(values):
+                    found.append(f"{built.label} added {values[place]} to the cost {name!r}")
             return y, backward
 
         for train in True, False:
-            Pass(self.model.root, watch).forward(self.batcher.take(rows, 1)[0], train)
-        found.append(f"the cost ({type(self.model.cost).__name__}) overflowed")
+            (run := Pass(self.model.root, watch)).forward(self.batcher.take(rows, 1)[0], train)
+        costs = [type(cost).__name__ for cost in self.model.named_costs().values() if cost]
+        found.append(f"the cost ({', '.join(costs)}) overflowed")
         remedy = "No step was taken yet, so check that layer's range, and the scale of its inputs."
         if rates := [r.rule_state.last_rate for r in rules_of(self.model.root) if r.global_step]:
             remedy = f"Lower learning_rate (now {max(rates):g}), or set clip_norm."
@@ -124,12 +133,12 @@ class Batcher:
     """Gathers rows into arrays that stay in place, as a tape needs them to."""
 
     def __init__(
-        self, model: MLP, data: Data, targets: np.ndarray, weights: np.ndarray | None
+        self, model: Model, data: Data, targets: np.ndarray, weights: np.ndarray | None
     ) -> None:
         device = model.root.context.device
         self.data, self.targets, self.weights = data, targets, weights
         self.ops, self.dtype = device.ops, device.work_dtype
-        self.x_dtype = data.x.dtype if data.x.dtype.kind in "iu" and not data.scale else self.dtype
+        self.x_dtype = data.x.dtype if data.x.dtype.kind in "iuV" and not data.scale else self.dtype
         # The kernels gather from a C-ordered array whose dtype needs no conversion.
         plain = isinstance(data.x, np.ndarray) and data.x.flags.c_contiguous
         self.plain = plain and (data.scale or data.x.dtype == self.x_dtype)
@@ -149,7 +158,10 @@ class Batcher:
             self.ops.gather_scaled(self.data.x, rows, self.data.scale, arrays[0])
         else:
             self.ops.gather(self.data.x, rows, arrays[0])
-        self.ops.gather(self.targets, rows, arrays[1])
+        if self.targets.dtype.names or not self.targets.size:
+            arrays[1][...] = self.targets[rows]
+        else:
+            self.ops.gather(self.targets, rows, arrays[1])
         if self.weights is not None:
             np.multiply(self.weights[rows], share, out=arrays[2])
         return arrays

@@ -12,7 +12,7 @@ from nnframe.component.convert import components, to_config
 from nnframe.config.document import Document, flatten
 from nnframe.datasets.data import Data
 from nnframe.errors import NNFrameError, SettingError
-from nnframe.model import MLP
+from nnframe.model.base import Model
 from nnframe.model.file import users_types
 from nnframe.model.state import Tensors, holders
 from nnframe.predictor import ModelFile
@@ -29,7 +29,7 @@ class Source(ModelFile):
         super().__init__(path)
         self.content = self.read_content()
 
-    def model(self) -> MLP:
+    def model(self) -> Model:
         """Its settings. Only its run's config.yaml, which is trusted as code, finds own classes."""
         classes: list[type] = []
         if names := [config["type"] for config in users_types(self.content.model)]:
@@ -38,11 +38,11 @@ class Source(ModelFile):
                 raise SettingError(problem, ("init_from",))
             document = Document.read(file)
             with document.located():
-                parts = components(document.component(document.data["model"], MLP, ("model",)))
+                parts = components(document.component(document.data["model"], Model, ("model",)))
             classes = list(map(type, parts))
-        return MLP.from_config(self.content.model, classes)
+        return Model.from_config(self.content.model, classes)
 
-    def start(self, models: list[MLP]) -> None:
+    def start(self, models: list[Model]) -> None:
         """Gives each model the weights that fit it, and logs which those are."""
         for i, model in enumerate(models):
             saved, own = self.weights(i % len(self.content.seeds)), holders(model.root)

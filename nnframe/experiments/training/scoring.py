@@ -1,0 +1,97 @@
+"""Scores a model's outputs: by its costs, by the built-in metrics, and by the user's own."""
+
+import functools
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nnframe.backends.memory import Workspace, by_blocks
+from nnframe.component.user_classes import explain
+from nnframe.costs import Cost, call_cost
+from nnframe.datasets.data import Data
+from nnframe.datasets.targets import Scores, Weights, dotted_name
+from nnframe.errors import NNFrameError, SettingError, suggest
+from nnframe.experiments.training.step import Member
+from nnframe.layers.calls import read_only
+from nnframe.metrics import Metric
+from nnframe.model.base import Model
+from nnframe.model.heads import targets_of
+
+
+class Outputs(NamedTuple):
+    values: np.ndarray
+    rows: np.ndarray  # These are the rows that they belong to.
+    added: np.ndarray  # This is what the layers added to each row's cost.
+
+
+def scores_of(
+    member: Member, scored: Outputs, cost_weights: Weights, own: list[Metric], names: list[str]
+) -> Scores:
+    """The costs and the named metrics, or all of them if the name is empty."""
+    (outputs, rows, added), data, batcher = scored, member.data, member.batcher
+    heads, targets = member.model.heads(), batcher.targets[rows]
+
+    def losses(name: str, cost: Cost, outputs: np.ndarray, targets: np.ndarray) -> np.ndarray:
+        space = Workspace(batcher.ops, batcher.dtype)
+        space.differentiates, outputs = False, np.ascontiguousarray(outputs)
+        return call_cost(cost, outputs, targets_of(name, targets, space), space)[0].astype(float)
+
+    total, scores = added, {"cost": 0.0}
+    for (name, head), piece in zip(heads.items(), data.target.split(outputs).values(), strict=True):
+        if head.cost:
+            each = by_blocks(functools.partial(losses, name, head.cost), piece, targets)
+            total = total + head.weight * each
+            if len(heads) > 1:
+                scores[f"{name}.cost"] = float(np.average(each, weights=cost_weights))
+    scores["cost"] = float(np.average(total, weights=cost_weights))
+    for name in dict.fromkeys(names):
+        scores |= data.target.score(outputs, data.y[rows], data.weights_of(rows), name)
+    for metric in own:
+        if "" in names or metric.key in names:
+            scores[metric.key] = _call_metric(metric, data, outputs, rows)
+    return scores
+
+
+def _call_metric(metric: Metric, data: Data, outputs: np.ndarray, rows: np.ndarray) -> float:
+    pieces, given = data.target.split(outputs), {}
+    weights = np.ones(len(rows)) if (own := data.weights_of(rows)) is None else own
+    for name, part in data.parts().items():
+        truth, piece, per_row = part.target.metric_inputs(part.y[rows], pieces[name], weights)
+        given[name] = truth, part.target.predicted(read_only(piece)), per_row
+    arguments: Any = given.get(metric.output or "")
+    if arguments is None:
+        arguments = *({name: each[i] for name, each in given.items()} for i in (0, 1)), weights
+    try:
+        return float(metric(*arguments))
+    except Exception as error:
+        raise NNFrameError(
+            f"The metric {type(metric).__name__} must return one number, but it failed: "
+            f"{explain(error)}"
+        ) from error
+
+
+def check_metrics(own: list[Metric], data: Data) -> None:
+    taken, outputs = ["cost", *data.target.metrics()], list(data.target.named_parts())
+    for i, metric in enumerate(own):
+        name, problem = type(metric).__name__, ""
+        if not isinstance(getattr(metric, "higher_is_better", None), bool):
+            problem = f"{name} must set higher_is_better to True or False."
+        elif metric.output and metric.output not in outputs:
+            hint = "Leave it out." if "" in outputs else suggest(metric.output, outputs)
+            problem = f"no target has the name {metric.output!r}, which output gives. {hint}"
+        elif metric.key in taken:
+            problem = f"there is already a metric called {metric.key!r}. Rename the class {name}."
+        if problem:
+            raise SettingError(problem, ("metrics", i))
+        taken.append(metric.key)
+
+
+def metric_named(name: str, model: Model, data: Data, own: list[Metric], setting: str) -> str:
+    """The key of the metric that a setting names. A user's may be named by its class too."""
+    known = {dotted_name(m.output or "", type(m).__name__): m.key for m in own}
+    costs = [f"{n}.cost" for n, cost in model.named_costs().items() if cost]
+    keys = ["cost", *data.target.metrics(), *known.values()]
+    keys += costs if len(model.named_costs()) > 1 else []
+    if name not in keys and name not in known:
+        raise SettingError(f"this task has no metric {name!r}. {suggest(name, keys)}", (setting,))
+    return known.get(name, name)

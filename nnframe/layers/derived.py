@@ -1,0 +1,218 @@
+"""Calls of a layer that has no `bprop`. Its gradient is derived by tracing its `fprop`."""
+
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from nnframe.autodiff import Trace, TraceError, value_of
+from nnframe.autodiff.tape import refuse
+from nnframe.backends.memory import Shape, aligned_zeros
+from nnframe.component.user_classes import explain
+from nnframe.errors import NNFrameError, brief
+from nnframe.layers.built import BuiltLayer, is_several
+from nnframe.layers.calls import (
+    AddedCost,
+    Context,
+    HandwrittenCall,
+    InnerCalls,
+    add_gradients,
+    each,
+    kept_by_calls,
+    parts,
+)
+from nnframe.parameter import Parameter
+
+PROBED_ROWS = 3
+
+
+class DerivedCall(HandwrittenCall):
+    """Runs `fprop` under a trace if a gradient is wanted, and as plain NumPy otherwise."""
+
+    derives = True
+
+    def __init__(self, built: BuiltLayer, context: Context) -> None:
+        self.built, self.context, self.layer = built, context, built.layer
+        self.inner: TracedInnerCalls = TracedInnerCalls(context, built)
+        self.watched: dict[Parameter, Any] = {}
+        self.costs: list[Any] = []  # The traced values that it gave to `add_cost`.
+
+    def fprop(self, x: Any, train: bool) -> Any:
+        built, context = self.built, self.context
+        if context.differentiates and not isinstance(built.traceable, Exception):
+            self.input_grad = built.needs_input_grad(context.wanted, context.input_grad)
+            if self.input_grad or any(p in context.wanted for p in built.parameters):
+                if built.traceable:
+                    return self.traced(x, train)
+                return self._traced_for_the_first_time(x, train)
+        return self._run(self.layer.fprop, each(np.array, x), train)
+
+    def bprop(self, dy: np.ndarray, input_grad: bool) -> Any:
+        built, context, trace = self.built, self.context, self.inner.trace
+        if isinstance(built.traceable, Exception):
+            raise built.traceable
+        if trace is None and (input_grad or any(p in context.wanted for p in built.parameters)):
+            raise NNFrameError(f"{built.label} was unfrozen after its fprop. Call that again.")
+        if trace is None:
+            return None
+        seeds = [(values, np.broadcast_to(context.dloss, values.shape)) for values in self.costs]
+        seeds += [(y, np.zeros(y.shape, y.dtype)) for y in self.inner.with_costs]
+        trace.backward([(self.outputs, dy), *seeds])
+        for parameter, traced in self.watched.items():
+            parameter.grad = add_gradients(parameter.grad, trace.gradient(traced))
+        return each(trace.gradient, self.inputs) if input_grad else None
+
+    def add_cost(self, name: str, values: Any) -> None:
+        rows = self.context.rows
+        if not (isinstance(name, str) and name):
+            raise NNFrameError(f"{self.built.label}: add_cost needs a name, got {brief(name)}.")
+        if np.ndim(values) != 1 or rows not in (None, len(values)):
+            raise NNFrameError(
+                f"{self.built.label}: add_cost({name!r}) needs one value for each row, of shape "
+                f"({rows},), got shape {np.shape(values)}. Sum over the other axes, or repeat one "
+                "number with `+ np.zeros(len(x))`."
+            )
+        self.costs.append(values.copy() if hasattr(values, "copy") else np.array(values))
+        self.context.added.append(AddedCost(name, np.array(value_of(values), float)))
+
+    def read_value(self, parameter: Parameter) -> Any:
+        if self.inner.trace is None or parameter not in self.context.wanted:
+            return parameter.array
+        if parameter not in self.built.parameters:
+            refuse(f"{parameter.name} is another layer's", "Call that layer, or use nn.Shared.")
+        if parameter not in self.watched:
+            self.watched[parameter] = self.inner.trace.watch(parameter.array)
+        return self.watched[parameter]
+
+    def _given(self, x: np.ndarray) -> np.ndarray:
+        return x  # Small gradients would vanish in float16, so the formula computes in float32.
+
+    def traced(self, x: Any, train: bool) -> Any:
+        try:
+            with Trace() as trace:
+                self.inner.trace = trace
+                self.inputs = each(trace.watch if self.input_grad else trace.constant, x)
+                self.outputs = self._run(self.layer.fprop, self.inputs, train)
+                if isinstance(self.outputs, list):
+                    refuse("fprop returns a list", "Join its arrays with np.stack.")
+        except TraceError as error:
+            raise error.within(self.built.label) from None
+        return value_of(self.outputs)
+
+    def _traced_for_the_first_time(self, x: Any, train: bool) -> Any:
+        """Code that cannot be traced is refused only if the backward pass comes to it."""
+        restore, added = snapshot(self.built), len(self.context.added)
+        try:
+            outputs = self.traced(x, train)
+        except TraceError as error:
+            restore()
+            del self.context.added[added:]
+            self.built.traceable, self.inner.trace = error.with_traceback(None), None
+            return self.fprop(x, train)
+        self.built.traceable = True
+        return outputs
+
+
+class TracedInnerCalls(InnerCalls):
+    """A call of a child is one step of the trace, and the child finds its own gradient."""
+
+    def __init__(self, context: Context, caller: BuiltLayer) -> None:
+        super().__init__(context, caller)
+        self.trace: Trace | None = None
+        self.with_costs: list[Any] = []  # The outputs of the children that added a cost.
+
+    def fprop(self, built: BuiltLayer, x: Any, train: bool) -> np.ndarray:
+        several = is_several(built.input_shape)
+        inputs, added = tuple(x) if several else (x,), len(self.context.added)
+        shapes = tuple(np.shape(array)[1:] for array in inputs)
+        if (shape := shapes if several else shapes[0]) != built.input_shape:
+            raise NNFrameError(
+                f"{built.label} was built for samples of shape {built.input_shape}, but is given "
+                f"{shape}. Reshape them, or change the shape that self.child gets."
+            )
+        if self.trace is None:
+            return np.array(self.call(built, x, train)[0])
+        y, backward = self.call(built, each(value_of, inputs if several else x), train)
+
+        def step(gradients: list[np.ndarray]) -> Any:
+            dx = backward(np.ascontiguousarray(gradients[0], self.context.dtype), True)
+            return [None] * len(inputs) if dx is None else parts(dx)
+
+        # Only a float has a gradient, so a stand-in takes the backward pass to an added cost.
+        stand_in = y if y.dtype.kind == "f" else np.zeros(y.shape, self.context.dtype)
+        (traced,) = self.trace.custom([stand_in], inputs, step)
+        if len(self.context.added) > added:
+            self.with_costs.append(traced[...])
+        return traced if stand_in is y else y.copy()
+
+
+def snapshot(built: BuiltLayer) -> Callable[[], None]:
+    """Returns a function that undoes what calls do to attributes, state and generators."""
+    layers, numpy_state = built.reach(), np.random.get_state()
+    attributes = {b: vars(b.layer) | kept_by_calls(b) for b in layers if b.handwritten}
+    states = [(state, state.array.copy()) for b in layers for state in b.states.values()]
+    generators = [
+        (value.bit_generator, value.bit_generator.state)
+        for b in layers
+        for value in vars(b.layer).values()
+        if isinstance(value, np.random.Generator)
+    ]
+
+    def restore() -> None:
+        for b, before in attributes.items():
+            vars(b.layer).clear()
+            vars(b.layer).update(before)
+        for state, array in states:
+            state.value = array
+        for generator, state_before in generators:
+            generator.state = state_before
+        np.random.set_state(numpy_state)
+
+    return restore
+
+
+def try_fprop(built: BuiltLayer, traced: bool) -> Any:
+    """The outputs for a few made-up rows: of numbers, or else of ids. It changes nothing."""
+    context, errors = Context(built.context.device), []
+    context.wanted, several = built.parameters, is_several(built.input_shape)
+    shapes = built.input_shape if several else (built.input_shape,)
+    # Each input in turn may be the one that holds ids, and then all of them.
+    for ids in [(), *([i] for i in range(len(shapes))), range(len(shapes))]:
+        x = [aligned_zeros((PROBED_ROWS, *shape), context.dtype) for shape in shapes]
+        for i, array in enumerate(x):
+            array[...] = np.random.default_rng(i).uniform(0.1, 0.9, array.shape)
+        x = [array.astype(np.int64) if i in ids else array for i, array in enumerate(x)]
+        restore, call = snapshot(built), DerivedCall(built, context)
+        context.begin(differentiates=traced)
+        try:
+            with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
+                call.input_grad = True
+                return (call.traced if traced else call.fprop)(tuple(x) if several else x[0], False)
+        except Exception as error:
+            errors.append(error)
+        finally:
+            restore()
+    raise errors[0]
+
+
+def probe_shape(built: BuiltLayer) -> Shape:
+    """The shape of one output of `fprop`. If that cannot be tried, it is the input's."""
+    try:
+        y = try_fprop(built, traced=False)
+    except Exception as error:
+        if is_several(built.input_shape):
+            shapes = " and ".join(map(str, built.input_shape))
+            raise NNFrameError(f"fails on samples of shapes {shapes}: {explain(error)}") from error
+        built.context.assumed_shapes.append(
+            f"{built.label} is taken to keep its input's shape, since on trial rows its fprop "
+            f"raised {explain(error).rstrip('.')}."
+        )
+        return built.input_shape
+    if y is None or isinstance(y, tuple) or np.shape(y)[:1] != (PROBED_ROWS,):
+        got = f"shape {np.shape(y)}" if isinstance(y, np.ndarray | np.generic) else brief(y)
+        raise NNFrameError(
+            f"must return one array from fprop, with a row for each of the batch. For "
+            f"{PROBED_ROWS} rows it returned {got}."
+        )
+    return np.shape(y)[1:]
