@@ -58,7 +58,8 @@ def _predict(arguments: Namespace) -> None:
                 writer.writerow(escape_formula(name) for name, _ in columns)
             writer.writerows(zip(*(cells for _, cells in columns), strict=True))
             count += len(outputs)
-            if chunk.y is not None and sum(kept.size for kept, _ in known) < SCORED_VALUES:
+            room = sum(kept.size for kept, _ in known) < SCORED_VALUES
+            if chunk.y is not None and room and target.metrics():
                 there = has_target(chunk.y)
                 known.append((outputs[there], chunk.y[there]))
     if scored := sum(len(y) for _, y in known):

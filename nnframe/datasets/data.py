@@ -13,7 +13,7 @@ from nnframe.backends.memory import blocks
 from nnframe.costs import no_targets
 from nnframe.datasets.encoders import Encoder
 from nnframe.datasets.splits import SplitPlan, Splitter
-from nnframe.datasets.targets import NamedTargets, Target, Values
+from nnframe.datasets.targets import NamedTargets, Target, Values, as_given, joined_target, y_of
 from nnframe.errors import NNFrameError
 from nnframe.text import some
 
@@ -120,9 +120,13 @@ class Data:
                 stacklevel=1,
             )
         data = replace(self, plan=self.splitter.plan(refit=True))
-        if rescale and self.values is not None and isinstance(self.target, Values):
-            data.target = target = Values.fit(self.target.names, self.values[data.rows["train"]])
-            data.y = ((self.values - target.mean) / target.scale).astype(self.y.dtype)
+        if rescale and self.values is not None:
+            data.y, targets = self.y.copy(), dict(self.target.named_parts())
+            for name, part in self.parts().items():
+                if isinstance(part.target, Values) and part.values is not None:
+                    own = Values.fit(part.target.names, part.values[data.rows["train"]])
+                    targets[name], y_of(data.y, name)[...] = own, own.encode(part.values)
+            data.target = joined_target(targets)
         return data
 
     def fingerprint(self) -> dict[str, str]:
@@ -135,8 +139,9 @@ class Data:
             arrays.append((weights / weights[splits[0]].mean()).astype(self.x.dtype))
         if self.probabilities is not None:
             arrays.append(self.probabilities)
-        target = getattr(self.target, "of", None) or self.target  # It is as the dataset gave it.
-        preprocessing = [self.encoder.get_config(), target.get_config()]
+        # The hash must not depend on the model, which orders the outputs and may have more.
+        targets = [as_given(p.target) for _, p in sorted(self.parts().items()) if p.y.size]
+        preprocessing = [each.get_config() for each in (self.encoder, *targets)]
         return {"data": _digest(arrays, preprocessing), "splits": _digest(splits, None)}
 
 

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from nnframe import metrics
-from nnframe.backends.memory import by_blocks, split_outputs
+from nnframe.backends.memory import by_blocks, split_outputs, structured
 from nnframe.component import Component, Count, Natural, PositiveFloat
 from nnframe.errors import SettingError
 
@@ -192,6 +192,9 @@ class Values(Target, builtin=True):
     def width(self) -> int:
         return len(self.names)
 
+    def encode(self, values: np.ndarray) -> np.ndarray:
+        return (values - self.mean) / self.scale
+
     def decode(self, outputs: np.ndarray) -> np.ndarray:
         values = outputs * np.array(self.scale) + np.array(self.mean)
         return values[..., 0] if len(self.names) == 1 else values
@@ -275,6 +278,26 @@ class NamedTargets(Target, builtin=True):
         return y, outputs, weights
 
 
+def joined_target(parts: dict[str, Target]) -> Target:
+    """Undoes `named_parts`."""
+    return parts.get("") or NamedTargets(parts)
+
+
+def joined_y(parts: dict[str, np.ndarray]) -> np.ndarray:
+    """The targets as a dataset holds them, from an array for each of `named_parts`."""
+    return parts[""] if "" in parts else structured(parts)
+
+
+def y_of(y: np.ndarray, name: str) -> np.ndarray:
+    """Undoes `joined_y`, for one name."""
+    return y[name] if name else y
+
+
+def as_given(target: Target) -> Target:
+    """What the dataset's targets are, whatever a cost takes the outputs for."""
+    return target.of if isinstance(target, RawOutputs) and target.of else target
+
+
 def dotted_name(output: str, metric: str) -> str:
     return f"{output}.{metric}" if output else metric
 
@@ -288,6 +311,6 @@ def headlines(target: Target) -> list[str]:
 def strata(target: Target, y: np.ndarray) -> np.ndarray | None:
     """Each row's class, in the first target that has one."""
     for name, part in target.named_parts().items():
-        if isinstance(part, Classes) and (own := y[name] if name else y).ndim == 1:
+        if isinstance(part, Classes) and (own := y_of(y, name)).ndim == 1:
             return own
     return None

@@ -9,11 +9,14 @@ from nnframe.backends.memory import Shape, Workspace
 from nnframe.backends.numpy_ops import NumpyOps
 from nnframe.costs import Cost, call_cost, no_targets, takes_targets
 from nnframe.datasets.data import Data, spread
+from nnframe.datasets.table.dataset import GROUPS
+from nnframe.datasets.table.encoder import TableEncoder
 from nnframe.datasets.targets import Classes, NamedTargets, RawOutputs, Target, Values
 from nnframe.errors import NNFrameError, SettingError, suggest, warn, within
 from nnframe.experiments import defaults
 from nnframe.gradcheck.model_copy import isolated
 from nnframe.layers.base import copy_of
+from nnframe.layers.nodes import WHOLE_ROW, inputs_of
 from nnframe.model import Graph
 from nnframe.model.base import Model, last_activation, warn_of_useless_settings
 from nnframe.model.heads import Head, check_all_targets, has_cost
@@ -75,6 +78,25 @@ def targets_for(model: Model, data: Data) -> np.ndarray:
         raise
     except NNFrameError as error:
         raise SettingError(str(error), ("model",)) from error
+
+
+def check_columns_are_inputs(
+    model: Graph, columns: list[dict[str, str]], encoder: TableEncoder
+) -> None:
+    """Says why a column that a node reads is not among a table's inputs."""
+    inputs = {WHOLE_ROW, *encoder.slices, *model.nodes}
+    others = {each["column"]: each for each in columns if each["column"] not in inputs}
+    for reader, node in model.nodes.items():
+        for name in (name for name in inputs_of(node) if name in others):
+            kind, reason = others[name]["kind"], others[name]["reason"]
+            why = f"is taken as {kind} ({reason})"
+            remedy = f"To use it, set dataset.columns.{name} to number, category or date."
+            if reason == "dropped":
+                why, remedy = "is dropped", "Take it out of dataset.drop."
+            elif kind in ("target", "weight") or reason == GROUPS:
+                remedy = "Read another column."
+            problem = f"the column {name!r} {why}, so it is no input. {remedy}"
+            raise SettingError(problem, ("model", "nodes", reader, "inputs"))
 
 
 def _check_inputs(model: Model, data: Data) -> None:

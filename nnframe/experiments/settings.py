@@ -12,7 +12,7 @@ from nnframe.datasets.targets import Classes
 from nnframe.errors import SettingError, within
 from nnframe.experiments import defaults
 from nnframe.experiments.base import ModelExperiment, given_in_backend
-from nnframe.experiments.outputs import parts_for
+from nnframe.experiments.outputs import check_columns_are_inputs, parts_for
 from nnframe.experiments.ranks import current_ranks
 from nnframe.layers.built import BuildContext
 from nnframe.model import Graph
@@ -78,6 +78,7 @@ def build_for(model: Model, data: Data, backend: CPU) -> None:
     nouts = {name: width for name, width in nouts.items() if width}
     context = BuildContext(ranks.share_cores(backend), nouts.get("", nouts or None), ranks.rank)
     if isinstance(model, Graph) and isinstance(data.encoder, TableEncoder):
+        check_columns_are_inputs(model, data.columns, data.encoder)
         context.columns = {name: (s.start, s.stop) for name, s in data.encoder.slices.items()}
     with within("model"):
         model.build(context, data.input_shape)

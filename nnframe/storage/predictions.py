@@ -10,7 +10,15 @@ import numpy as np
 
 from nnframe.datasets.data import Data
 from nnframe.datasets.splits import SplitPlan
-from nnframe.datasets.targets import Classes, Flags, NamedTargets, RawOutputs, Target, Values
+from nnframe.datasets.targets import (
+    Classes,
+    Flags,
+    NamedTargets,
+    RawOutputs,
+    Target,
+    Values,
+    as_given,
+)
 from nnframe.storage import atomic
 from nnframe.text import escape_formula
 
@@ -93,7 +101,7 @@ class HeldOutFile:
 
 
 def _truth(stem: str, data: Data, rows: np.ndarray) -> Columns:
-    target, y = getattr(data.target, "of", None) or data.target, data.y[rows]
+    target, y = as_given(data.target), data.y[rows]
     if isinstance(target, Classes):
         return _columns(stem, np.append(_labels(target), "")[y])  # Padding is -1.
     if isinstance(target, Values):

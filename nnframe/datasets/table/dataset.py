@@ -25,10 +25,11 @@ from nnframe.datasets.table.files.source import Format
 from nnframe.datasets.table.inference import Inference, has_id_name, infer_column, log_summary
 from nnframe.datasets.table.roles import Name, Roles, groups_of, listed, times_of
 from nnframe.datasets.table.second_pass import IdReader, add_test_rows, warn_of_overlap
-from nnframe.datasets.targets import Classes, Target, Values
+from nnframe.datasets.targets import Classes, Target, Values, joined_target, joined_y, y_of
 from nnframe.errors import NNFrameError, SettingError, warn
 
 CACHED_VALUES = 2**15  # With blocks of this size, temporaries stay in the cache.
+GROUPS = "the groups of the split"  # It is the reason why that column is no input.
 INPUT_ORDER = {Code: 0, Number: 1, Date: 2}
 
 
@@ -42,7 +43,8 @@ class Table(Dataset, builtin=True):
     Attributes:
         path: A CSV or other delimited file, which may be compressed; a Parquet file; a workbook;
             a pandas or polars frame; a dict of columns; or a 2-D array.
-        target: The column to predict, or a list of numeric ones.
+        target: The column to predict, or a list of numeric ones. For a `Graph` with several
+            outputs, each holds classes or values, and goes to the output of its name.
         test_path: A separate table of test rows, in place of `test_pct`.
         task: Whether the target holds classes or values.
         drop: Columns to leave out.
@@ -94,7 +96,11 @@ class Table(Dataset, builtin=True):
         if self.target == []:
             raise SettingError("must name at least one column.", ("target",))
         if isinstance(self.target, list) and self.target[1:] and self.task == "classification":
-            raise SettingError("must be one column when the task is classification.", ("target",))
+            raise SettingError(
+                "must be one column when the task is classification. For a Graph with several "
+                "outputs, leave the task out, and give each target's kind under columns.",
+                ("target",),
+            )
         self._format()
 
     def _format(self) -> Format:
@@ -103,7 +109,7 @@ class Table(Dataset, builtin=True):
         return Format(**settings)
 
     def _prepare(self, task: Task | None) -> Data:
-        return Preparation(self, self._format(), self._splitter).run(task, self._inherited)
+        return Preparation(self, self._format(), self._splitter, task).run(self._inherited)
 
 
 class FittedColumn(NamedTuple):
@@ -122,10 +128,17 @@ class FittedColumn(NamedTuple):
 
 
 class Preparation:
-    """The steps from a `Table` to its `Data`, whose rows are those that have a target: `kept`."""
+    """The steps from a `Table` to its `Data`, whose rows are those that have a target: `kept`.
 
-    def __init__(self, table: Table, form: Format, make_splitter: Callable[..., Splitter]) -> None:
+    `hint` is the task that the cost has. For a graph with several outputs it is a dict by name.
+    """
+
+    def __init__(
+        self, table: Table, form: Format, make_splitter: Callable[..., Splitter], hint: Any
+    ) -> None:
         self.table, self.form, self.make_splitter = table, form, make_splitter
+        self.named = isinstance(hint, dict)
+        self.hints: dict[str, Task | None] = hint if self.named else {"": hint}
         self.dtype = work_dtype(table.backend.dtype)
         self.known = list(map(str, [*listed(table.target), *listed(table.drop), *table.columns]))
         with open_table(table.path, form, self.known) as self.source:
@@ -134,34 +147,35 @@ class Preparation:
         self.group = None if self.roles.group is None else self.columns[self.roles.group]
         self.time = None if self.roles.time is None else self.columns[self.roles.time]
         self.targets = [self.source.names[index] for index in self.roles.targets]
+        self.reasons: dict[int, str] = {}  # Why each target has its task.
         if not len(self.columns[self.roles.targets[0]].values):
             raise NNFrameError(f"{self.source.name} has a header, but no rows. Check the file.")
 
-    def run(self, hint: str | None, inherited: Preprocessing | None) -> Data:
+    def run(self, inherited: Preprocessing | None) -> Data:
         table, weight = self.table, self.roles.weight
-        y, classes, why = self._read_target(hint)
+        y, classes = self._read_targets()
         self.count, self.kept = len(y), target.rows_with_target(self.source.name, self.targets, y)
         y = y[self.kept]
         for index in self.roles.targets:
             self.columns[index].release()
         by_row = None if weight is None else target.row_weights(self.columns[weight], self.kept)
 
-        splitter = self._splitter(len(y), y if classes else None)
+        splitter = self._splitter(len(y), y_of(y, next(iter(classes))) if classes else None)
         plan = splitter.plan()
         train = np.sort(plan.rows["train"])
-        fitted: Target = classes or Values.fit(self.targets, y[train])
+        fitted = self._fit_target(y[train], classes)
         audited = audits.sample_rows(train)
-        schema, parts = self._infer_columns(train, audited, why)
+        schema, parts = self._infer_columns(train, audited)
         log_summary(self.source, self.count, schema, fitted)
 
         parts = self._useful(parts, schema)
         if table.embed:  # A model names these inputs by index, which another split must not shift.
             parts.sort(key=lambda part: INPUT_ORDER.get(type(part.feature), len(INPUT_ORDER)))
-        self._audit(parts, y[audited] if classes else y[audited, 0], scored=len(train) < len(y))
+        self._audit(parts, y[audited], scored=len(train) < len(y))
         encoder = self._encoder([part.feature for part in parts], schema)
         if inherited and isinstance(saved := inherited[0], TableEncoder):
             encoder = encoder.inherit(saved, self.source)
-            fitted, y = target.inherit_target(fitted, y, inherited[1])
+            fitted, y = target.inherit_target(fitted, y, inherited[1], self.targets[0])
             x = np.concatenate([chunk.x for chunk in encoder.chunks(table.path, fitted)])[self.kept]
         else:
             x = _joined(parts, encoder)
@@ -173,8 +187,7 @@ class Preparation:
             name = None if weight is None else self.source.names[weight]
             add_test_rows(data, encoder, table.test_path, name)
             warn_of_overlap(encoder, table.test_path, self.group, self.time)
-        if isinstance(fitted, Values):
-            data.values, data.y = data.y, target.standardised(data.y, fitted, self.dtype)
+        data.y, data.values = target.standardised(data.y, fitted, self.dtype)
         if table.class_weights is not None:
             data.class_weights = target.class_weights(table.class_weights, fitted, y[train])
             data.balanced = table.class_weights == "balanced"
@@ -186,11 +199,17 @@ class Preparation:
         audits.warn_of_repeats(data, train, self.merged[self.kept])
         return data
 
-    def _task(self) -> str | None:
-        """The task, if the settings give it."""
-        if len(self.roles.targets) > 1:
+    def _outputs(self) -> dict[str, list[int]]:
+        """The columns that each output predicts."""
+        if self.named:
+            return {self.source.names[index]: [index] for index in self.roles.targets}
+        return {"": self.roles.targets}
+
+    def _task(self, index: int) -> str | None:
+        """A target's task, if the settings give it."""
+        if len(self.roles.targets) > 1 and not self.named:
             return "regression"
-        kind = self.roles.kinds.get(self.roles.targets[0], "")
+        kind = self.roles.kinds.get(index, "")
         return self.table.task or {"number": "regression", "category": "classification"}.get(kind)
 
     def _kinds_to_read(self) -> dict[int, str | None]:
@@ -203,16 +222,29 @@ class Preparation:
                 kinds[index] = kind
         if roles.time is not None:
             kinds.setdefault(roles.time, None)
-        return kinds | {p: target.target_kind(source, p, self._task()) for p in roles.targets}
+        return kinds | {p: target.target_kind(source, p, self._task(p)) for p in roles.targets}
 
-    def _read_target(self, hint: str | None) -> tuple[np.ndarray, Classes | None, str]:
-        columns = [self.columns[index] for index in self.roles.targets]
-        task, why = self._task(), "as set"
-        if task is None:
-            task, why = target.infer_task(columns[0], hint)
-        if task == "regression":
-            return target.values_of(columns), None, f"{task}: {why}"
-        return *target.classes_of(columns[0]), f"{task}: {why}"
+    def _read_targets(self) -> tuple[np.ndarray, dict[str, Classes]]:
+        """Every row's targets, and the classes of the outputs that have some."""
+        y, classes = {}, {}
+        for name, indices in self._outputs().items():
+            columns = [self.columns[index] for index in indices]
+            task, why = self._task(indices[0]), "as set"
+            if task is None:
+                task, why = target.infer_task(columns[0], self.hints.get(name))
+            self.reasons |= dict.fromkeys(indices, f"{task}: {why}")
+            if task == "regression":
+                y[name] = target.values_of(columns)
+            else:
+                y[name], classes[name] = target.classes_of(columns[0])
+        return joined_y(y), classes
+
+    def _fit_target(self, y: np.ndarray, classes: dict[str, Classes]) -> Target:
+        parts: dict[str, Target] = {
+            name: classes.get(name) or Values.fit([name] if name else self.targets, y_of(y, name))
+            for name in self._outputs()
+        }
+        return joined_target(parts)
 
     def _splitter(self, count: int, classes: np.ndarray | None) -> Splitter:
         by = {}
@@ -224,14 +256,14 @@ class Preparation:
         return self.make_splitter(count, test_rows, classes, **by)
 
     def _infer_columns(
-        self, train: np.ndarray, audited: np.ndarray, why: str
+        self, train: np.ndarray, audited: np.ndarray
     ) -> tuple[list[dict[str, str]], list[FittedColumn]]:
         """Each column is freed in turn, so the table is never in memory twice."""
         schema, parts, file_rows = [], [], self.kept[train]
         self.merged = np.zeros(self.count, np.uint64)  # It tells equal encodings apart.
         needed = () if self.table.test_path is None else (self.group, self.time)
         for index, name in enumerate(self.source.names):
-            kind, reason, feature, values = self._infer_column(index, file_rows, why)
+            kind, reason, feature, values = self._infer_column(index, file_rows)
             schema.append({"column": name, "kind": kind, "reason": reason})
             if feature and values is not None:
                 if isinstance(feature, Category):
@@ -245,18 +277,21 @@ class Preparation:
 
     def _audit(self, parts: list[FittedColumn], y: np.ndarray, scored: bool) -> None:
         sample = {part.feature: part.sample for part in parts}
-        audits.warn_of_leaks(sample, y, self.targets[0], self.time.name if self.time else None)
-        if scored and self.table.split in ("random", "stratified") and self.table.test_path is None:
-            audits.warn_of_series(sample, y, self.targets[0])
+        shuffled = self.table.split in ("random", "stratified") and self.table.test_path is None
+        for name, (index, *_) in self._outputs().items():
+            own, column = y_of(y, name).reshape(len(y), -1)[:, 0], self.source.names[index]
+            audits.warn_of_leaks(sample, own, column, self.time.name if self.time else None)
+            if scored and shuffled:
+                audits.warn_of_series(sample, own, column)
 
-    def _infer_column(self, index: int, train: np.ndarray, why: str) -> Inference:
+    def _infer_column(self, index: int, train: np.ndarray) -> Inference:
         kind = self.roles.kinds.get(index)
         if index in self.roles.targets:
-            return Inference("target", why)
+            return Inference("target", self.reasons[index])
         if index == self.roles.weight:
             return Inference("weight", "as set")
         if index == self.roles.group:
-            return Inference("id", "the groups of the split")
+            return Inference("id", GROUPS)
         if kind == "drop":
             name = self.source.names[index]
             return Inference("id" if has_id_name(name) else "ignored", "dropped")

@@ -23,7 +23,7 @@ from nnframe.datasets.table.features import HUGE, Category, Code, Date, Feature,
 from nnframe.datasets.table.files import open_table
 from nnframe.datasets.table.files.source import Block, Format, Source
 from nnframe.datasets.table.target import LabelMatcher
-from nnframe.datasets.targets import Classes, Target, Values
+from nnframe.datasets.targets import Classes, Target, Values, as_given, joined_y
 from nnframe.errors import NNFrameError, SettingError, brief, suggest, warn
 from nnframe.text import some
 
@@ -83,15 +83,15 @@ class TableEncoder(Encoder, builtin=True):
             indices = self.locate(source)
             drift = _DriftCounter()
             readers = [_reader(f, source, indices[f.column], drift) for f in self.features]
-            matcher, read_target = self._target_reader(source, indices, target)
+            matchers, of_targets = self._target_readers(source, indices, target)
             for block in source.blocks():
                 x = self.empty(len(block.lines))
                 for feature, read in zip(self.features, readers, strict=True):
                     feature.encode(read(block), x[:, self.slices[feature.column]])
-                y = read_target(block) if read_target else None
-                yield Chunk(x, self.id_cells(block, indices), y)
+                y = {name: read(block) for name, read in of_targets.items()}
+                yield Chunk(x, self.id_cells(block, indices), joined_y(y) if y else None)
             drift.warn(source.name)
-            if matcher:
+            for matcher in matchers:
                 matcher.warn(source.name)
 
     def id_cells(self, block: Block, indices: dict[str, int]) -> dict[str, list[str]]:
@@ -142,23 +142,35 @@ class TableEncoder(Encoder, builtin=True):
             )
         return replace(self, features=features, ids=[name for name in self.ids if name not in used])
 
-    def _target_reader(
+    def _target_readers(
         self, source: Source, indices: dict[str, int], target: Target
-    ) -> tuple[LabelMatcher | None, Reader | None]:
+    ) -> tuple[list[LabelMatcher], dict[str, Reader]]:
+        """A reader for each output that has a target, if the source has all the targets."""
         if not self.targets or not all(name in indices for name in self.targets):
-            return None, None
-        at = [indices[name] for name in self.targets]
-        if isinstance(target, Classes):
-            matcher = LabelMatcher(target, missing_words(self.format.missing))
-            return matcher, lambda block: matcher.read(block.columns[at[0]])
-        assert isinstance(target, Values)
-        parsers = [number_parser(source, source.first.columns[index]) for index in at]
+            return [], {}
+        matchers, readers = [], dict[str, Reader]()
+        for name, part in target.named_parts().items():
+            at = [indices[column] for column in self.targets if name in ("", column)]
+            if isinstance(part := as_given(part), Classes):
+                matchers.append(LabelMatcher(part, missing_words(self.format.missing)))
+                readers[name] = _class_reader(matchers[-1], at[0])
+            elif isinstance(part, Values):
+                readers[name] = _value_reader(part, source, at)
+        return matchers, readers
 
-        def read(block: Block) -> np.ndarray:
-            columns = [p.read_leniently(block.columns[i]) for p, i in zip(parsers, at, strict=True)]
-            return (np.stack(columns, 1).clip(-HUGE, HUGE) - target.mean) / target.scale
 
-        return None, read
+def _class_reader(matcher: LabelMatcher, index: int) -> Reader:
+    return lambda block: matcher.read(block.columns[index])
+
+
+def _value_reader(target: Values, source: Source, indices: list[int]) -> Reader:
+    parsers = {index: number_parser(source, source.first.columns[index]) for index in indices}
+
+    def read(block: Block) -> np.ndarray:
+        columns = [parser.read_leniently(block.columns[i]) for i, parser in parsers.items()]
+        return target.encode(np.stack(columns, 1).clip(-HUGE, HUGE))
+
+    return read
 
 
 class _DriftCounter:

@@ -179,9 +179,14 @@ def log_summary(source: Source, rows: int, columns: list[dict[str, str]], target
     lines += [f"  {row['column']:{width}}  {row['kind']:8}  {row['reason']}" for row in shown]
     if len(shown) < len(columns):
         lines.append(f"  and {len(columns) - len(shown):,} more")
-    task, other = "regression", "classification"
-    if isinstance(target, Classes):
-        task, other = f"classification into {target.width():,} classes", "regression"
-    lines.append(f"The task is {task}. To override it: dataset.task={other}")
+    for name, part in target.named_parts().items():
+        task, other, kind = "regression", "classification", "category"
+        if isinstance(part, Classes):
+            task = f"classification into {part.width():,} classes"
+            other, kind = "regression", "number"
+        which, setting = (
+            (f" for {name}", f"columns.{name}={kind}") if name else ("", f"task={other}")
+        )
+        lines.append(f"The task{which} is {task}. To override it: dataset.{setting}")
     lines.append("To override a kind: dataset.columns.NAME=number, category, date, id or ignored")
     log.info("\n".join(lines))

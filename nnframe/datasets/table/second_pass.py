@@ -14,7 +14,7 @@ from nnframe.datasets.table.encoder import TableEncoder
 from nnframe.datasets.table.files import open_table
 from nnframe.datasets.table.files.source import Format
 from nnframe.datasets.table.target import LabelMatcher, row_weights, rows_with_target
-from nnframe.datasets.targets import Classes, Values
+from nnframe.datasets.targets import Classes, Values, joined_target
 from nnframe.errors import NNFrameError, warn
 
 
@@ -27,15 +27,19 @@ def add_test_rows(data: Data, encoder: TableEncoder, path: Any, weight: str | No
                 f"{source.name} lacks the target {absent[0]!r}, so it cannot be scored. "
                 "Remove test_path, and give the file to `nnframe predict` after training."
             )
-        if isinstance(data.target, Classes):
-            matcher = LabelMatcher(data.target, missing_words(encoder.format.missing))
-            labels = matcher.read(source.first.columns[indices[encoder.targets[0]]])
+        unscaled = dict(data.target.named_parts())
+        for name, part in unscaled.items():
+            if isinstance(part, Values):
+                unscaled[name] = Values(part.names)
+                continue
+            assert isinstance(part, Classes)
+            matcher = LabelMatcher(part, missing_words(encoder.format.missing))
+            labels = matcher.read(source.first.columns[indices[name or encoder.targets[0]]])
             if matcher.unknown and (labels < 0).all():
                 problem = matcher.mismatch(source.name, matcher.unknown)
                 raise NNFrameError(f"{problem} Spell them alike in both.")
         weights = read_columns(source, {indices[weight]: "number"}) if weight in indices else {}
-    unscaled = Values(encoder.targets) if isinstance(data.target, Values) else data.target
-    xs, _, ys = zip(*encoder.chunks(path, unscaled), strict=True)
+    xs, _, ys = zip(*encoder.chunks(path, joined_target(unscaled)), strict=True)
     x, y = np.concatenate(xs), np.concatenate(ys)
     kept = rows_with_target(source.name, encoder.targets, y)
     if data.weights is not None:

@@ -11,7 +11,17 @@ from nnframe.datasets.table.columns import Column, number_parser, subsample
 from nnframe.datasets.table.features import HUGE, MAX_Z
 from nnframe.datasets.table.files.source import Source
 from nnframe.datasets.table.inference import merge_spellings
-from nnframe.datasets.targets import Classes, Target, Values, has_target
+from nnframe.datasets.targets import (
+    Classes,
+    NamedTargets,
+    Target,
+    Values,
+    as_given,
+    has_target,
+    joined_target,
+    joined_y,
+    y_of,
+)
 from nnframe.errors import NNFrameError, SettingError, brief, examples, suggest, warn
 
 MAX_CLASSES = 10_000
@@ -126,9 +136,16 @@ def rows_with_target(source: str, targets: list[str], y: np.ndarray) -> np.ndarr
     return np.flatnonzero(known)
 
 
-def standardised(y: np.ndarray, values: Values, dtype: DTypeLike) -> np.ndarray:
-    with np.errstate(over="ignore"):
-        return ((y - values.mean) / values.scale).clip(-MAX_Z, MAX_Z).astype(dtype)
+def standardised(y: np.ndarray, target: Target, dtype: DTypeLike) -> tuple[np.ndarray, Any]:
+    """`y` with its values standardised, and those values as they were, if there are any."""
+    parts = {name: y_of(y, name) for name in target.named_parts()}
+    values = {}
+    for name, part in target.named_parts().items():
+        if isinstance(part, Values):
+            values[name] = parts[name]
+            with np.errstate(over="ignore"):
+                parts[name] = part.encode(parts[name]).clip(-MAX_Z, MAX_Z).astype(dtype)
+    return joined_y(parts), joined_y(values) if values else None
 
 
 class LabelMatcher:
@@ -164,8 +181,21 @@ class LabelMatcher:
         return f"{name}: the labels {theirs} match no training label ({ours})."
 
 
-def inherit_target(own: Target, y: np.ndarray, saved: Target) -> tuple[Target, np.ndarray]:
-    """Re-encodes `y` for a saved model's target, unless that does not cover the table's own."""
+def inherit_target(
+    own: Target, y: np.ndarray, saved: Target, column: str
+) -> tuple[Target, np.ndarray]:
+    """Re-encodes `y` for a saved model's targets, where those cover the table's own.
+
+    `column` is the name under which a graph would have a target that has none.
+    """
+    theirs, targets, ys = saved.named_parts(), {}, {}
+    for name, part in own.named_parts().items():
+        match = as_given(theirs.get(name or column, saved))
+        targets[name], ys[name] = _inherit_part(part, y_of(y, name), match)
+    return joined_target(targets), joined_y(ys)
+
+
+def _inherit_part(own: Target, y: np.ndarray, saved: Target) -> tuple[Target, np.ndarray]:
     if isinstance(own, Classes) and isinstance(saved, Classes):
         classes = LabelMatcher(saved, set()).read(list(map(to_text, own.labels)))
         if (classes >= 0).all():
@@ -188,6 +218,12 @@ def row_weights(column: Column, rows: np.ndarray) -> np.ndarray:
 
 def class_weights(setting: str | dict[Any, float], target: Target, y: np.ndarray) -> np.ndarray:
     """A weight for each class. `y` holds the training rows' classes."""
+    if isinstance(target, NamedTargets):
+        raise SettingError(
+            "is for a model with one output, since it weighs whole rows. Remove it, and give that "
+            "output's CrossEntropy its class_weights.",
+            ("class_weights",),
+        )
     if not isinstance(target, Classes):
         raise SettingError(
             "is for classes, and the task is regression. Remove it, or set task: classification.",
