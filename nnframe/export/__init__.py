@@ -2,10 +2,12 @@
 
 import os
 from pathlib import Path
+from typing import Any
 
 import nnframe.export.encoding  # This and the next register their converters.
 import nnframe.export.layers
-from nnframe.export.graph import Graph
+from nnframe.export.builder import GraphBuilder
+from nnframe.model.base import Model
 from nnframe.predictor import Predictor
 from nnframe.storage import atomic
 
@@ -14,9 +16,20 @@ __all__ = ["save_onnx"]
 
 def save_onnx(predictor: Predictor, path: str | os.PathLike[str]) -> None:
     """Writes a file that answers as `predictor` does, for any number of rows, in float32."""
-    graph, first = Graph(), predictor.models[0]
+    graph, first = GraphBuilder(), predictor.models[0]
     x = graph.add(predictor.encoder, first)
-    members = [graph.add(model.root.layer, x) for model in predictor.models]
-    mean = graph.Mean(*members) if len(members) > 1 else members[0]
-    graph.add(predictor.target, mean, first.output_shape)
+    members = [_outputs(graph, model, x) for model in predictor.models]
+    heads = first.heads().items()
+    for (name, head), (stem, part) in zip(
+        heads, predictor.target.named_parts().items(), strict=True
+    ):
+        own = [member[name] for member in members]
+        mean = graph.Mean(*own) if len(own) > 1 else own[0]
+        graph.add(part, mean, head.layers.output_shape, f"_{stem}" if stem else "")
     atomic.write(Path(path), graph.serialize())
+
+
+def _outputs(graph: GraphBuilder, model: Model, x: Any) -> dict[str, str]:
+    """The values of a model's heads, by name."""
+    outputs = graph.add(model.root.layer, x)
+    return outputs if isinstance(outputs, dict) else {"": outputs}

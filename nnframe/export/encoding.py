@@ -8,6 +8,7 @@ import numpy as np
 
 from nnframe.backends.memory import Shape
 from nnframe.datasets.encoders import ArrayEncoder
+from nnframe.datasets.named import NamedEncoder
 from nnframe.datasets.table.cells.numbers import Numbers
 from nnframe.datasets.table.cells.words import key, missing_words
 from nnframe.datasets.table.encoder import TableEncoder
@@ -22,10 +23,12 @@ from nnframe.datasets.table.features import (
     Number,
     OneHot,
 )
-from nnframe.datasets.targets import Classes, Flags, Values
-from nnframe.export.graph import Graph, converter
+from nnframe.datasets.targets import Classes, Flags, RawOutputs, Values
+from nnframe.export.builder import GraphBuilder, converter
 from nnframe.layers import Embedding
-from nnframe.model import MLP
+from nnframe.layers.built import BuiltLayer
+from nnframe.layers.nodes import inputs_of
+from nnframe.model.base import Model
 
 COLUMNS = {
     "number": (np.float64, "A number; NaN if missing."),
@@ -36,17 +39,47 @@ CASES = (str, key, str.lower, str.upper, str.title, str.capitalize)
 
 
 @converter(ArrayEncoder)
-def array(encoder: ArrayEncoder, graph: Graph, model: MLP) -> str:
+def array(encoder: ArrayEncoder, graph: GraphBuilder, model: Model) -> str:
+    shape = model.input_shape
+    if isinstance(shape, dict):  # A graph with one input takes a plain array too.
+        (shape,) = shape.values()
     if encoder.scale is not None:
-        x = graph.input("x", np.uint8, model.input_shape, "Bytes, unscaled.")
+        x = graph.input("x", np.uint8, shape, "Bytes, unscaled.")
         return graph.Mul(graph.cast(x, np.float32), encoder.scale)
-    if any(isinstance(built.layer, Embedding) for built in model.root.walk()):
-        return graph.cast(graph.input("x", np.int64, model.input_shape, "Ids."), np.float32)
-    return graph.input("x", np.float32, model.input_shape, "Numbers.")
+    return _array_input(graph, "x", shape, _embeds(model.root))
+
+
+@converter(NamedEncoder)
+def named(encoder: NamedEncoder, graph: GraphBuilder, model: Model) -> dict[str, str]:
+    layer = model.root.layer
+    ids = {
+        name
+        for node, built in layer.built_nodes.items()
+        for name in inputs_of(layer.nodes[node])
+        if _embeds(built)
+    }
+    return {
+        name: _array_input(graph, name, shape, name in ids) for name, shape in layer.shapes.items()
+    }
+
+
+def _array_input(graph: GraphBuilder, name: str, shape: Shape, ids: bool) -> str:
+    if ids:
+        return graph.cast(graph.input(name, np.int64, shape, "Ids."), np.float32)
+    return graph.input(name, np.float32, shape, "Numbers.")
+
+
+def _embeds(layers: BuiltLayer) -> bool:
+    """Whether one of these layers looks ids up."""
+    return any(
+        isinstance(built.layer, Embedding)
+        or (built.source is not None and not built.layer.transposed and _embeds(built.source))
+        for built in layers.walk()
+    )
 
 
 @converter(TableEncoder)
-def table(encoder: TableEncoder, graph: Graph, model: MLP) -> str:
+def table(encoder: TableEncoder, graph: GraphBuilder, model: Model) -> str:
     inputs = {}
     for feature in encoder.features:
         dtype, doc = COLUMNS[feature.kind]
@@ -58,7 +91,7 @@ def table(encoder: TableEncoder, graph: Graph, model: MLP) -> str:
     return graph.Concat(*parts, axis=1)
 
 
-def _read(feature: Feature, graph: Graph, cells: str, missing: list[str] | None) -> str:
+def _read(feature: Feature, graph: GraphBuilder, cells: str, missing: list[str] | None) -> str:
     """What `feature.encode` takes, but with shape (rows, 1)."""
     if isinstance(feature, Category):
         return _codes(feature, graph, cells, missing_words(missing))
@@ -67,7 +100,7 @@ def _read(feature: Feature, graph: Graph, cells: str, missing: list[str] | None)
     return cells
 
 
-def _codes(feature: Category, graph: Graph, cells: str, missing: set[str]) -> str:
+def _codes(feature: Category, graph: GraphBuilder, cells: str, missing: set[str]) -> str:
     """ONNX compares texts byte by byte, so the likely spellings of each label are all listed."""
     words = [*feature.labels, *missing, "NaN"]
     spellings = {case(word) for word in words for case in CASES}
@@ -87,7 +120,7 @@ def _codes(feature: Category, graph: Graph, cells: str, missing: set[str]) -> st
 
 
 @converter(Number)
-def number(feature: Number, graph: Graph, values: str) -> list[str]:
+def number(feature: Number, graph: GraphBuilder, values: str) -> list[str]:
     z = graph.Div(graph.Sub(values, np.float64(feature.median)), np.float64(feature.scale))
     z = graph.cast(z, np.float32)
     missing = graph.IsNaN(z)
@@ -98,7 +131,7 @@ def number(feature: Number, graph: Graph, values: str) -> list[str]:
 
 
 @converter(Date)
-def date(feature: Date, graph: Graph, values: str) -> list[str]:
+def date(feature: Date, graph: GraphBuilder, values: str) -> list[str]:
     parts = number(feature, graph, values)
     for period in np.array(feature.periods):
         angle = graph.Mul(graph.Mod(values, period, fmod=1), 2 * math.pi / period)
@@ -109,56 +142,64 @@ def date(feature: Date, graph: Graph, values: str) -> list[str]:
 
 
 @converter(OneHot)
-def one_hot(feature: OneHot, graph: Graph, codes: str) -> list[str]:
+def one_hot(feature: OneHot, graph: GraphBuilder, codes: str) -> list[str]:
     return _marks(graph, codes, len(feature.labels))
 
 
 @converter(Code)
-def code(feature: Code, graph: Graph, codes: str) -> list[str]:
+def code(feature: Code, graph: GraphBuilder, codes: str) -> list[str]:
     return [graph.cast(codes, np.float32)]
 
 
 @converter(Frequency)
-def frequency(feature: Frequency, graph: Graph, codes: str) -> list[str]:
+def frequency(feature: Frequency, graph: GraphBuilder, codes: str) -> list[str]:
     level = graph.Gather(feature.levels.astype(np.float32), codes)
     return [level, *_marks(graph, codes, feature.common)]
 
 
-def _marks(graph: Graph, codes: str, count: int) -> list[str]:
+def _marks(graph: GraphBuilder, codes: str, count: int) -> list[str]:
     return [graph.cast(graph.Equal(codes, np.arange(1, count + 1)), np.float32)] if count else []
 
 
+# Each of these declares the file's outputs for one of a model's. `suffix` ends their names.
+
+
 @converter(Classes)
-def classes(target: Classes, graph: Graph, logits: str, shape: Shape) -> None:
+def classes(target: Classes, graph: GraphBuilder, logits: str, shape: Shape, suffix: str) -> None:
     labels, count = np.array(target.labels), len(target.labels)
     if shape[-1] < count:  # A lone output is the second class's log-odds.
         logits = graph.Mul(logits, [0.0, 1.0])
     if shape[-1] > count:
         logits = graph.Slice(logits, [0], [count], [-1])
     label = graph.Gather(labels, graph.ArgMax(logits, axis=len(shape), keepdims=0))
-    graph.output("label", label, labels.dtype, shape[:-1], "The likeliest class.")
+    graph.output(f"label{suffix}", label, labels.dtype, shape[:-1], "The likeliest class.")
     probabilities = graph.Softmax(graph.Div(logits, target.temperature), axis=-1)
     doc = "Of each class, in the order of the metadata's labels."
-    graph.output("probabilities", probabilities, np.float32, (*shape[:-1], count), doc)
-    _note(graph, "labels", labels.tolist())
+    graph.output(f"probabilities{suffix}", probabilities, np.float32, (*shape[:-1], count), doc)
+    _note(graph, f"labels{suffix}", labels.tolist())
 
 
 @converter(Flags)
-def flags(target: Flags, graph: Graph, logits: str, shape: Shape) -> None:
+def flags(target: Flags, graph: GraphBuilder, logits: str, shape: Shape, suffix: str) -> None:
     label = graph.cast(graph.Greater(logits, 0.0), np.int64)
-    graph.output("label", label, np.int64, shape, "1 for yes, and 0 for no.")
-    graph.output("probabilities", graph.Sigmoid(logits), np.float32, shape, "Of each yes.")
+    graph.output(f"label{suffix}", label, np.int64, shape, "1 for yes, and 0 for no.")
+    graph.output(f"probabilities{suffix}", graph.Sigmoid(logits), np.float32, shape, "Of each yes.")
 
 
 @converter(Values)
-def values(target: Values, graph: Graph, outputs: str, shape: Shape) -> None:
+def values(target: Values, graph: GraphBuilder, outputs: str, shape: Shape, suffix: str) -> None:
     scaled = graph.Mul(graph.cast(outputs, np.float64), np.array(target.scale))
     y = graph.Add(scaled, np.array(target.mean))
     if len(target.names) == 1:
         y, shape = graph.Gather(y, 0, axis=-1), shape[:-1]
-    graph.output("values", y, np.float64, shape, "In the targets' own units.")
-    _note(graph, "targets", target.names)
+    graph.output(f"values{suffix}", y, np.float64, shape, "In the targets' own units.")
+    _note(graph, f"targets{suffix}", target.names)
 
 
-def _note(graph: Graph, key: str, value: Any) -> None:
+@converter(RawOutputs)
+def raw(target: RawOutputs, graph: GraphBuilder, outputs: str, shape: Shape, suffix: str) -> None:
+    graph.output(f"outputs{suffix}", outputs, np.float32, shape, "As the model gives them.")
+
+
+def _note(graph: GraphBuilder, key: str, value: Any) -> None:
     graph.model.metadata_props.add(key=key, value=json.dumps(value))

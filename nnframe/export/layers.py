@@ -1,5 +1,6 @@
 """Each layer as ONNX operators, as it works outside training."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -8,16 +9,18 @@ import numpy as np
 import nnframe.layers as nn
 from nnframe.backends.numpy_ops.activations import LEAK
 from nnframe.errors import NNFrameError
-from nnframe.export.graph import Graph, converter
+from nnframe.export.builder import GraphBuilder, converter
 from nnframe.layers.base import label
 from nnframe.layers.built import State
+from nnframe.layers.calls import parts
+from nnframe.layers.nodes import Nodes, inputs_of
 from nnframe.layers.recurrent import Recurrent
 from nnframe.parameter import Parameter
 
 MAX_IDS = 2**24  # Between layers ids are float32, which holds no more whole numbers in a row.
 CHANNELS_FIRST, CHANNELS_LAST = [0, 3, 1, 2], [0, 2, 3, 1]
 
-ACTIVATIONS: dict[str, Callable[[Graph, str], str]] = {
+ACTIVATIONS: dict[str, Callable[[GraphBuilder, str], str]] = {
     "linear": lambda g, z: z,
     "relu": lambda g, z: g.Relu(z),
     "leaky_relu": lambda g, z: g.LeakyRelu(z, alpha=LEAK),
@@ -37,41 +40,79 @@ def float32_value(holder: Parameter | State) -> np.ndarray:
     return holder.value.astype(np.float32)
 
 
+@converter(Nodes)
+def nodes(layer: Nodes, graph: GraphBuilder, x: str | dict[str, str]) -> dict[str, str]:
+    """Returns every node's output, by name."""
+    if isinstance(x, dict):
+        values = dict(x)
+    elif layer.columns:
+        values = {name: graph.Slice(x, [a], [b], [1]) for name, (a, b) in layer.columns.items()}
+    else:
+        values = dict.fromkeys(layer.shapes, x)
+    for name, built in layer.built_nodes.items():
+        given = tuple(values[each] for each in inputs_of(layer.nodes[name]))
+        values[name] = graph.add(built.layer, given if given[1:] else given[0])
+    return values
+
+
 @converter(nn.Sequential)
-def sequential(layer: nn.Sequential, graph: Graph, x: str) -> str:
+def sequential(layer: nn.Sequential, graph: GraphBuilder, x: str) -> str:
     for built in layer.built_steps:
         x = graph.add(built.layer, x)
     return x
 
 
 @converter(nn.Residual)
-def residual(layer: nn.Residual, graph: Graph, x: str) -> str:
+def residual(layer: nn.Residual, graph: GraphBuilder, x: str) -> str:
     children = layer.built_layer.children
     return graph.Add(*(graph.add(children[name].layer, x) for name in ("inner", "shortcut")))
 
 
 @converter(nn.Parallel)
-def parallel(layer: nn.Parallel, graph: Graph, x: str) -> str:
+def parallel(layer: nn.Parallel, graph: GraphBuilder, x: str) -> str:
     return graph.Concat(*(graph.add(built.layer, x) for built in layer.built_branches), axis=-1)
 
 
+@converter(nn.Concat)
+def concat(layer: nn.Concat, graph: GraphBuilder, x: Any) -> str:
+    return graph.Concat(*parts(x), axis=-1)
+
+
+@converter(nn.Add)
+def add(layer: nn.Add, graph: GraphBuilder, x: tuple[str, ...]) -> str:
+    return graph.Sum(*x)
+
+
+@converter(nn.Multiply)
+def multiply(layer: nn.Multiply, graph: GraphBuilder, x: tuple[str, ...]) -> str:
+    return functools.reduce(graph.Mul, x)
+
+
+@converter(nn.Shared)
+def shared(layer: nn.Shared, graph: GraphBuilder, x: Any) -> str:
+    source = layer.built_layer.source.layer
+    if layer.transposed:
+        return graph.MatMul(x, graph.Transpose(float32_value(source.weights)))
+    return graph.add(source, x)
+
+
 @converter(nn.Dropout, nn.StopGradient)
-def unchanged(layer: nn.Dropout | nn.StopGradient, graph: Graph, x: str) -> str:
+def unchanged(layer: nn.Dropout | nn.StopGradient, graph: GraphBuilder, x: str) -> str:
     return x
 
 
 @converter(nn.Flatten, nn.Reshape)
-def reshape(layer: nn.Flatten, graph: Graph, x: str) -> str:
+def reshape(layer: nn.Flatten, graph: GraphBuilder, x: str) -> str:
     return graph.reshape(x, layer.output_shape)
 
 
 @converter(nn.Activation)
-def activation(layer: nn.Activation, graph: Graph, x: str) -> str:
+def activation(layer: nn.Activation, graph: GraphBuilder, x: str) -> str:
     return ACTIVATIONS[layer.activation](graph, x)
 
 
 @converter(nn.Dense)
-def dense(layer: nn.Dense, graph: Graph, x: str) -> str:
+def dense(layer: nn.Dense, graph: GraphBuilder, x: str) -> str:
     weights = float32_value(layer.weights)
     z = graph.MatMul(x, weights * len(weights) ** -0.5 if layer.scale_by_fan_in else weights)
     z = graph.Add(z, float32_value(layer.bias)) if layer.bias else z
@@ -79,7 +120,7 @@ def dense(layer: nn.Dense, graph: Graph, x: str) -> str:
 
 
 @converter(nn.Embedding)
-def embedding(layer: nn.Embedding, graph: Graph, x: str) -> str:
+def embedding(layer: nn.Embedding, graph: GraphBuilder, x: str) -> str:
     if layer.size > MAX_IDS:
         raise NNFrameError(f"{label(layer)} cannot be exported: its size is over {MAX_IDS:,}.")
     rows, ids = float32_value(layer.weights), graph.cast(x, np.int64)
@@ -90,7 +131,7 @@ def embedding(layer: nn.Embedding, graph: Graph, x: str) -> str:
 
 
 @converter(nn.BatchNorm)
-def batch_norm(layer: nn.BatchNorm, graph: Graph, x: str) -> str:
+def batch_norm(layer: nn.BatchNorm, graph: GraphBuilder, x: str) -> str:
     factor = float32_value(layer.gain) / np.sqrt(float32_value(layer.variance) + layer.epsilon)
     return graph.Add(
         graph.Mul(graph.Sub(x, float32_value(layer.mean)), factor), float32_value(layer.bias)
@@ -98,13 +139,13 @@ def batch_norm(layer: nn.BatchNorm, graph: Graph, x: str) -> str:
 
 
 @converter(nn.LayerNorm)
-def layer_norm(layer: nn.LayerNorm, graph: Graph, x: str) -> str:
+def layer_norm(layer: nn.LayerNorm, graph: GraphBuilder, x: str) -> str:
     gain, bias = float32_value(layer.gain), float32_value(layer.bias)
     return graph.LayerNormalization(x, gain, bias, epsilon=layer.epsilon)
 
 
 @converter(nn.Conv2D)
-def convolution(layer: nn.Conv2D, graph: Graph, x: str) -> str:
+def convolution(layer: nn.Conv2D, graph: GraphBuilder, x: str) -> str:
     weights = float32_value(layer.weights).transpose(3, 2, 0, 1)
     bias = [float32_value(layer.bias)] if layer.bias else []
     z = graph.Conv(graph.Transpose(x, perm=CHANNELS_FIRST), weights, *bias, **_window(layer))
@@ -112,14 +153,14 @@ def convolution(layer: nn.Conv2D, graph: Graph, x: str) -> str:
 
 
 @converter(nn.MaxPool2D, nn.AveragePool2D)
-def pool(layer: nn.MaxPool2D | nn.AveragePool2D, graph: Graph, x: str) -> str:
+def pool(layer: nn.MaxPool2D | nn.AveragePool2D, graph: GraphBuilder, x: str) -> str:
     operator = graph.MaxPool if isinstance(layer, nn.MaxPool2D) else graph.AveragePool
     y = operator(graph.Transpose(x, perm=CHANNELS_FIRST), **_window(layer))
     return graph.Transpose(y, perm=CHANNELS_LAST)
 
 
 @converter(nn.GlobalAveragePool)
-def global_average(layer: nn.GlobalAveragePool, graph: Graph, x: str) -> str:
+def global_average(layer: nn.GlobalAveragePool, graph: GraphBuilder, x: str) -> str:
     return graph.ReduceMean(x, axes=list(range(1, len(layer.input_shape))), keepdims=0)
 
 
@@ -132,12 +173,12 @@ def _window(layer: nn.Conv2D | nn.MaxPool2D | nn.AveragePool2D) -> dict[str, Any
 
 
 @converter(nn.Scale)
-def scale(layer: nn.Scale, graph: Graph, x: str) -> str:
+def scale(layer: nn.Scale, graph: GraphBuilder, x: str) -> str:
     return graph.Mul(x, float32_value(layer.weights))
 
 
 @converter(nn.ColumnEmbedding)
-def column_embedding(layer: nn.ColumnEmbedding, graph: Graph, x: str) -> str:
+def column_embedding(layer: nn.ColumnEmbedding, graph: GraphBuilder, x: str) -> str:
     codes = graph.Round(graph.Gather(x, layer.column_indices, axis=1))
     codes = graph.Where(graph.Greater(codes, 0.0), codes, 0.0)
     codes = graph.Min(codes, np.array(layer.sizes, np.float32) - 1)
@@ -147,7 +188,7 @@ def column_embedding(layer: nn.ColumnEmbedding, graph: Graph, x: str) -> str:
 
 
 @converter(nn.PiecewiseLinear)
-def piecewise_linear(layer: nn.PiecewiseLinear, graph: Graph, x: str) -> str:
+def piecewise_linear(layer: nn.PiecewiseLinear, graph: GraphBuilder, x: str) -> str:
     knots, weights = float32_value(layer.knots), float32_value(layer.weights)
     values, starts = (
         graph.Gather(x, layer.column_indices, axis=1),
@@ -176,7 +217,7 @@ GATES = {nn.RNN: [0], nn.LSTM: [0, 3, 1, 2], nn.GRU: [1, 0, 2]}
 
 
 @converter(nn.RNN, nn.LSTM, nn.GRU)
-def recurrent(layer: Recurrent, graph: Graph, x: str) -> str:
+def recurrent(layer: Recurrent, graph: GraphBuilder, x: str) -> str:
     # Given no rows, onnxruntime's cells abort the process. So an empty batch gets one for a while.
     rows = graph.Shape(x, end=1)
     x = graph.Pad(x, graph.Where(graph.Equal(rows, 0), [0, 0, 0, 1, 0, 0], 0))
@@ -185,7 +226,7 @@ def recurrent(layer: Recurrent, graph: Graph, x: str) -> str:
     return graph.Slice(y, [0], rows)
 
 
-def _states(layer: Recurrent, graph: Graph, x: str) -> str:
+def _states(layer: Recurrent, graph: GraphBuilder, x: str) -> str:
     """Returns h at every step."""
     kind = next(kind for kind in GATES if isinstance(layer, kind))
 
@@ -212,7 +253,7 @@ def _states(layer: Recurrent, graph: Graph, x: str) -> str:
     return graph.Transpose(graph.Squeeze(states, [1]), perm=[1, 0, 2])
 
 
-def _masked_states(layer: Recurrent, graph: Graph, x: str) -> str:
+def _masked_states(layer: Recurrent, graph: GraphBuilder, x: str) -> str:
     """ONNX cannot skip a step. So the real steps move to the front, and their states move back."""
     steps = layer.input_shape[0]
     real = graph.Sign(graph.ReduceMax(graph.Abs(x), axes=[2]))

@@ -15,9 +15,11 @@ from nnframe.layers import (
     LSTM,
     RNN,
     Activation,
+    Add,
     AveragePool2D,
     BatchNorm,
     ColumnEmbedding,
+    Concat,
     Conv2D,
     Dense,
     Dropout,
@@ -27,12 +29,14 @@ from nnframe.layers import (
     Layer,
     LayerNorm,
     MaxPool2D,
+    Multiply,
     Parallel,
     PiecewiseLinear,
     Reshape,
     Residual,
     Scale,
     Sequential,
+    Shared,
     StopGradient,
 )
 from nnframe.layers.base import copy_of
@@ -51,6 +55,9 @@ CASES = [
     (VECTOR, Residual([Dense(6)])),
     (VECTOR, Residual([Dense(2)], shortcut=[Dense(2, "tanh")])),
     (SEQUENCE, Parallel([Dense(2), [], [Dense(2), Activation()]])),
+    (VECTOR, Concat()),
+    (VECTOR, Sequential([Dense(6, "tanh", name="twice"), Shared("twice")])),
+    (SEQUENCE, Sequential([Dense(2, name="tied"), Shared("tied", transposed=True)])),
     (VECTOR, Embedding(5, 3)),
     (SEQUENCE, Embedding(5, 2, padding_id=1)),
     (SEQUENCE, Scale()),
@@ -80,6 +87,7 @@ CASES = [
         for masked in (False, True)
     ),
 ]
+NEED_A_GRAPH = Add, Multiply  # test_graphs.py has these.
 ONLY_FOR_TRAINING = {*field_types(Layer), "decay"}
 
 
@@ -115,7 +123,7 @@ def test_a_layer_gives_the_same_outputs_for_any_number_of_rows(shape, layer, exp
 @pytest.mark.parametrize("kind", builtin_types(Layer).values(), ids=builtin_types(Layer))
 def test_every_layer_and_every_field_of_it_has_a_case_above(kind):
     found = [each for _, layer in CASES for each in components(layer) if type(each) is kind]
-    assert found, "Give it a converter in nnframe/export, and a case here."
+    assert found or kind in NEED_A_GRAPH, "Give it a converter in nnframe/export, and a case here."
     fields = {name for name in field_types(kind) if not name.endswith("initializer")}
     assert not fields - ONLY_FOR_TRAINING - {name for each in found for name in each.given_fields}
 

@@ -7,8 +7,8 @@ from nnframe import MLP, Arrays, Dense, Table, Train
 from nnframe.component import builtin_types
 from nnframe.datasets.encoders import Encoder
 from nnframe.datasets.table.features import Feature
-from nnframe.datasets.targets import Target
-from nnframe.export.graph import CONVERTERS
+from nnframe.datasets.targets import NamedTargets, Target
+from nnframe.export.builder import CONVERTERS
 
 pytestmark = pytest.mark.filterwarnings("ignore:The table")
 
@@ -56,7 +56,7 @@ def table(target="kind", **settings):
 
 @pytest.mark.parametrize("family", [Feature, Encoder, Target])
 def test_every_kind_of_column_encoder_and_target_has_a_form(family):
-    assert set(builtin_types(family).values()) <= CONVERTERS.keys()
+    assert set(builtin_types(family).values()) <= {*CONVERTERS, NamedTargets}  # It has parts.
 
 
 def test_every_kind_of_column_is_encoded_alike_even_in_cells_unlike_any_in_training(exported):

@@ -1,5 +1,6 @@
 """Builds an ONNX graph, with a registered converter for each kind of component."""
 
+import hashlib
 from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
@@ -42,7 +43,7 @@ def _computes_like(component: Component, base: type[Component]) -> bool:
     )
 
 
-class Graph:
+class GraphBuilder:
     """A value is a name. Each operator is a method that returns its output: `graph.Relu(x)`.
 
     An operator's inputs may also be arrays or numbers, which become constants. Those that are not
@@ -61,6 +62,7 @@ class Graph:
         )
         self.names: set[str] = set()
         self.counts: Counter[str] = Counter()
+        self.constants: dict[tuple[str, Shape, bytes], str] = {}
         self.size = 0
 
     def add(self, component: Component, *args: Any) -> Any:
@@ -88,14 +90,18 @@ class Graph:
         return outputs
 
     def constant(self, value: Any) -> str:
+        """Equal arrays are stored once, and so are the weights of a shared layer."""
         array = np.asarray(value)
         if array.dtype.kind == "f" and not isinstance(value, np.ndarray | np.generic):
             array = array.astype(np.float32)
+        key = array.dtype.str, array.shape, hashlib.sha256(array.tobytes()).digest()
+        if key in self.constants:
+            return self.constants[key]
         self.size += array.nbytes
         if self.size > MAX_BYTES:
             raise NNFrameError("The model is over 2 GB, an ONNX file's limit. Use a smaller one.")
         array = array.astype(object) if array.dtype.kind == "U" else array
-        name = self._numbered("constant")
+        name = self.constants[key] = self._numbered("constant")
         self.model.graph.initializer.append(self.onnx.numpy_helper.from_array(array, name))
         return name
 
