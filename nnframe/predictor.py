@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from nnframe.backends import CPU
-from nnframe.backends.memory import check_fits
+from nnframe.backends.memory import check_fits, structured
 from nnframe.component import Component, Count, Natural, internal
 from nnframe.component.convert import Reader
 from nnframe.datasets.encoders import Encoder
@@ -66,7 +66,10 @@ class Predictor:
         if len(self.models) == 1:
             return self.models[0].infer(x)[0]
         dtype = self.models[0].root.context.device.work_dtype
-        return np.mean([model.infer(x)[0] for model in self.models], axis=0, dtype=dtype)
+        each = np.stack([model.infer(x)[0] for model in self.models])
+        if names := each.dtype.names:
+            return structured({name: each[name].mean(axis=0, dtype=dtype) for name in names})
+        return each.mean(axis=0, dtype=dtype)
 
     def _all_outputs(self, rows: Any) -> np.ndarray:
         chunks = self.encoder.chunks(rows, self.target)

@@ -93,7 +93,14 @@ def structured(arrays: Mapping[str, np.ndarray]) -> np.ndarray:
 
 
 def split_outputs(outputs: np.ndarray, shapes: Mapping[str, Shape]) -> dict[str, np.ndarray]:
-    """A graph's outputs by name, from the array in which they stand flattened and side by side."""
+    """A graph's outputs by name, from the array in which they stand flattened and side by side.
+
+    Outputs with other numbers of steps than `shapes` has come as a structured array instead.
+    """
+    if outputs.dtype.names:
+        return {name: outputs[name] for name in shapes}
+    if len(shapes) == 1 and outputs.ndim > 2:
+        return dict.fromkeys(shapes, outputs)
     ends = np.cumsum([math.prod(shape) for shape in shapes.values()])
     pieces = np.split(outputs.reshape(len(outputs), ends[-1]), ends[:-1], axis=1)
     return {n: p.reshape(len(p), *shapes[n]) for n, p in zip(shapes, pieces, strict=True)}

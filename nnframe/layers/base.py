@@ -59,6 +59,8 @@ class Layer(Component, abstract=True):
     learning_rate_factors: dict[str, NonNegativeFloat] = field(default_factory=dict)
 
     exact_gradient: ClassVar[bool] = True  # False if bprop is not meant to give the true gradient.
+    any_length = False  # True if it also takes other numbers of steps, or other sizes of image.
+    looks_up_ids: ClassVar[bool] = False
     built_layer: ClassVar[Any] = None  # Its `BuiltLayer`, once it is built.
     needs_input_grad = True  # While False, nothing reads what bprop returns.
     path = ""
@@ -219,6 +221,7 @@ class Sequential(OpLayer, builtin=True):
     layers: list[Layer]
 
     takes_several = True
+    any_length = True
 
     def build(self, shape: Shape) -> Shape:
         prefix = "" if self.built_layer.implicit else "layers."

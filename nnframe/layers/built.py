@@ -12,6 +12,7 @@ from nnframe.autodiff import Traced, current_trace, value_of
 from nnframe.backends import CPU
 from nnframe.backends.cpu import Device
 from nnframe.backends.memory import Shape, check_fits
+from nnframe.component.base import declares
 from nnframe.errors import Key, NNFrameError, SettingError
 from nnframe.parameter import Parameter
 from nnframe.rules import LearningRule
@@ -143,6 +144,37 @@ class BuiltLayer:
     def rule(self) -> LearningRule | None:
         return self.layer.learning_rule or (self.parent.rule if self.parent else None)
 
+    @property
+    def any_length(self) -> bool:
+        """A user's `fprop` does not inherit it from a built-in layer."""
+        if self.handwritten and "any_length" not in vars(self.layer):
+            return declares(self.layer, "any_length")
+        return self.layer.any_length
+
+    @property
+    def takes_ids(self) -> bool:
+        """Whether it or a layer that it runs looks ids up, whose last axis then counts steps."""
+        shared = self.source and not self.layer.transposed and self.source.takes_ids
+        within = (child.takes_ids for child in self.children.values())
+        return bool(self.layer.looks_up_ids or shared or any(within))
+
+    def check_length(self, x: Any) -> None:
+        """Refuses a number of steps or an image size for which it was not built, and cannot run."""
+        several = isinstance(x, tuple)
+        pairs = zip(x, self.input_shape, strict=False) if several else [(x, self.input_shape)]
+        for array, shape in pairs:
+            got = array.shape[1:]
+            if got == shape or len(got) != len(shape):
+                continue
+            ids = array.dtype.kind in "iu" and (self.takes_ids or not self.params)
+            if not (self.any_length and differs_in_length(got, shape, ids)):
+                remedy = "Pad, cut or resize the inputs to the shape that the model was built for"
+                if self.handwritten and not self.any_length:
+                    remedy += " or, if its code allows, set any_length = True in its class"
+                raise NNFrameError(
+                    f"{self.label} takes only samples of shape {shape}, got {got}. {remedy}."
+                )
+
     def walk(self) -> Iterator["BuiltLayer"]:
         yield self
         for child in self.children.values():
@@ -189,6 +221,17 @@ class BuiltLayer:
 def is_several(shape: Any) -> bool:
     """Whether it is a tuple of shapes, as a layer with several inputs gets."""
     return bool(shape) and isinstance(shape[0], tuple)
+
+
+def length_axes(shape: Shape, ids: bool) -> int:
+    """How many of a sample's first axes count steps or pixels. Only a row of ids has no other."""
+    return 1 if ids and len(shape) == 1 else max(len(shape) - 1, 0)
+
+
+def differs_in_length(shape: Shape, built_for: Shape, ids: bool) -> bool:
+    """Whether the shapes differ in nothing but their steps or pixels."""
+    free = length_axes(built_for, ids)
+    return len(shape) == len(built_for) and shape[free:] == built_for[free:] and 0 not in shape
 
 
 class Update:

@@ -4,6 +4,7 @@ That function holds all that the call must remember, so a layer may be called an
 """
 
 import copy
+import math
 from collections.abc import Callable, Collection
 from contextlib import suppress
 from contextvars import ContextVar
@@ -15,6 +16,7 @@ from nnframe.backends.cpu import Device
 from nnframe.backends.memory import Shape, Workspace
 from nnframe.errors import NNFrameError
 from nnframe.layers.built import BuiltLayer, is_several
+from nnframe.layers.padding import KnownMasks, LostMask, carried, like
 from nnframe.parameter import READ_VALUE, Parameter, SparseRows
 
 # It takes d cost / d y, and whether d cost / d x is needed. It returns the latter, or None.
@@ -40,6 +42,9 @@ class Context(Workspace):
         dloss: Each row's weight in the cost, by the time of the backward pass.
         draws: The functions that drew this pass's random numbers, for a tape to call again.
         last_calls: The latest call of each layer that keeps things on `self`.
+        output_shapes: In a graph, that of a sample of each output, which may follow the inputs'.
+        mask: Which steps are real: of a layer's input when it is called, and of its output when it
+            returns. Several inputs have a tuple. A layer that leaves it alone passes it on.
     """
 
     def __init__(self, device: Device, hook: Hook | None = None) -> None:
@@ -48,6 +53,7 @@ class Context(Workspace):
         self.wanted: Collection[Parameter] = ()
         self.input_grad = True
         self.dloss: Any = 1.0
+        self.output_shapes: dict[str, Shape] = {}
         self.begin(differentiates=True)
 
     def begin(self, differentiates: bool, rows: int | None = None) -> None:
@@ -55,6 +61,7 @@ class Context(Workspace):
         self.draws: list[Callable[[], None]] = []
         self.last_calls: dict[BuiltLayer, HandwrittenCall] = {}
         self.added: list[AddedCost] = []
+        self.mask: Any = None
 
     def call(self, built: BuiltLayer, x: Any, train: bool) -> Forward:
         """Every layer is called through here."""
@@ -64,10 +71,14 @@ class Context(Workspace):
 
     def run(self, built: BuiltLayer, x: Any, train: bool, call_type: Any) -> Forward:
         after_added_cost = bool(self.added)
+        if isinstance(x, tuple) or x.shape[1:] != built.input_shape:
+            built.check_length(x)
         if call_type:
             y, backward = call_type(built, self).forward(x, train)
         else:
             y, backward = built.layer.forward(x, train, self)
+        if self.mask is not None:
+            self.mask = carried(self.mask, y, built.label)
         if built.rounds and y.dtype.kind == "f":
             self.ops.round_to_half(self.floats(y), y := self.empty(y.shape))
         if not self.differentiates:
@@ -76,6 +87,24 @@ class Context(Workspace):
             backward = self._never_stopping(backward, x)
         own = built.parameters if call_type else list(built.params.values())
         return y, self.accumulating(backward, own) if own else backward
+
+    def real_steps(self, x: Any, masked: bool) -> Any:
+        """The mask of a layer's input. If there is none, `masked` makes steps of zeros padding."""
+        if isinstance(x, tuple):
+            pairs = zip(x, self.mask or [None] * len(x), strict=True)
+            return tuple(self._real_steps(array, mask, masked) for array, mask in pairs)
+        return self._real_steps(x, self.mask, masked)
+
+    def _real_steps(self, x: np.ndarray, mask: Any, masked: bool) -> np.ndarray | None:
+        if isinstance(mask, LostMask) and not masked:
+            raise NNFrameError(
+                f"{mask.reason}, so a later layer cannot tell which steps are padding. Make those "
+                "steps zeros and set masked on that layer, or remove padding_id."
+            )
+        if masked and not isinstance(mask, np.ndarray):
+            steps = self.floats(x).reshape(*x.shape[:2], math.prod(x.shape[2:]))
+            self.ops.nonzero_steps(steps, mask := like(self, x))
+        return mask
 
     def accumulating(self, backward: Backward, parameters: list[Parameter]) -> Backward:
         """Makes a backward pass add to the gradients that other calls gave these parameters."""
@@ -166,7 +195,7 @@ class HandwrittenCall:
 
     def __init__(self, built: BuiltLayer, context: Context) -> None:
         self.built, self.context, self.layer = built, context, built.layer
-        self.inner = InnerCalls(context, built)
+        self.inner, self.mask = InnerCalls(context, built), context.mask
         self.attributes: dict[str, Any] | None = None  # Its own, once a later call replaces them.
 
     def fprop(self, x: Any, train: bool) -> Any:
@@ -174,7 +203,7 @@ class HandwrittenCall:
         if earlier and self.context.differentiates:
             earlier.attributes = kept_by_calls(self.built)
         self.context.last_calls[self.built] = self
-        return self._run(self.layer.fprop, x, train)
+        return self._run_fprop(x, train)
 
     def bprop(self, dy: np.ndarray, input_grad: bool) -> Any:
         attributes = vars(self.layer)
@@ -194,7 +223,10 @@ class HandwrittenCall:
     def forward(self, x: Any, train: bool) -> Forward:
         built, context = self.built, self.context
         y = self.fprop(each(self._given, x), train)
-        y = shaped(y, (len(parts(x)[0]), *built.output_shape), f"{built.label}: fprop")
+        shape = built.output_shape
+        if each(lambda a: a.shape[1:], x) != built.input_shape and np.ndim(y) == len(shape) + 1:
+            shape = (*np.shape(y)[1:-1], *shape[-1:]) if shape[1:] else np.shape(y)[1:]
+        y = shaped(y, (len(parts(x)[0]), *shape), f"{built.label}: fprop")
 
         def backward(dy: np.ndarray, input_grad: bool) -> Any:
             if (dx := self.bprop(read_only(dy), input_grad)) is None:
@@ -206,6 +238,13 @@ class HandwrittenCall:
 
     def _given(self, x: np.ndarray) -> np.ndarray:
         return read_only(in_precision(x, self.built))
+
+    def _run_fprop(self, x: Any, train: bool) -> Any:
+        masks = self.inner.masks = KnownMasks()
+        masks.note(x, self.mask)
+        y = self._run(self.layer.fprop, x, train)
+        self.context.mask = masks.of_output(y)
+        return y
 
     def _run(self, method: Callable[..., Any], *args: Any) -> Any:
         running, reading = RUNNING.set(self), READ_VALUE.set(self.read_value)
@@ -228,12 +267,26 @@ class InnerCalls:
         self.pending: dict[BuiltLayer, list[Backward]] = {}
         self.latest: dict[BuiltLayer, Backward] = {}  # The last one to have run.
         self.unwinding: set[BuiltLayer] = set()
+        self.masks = KnownMasks()
 
     def fprop(self, built: BuiltLayer, x: Any, train: bool) -> np.ndarray:
+        self.context.mask = self._mask_for(built, x)
+        y = self.outputs(built, x, train)
+        if self.caller:
+            self.masks.note(y, self.context.mask)
+        return y
+
+    def outputs(self, built: BuiltLayer, x: Any, train: bool) -> np.ndarray:
         y, backward = self.call(built, x, train)
         self.pending.setdefault(built, []).append(backward)
         self.unwinding.discard(built)
         return np.array(in_precision(y, built))
+
+    def _mask_for(self, built: BuiltLayer, x: Any) -> Any:
+        label = (self.caller or built).label
+        if is_several(built.input_shape):
+            return tuple(self.masks.of_input(array, label) for array in x)
+        return self.masks.of_input(x, label)
 
     def call(self, built: BuiltLayer, x: Any, train: bool) -> Forward:
         def own_copy(array: Any) -> np.ndarray:

@@ -101,6 +101,8 @@ class Scale(OpLayer, builtin=True):
     With a high learning rate it soon turns down the columns that do not help.
     """
 
+    any_length = True
+
     def build(self, shape: Shape) -> Shape:
         if not shape:
             raise NNFrameError("needs samples of at least one axis, got shape (). Add Flatten.")

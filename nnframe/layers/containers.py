@@ -12,6 +12,7 @@ from nnframe.layers.base import Layer, OpLayer
 from nnframe.layers.base import Sequential as Sequential
 from nnframe.layers.built import BuiltLayer, is_several
 from nnframe.layers.calls import Context, Forward, parts
+from nnframe.layers.padding import merged
 from nnframe.layers.simple import Dense, Embedding
 
 __all__ = ["Add", "Concat", "Multiply", "Parallel", "Residual", "Shared"]
@@ -29,6 +30,8 @@ class Residual(OpLayer, builtin=True):
     inner: list[Layer]
     shortcut: list[Layer] = field(default_factory=list)
 
+    any_length = True
+
     def build(self, shape: Shape) -> Shape:
         self._inner = self.child("inner", self.inner, shape).built_layer
         self._shortcut = self.child("shortcut", self.shortcut, shape).built_layer
@@ -42,8 +45,8 @@ class Residual(OpLayer, builtin=True):
         return got
 
     def forward(self, x: np.ndarray, train: bool, context: Context) -> Forward:
-        inner, inner_back = context.call(self._inner, x, train)
-        shortcut, shortcut_back = context.call(self._shortcut, x, train)
+        calls = call_each(self.built_layer, [self._inner, self._shortcut], x, train, context)
+        (inner, inner_back), (shortcut, shortcut_back) = calls
         y = context.empty(inner.shape)
         context.ops.add(context.floats(inner), context.floats(shortcut), y)
 
@@ -64,6 +67,7 @@ class Parallel(OpLayer, builtin=True):
     branches: list[Layer | list[Layer]]
 
     takes_several = True
+    any_length = True
 
     def __post_init__(self) -> None:
         if not self.branches:
@@ -78,7 +82,7 @@ class Parallel(OpLayer, builtin=True):
         return joined_shape(shapes, "branches", "Change their padding, or add Flatten to each.")
 
     def forward(self, x: np.ndarray, train: bool, context: Context) -> Forward:
-        calls = [context.call(branch, x, train) for branch in self.built_branches]
+        calls = call_each(self.built_layer, self.built_branches, x, train, context)
         outputs = [output for output, _ in calls]
 
         def backward(dy: np.ndarray, input_grad: bool) -> np.ndarray | None:
@@ -93,6 +97,7 @@ class Concat(OpLayer, builtin=True):
     """Joins its inputs along the last axis."""
 
     takes_several = True
+    any_length = True
 
     def build(self, shape: Any) -> Shape:
         shapes = list(shape) if is_several(shape) else [shape]
@@ -104,6 +109,7 @@ class Concat(OpLayer, builtin=True):
                 return dy if input_grad else None
             return tuple(split(context, dy, [array.shape[-1] for array in x]))
 
+        line_up(self.built_layer, parts(x), context)
         return concatenate(context, list(parts(x))), backward
 
 
@@ -111,11 +117,13 @@ class Add(OpLayer, builtin=True):
     """The sum of its inputs, which have one shape."""
 
     takes_several = True
+    any_length = True
 
     def build(self, shape: Any) -> Shape:
         return common_shape(shape)
 
     def forward(self, x: Any, train: bool, context: Context) -> Forward:
+        line_up(self.built_layer, x, context)
         return total(context, list(map(context.floats, x))), lambda dy, input_grad: (dy,) * len(x)
 
 
@@ -123,11 +131,13 @@ class Multiply(OpLayer, builtin=True):
     """The element-wise product of its inputs, which have one shape."""
 
     takes_several = True
+    any_length = True
 
     def build(self, shape: Any) -> Shape:
         return common_shape(shape)
 
     def forward(self, x: Any, train: bool, context: Context) -> Forward:
+        line_up(self.built_layer, x, context)
         factors = list(map(context.floats, x))
 
         def product(result: np.ndarray, *others: np.ndarray) -> np.ndarray:
@@ -156,6 +166,7 @@ class Shared(OpLayer, builtin=True):
     transposed: bool = False
 
     takes_several = True
+    any_length = True
 
     def __post_init__(self) -> None:
         for name in "trainable", "learning_rule":
@@ -192,7 +203,7 @@ class Shared(OpLayer, builtin=True):
         if not self.transposed:
             return context.call(source, x, train)
         weights, ops, x = source.layer.weights, context.ops, context.floats(x)
-        y = context.empty((len(x), *self.output_shape))
+        y = context.empty((*x.shape[:-1], weights.shape[0]))
         # This product is the one that takes a Dense's gradient back, and the other way round.
         ops.dense_grad(y, weights.array, x, 1.0, None, None, y)
 
@@ -202,6 +213,31 @@ class Shared(OpLayer, builtin=True):
             return dx
 
         return y, context.accumulating(backward, [weights])
+
+
+def call_each(
+    built: BuiltLayer, branches: list[BuiltLayer], x: Any, train: bool, context: Context
+) -> list[Forward]:
+    """Gives x and its mask to each of a layer's branches, whose outputs are to be joined."""
+    given, calls, masks = context.mask, [], []
+    for branch in branches:
+        context.mask = given
+        calls.append(context.call(branch, x, train))
+        masks.append(context.mask)
+    context.mask = tuple(masks)
+    line_up(built, [y for y, _ in calls], context)
+    return calls
+
+
+def line_up(built: BuiltLayer, arrays: Any, context: Context) -> None:
+    """Makes sure that arrays can be joined step by step, and gives them one mask."""
+    if len({array.shape[:-1] for array in arrays}) > 1:
+        got = " and ".join(str(array.shape[1:]) for array in arrays)
+        raise NNFrameError(
+            f"{built.label} cannot join samples of shapes {got}. Pad, cut or resize the inputs to "
+            "the shape that the model was built for."
+        )
+    context.mask = merged(context, context.mask)
 
 
 def check_shared_names(root: BuiltLayer) -> None:

@@ -35,6 +35,7 @@ class DerivedCall(HandwrittenCall):
     def __init__(self, built: BuiltLayer, context: Context) -> None:
         self.built, self.context, self.layer = built, context, built.layer
         self.inner: TracedInnerCalls = TracedInnerCalls(context, built)
+        self.mask = context.mask
         self.watched: dict[Parameter, Any] = {}
         self.costs: list[Any] = []  # The traced values that it gave to `add_cost`.
 
@@ -46,7 +47,7 @@ class DerivedCall(HandwrittenCall):
                 if built.traceable:
                     return self.traced(x, train)
                 return self._traced_for_the_first_time(x, train)
-        return self._run(self.layer.fprop, each(np.array, x), train)
+        return self._run_fprop(each(np.array, x), train)
 
     def bprop(self, dy: np.ndarray, input_grad: bool) -> Any:
         built, context, trace = self.built, self.context, self.inner.trace
@@ -93,7 +94,7 @@ class DerivedCall(HandwrittenCall):
             with Trace() as trace:
                 self.inner.trace = trace
                 self.inputs = each(trace.watch if self.input_grad else trace.constant, x)
-                self.outputs = self._run(self.layer.fprop, self.inputs, train)
+                self.outputs = self._run_fprop(self.inputs, train)
                 if isinstance(self.outputs, list):
                     refuse("fprop returns a list", "Join its arrays with np.stack.")
         except TraceError as error:
@@ -122,11 +123,12 @@ class TracedInnerCalls(InnerCalls):
         self.trace: Trace | None = None
         self.with_costs: list[Any] = []  # The outputs of the children that added a cost.
 
-    def fprop(self, built: BuiltLayer, x: Any, train: bool) -> np.ndarray:
+    def outputs(self, built: BuiltLayer, x: Any, train: bool) -> np.ndarray:
         several = is_several(built.input_shape)
         inputs, added = tuple(x) if several else (x,), len(self.context.added)
         shapes = tuple(np.shape(array)[1:] for array in inputs)
-        if (shape := shapes if several else shapes[0]) != built.input_shape:
+        shape = shapes if several else shapes[0]
+        if shape != built.input_shape and not (self.caller and self.caller.any_length):
             raise NNFrameError(
                 f"{built.label} was built for samples of shape {built.input_shape}, but is given "
                 f"{shape}. Reshape them, or change the shape that self.child gets."

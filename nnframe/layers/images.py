@@ -77,6 +77,8 @@ class Conv2D(OpLayer, builtin=True):
     bias_initializer: Initializer = field(default_factory=Constant)
     use_bias: bool = True
 
+    any_length = True
+
     def build(self, shape: Shape) -> Shape:
         self.window, pixels = slide(shape, self.size, self.stride, self.padding)
         initializer, nout = self.initializer or default_for(self.activation), self.nout
@@ -86,9 +88,10 @@ class Conv2D(OpLayer, builtin=True):
         return (*pixels, nout)
 
     def forward(self, x: np.ndarray, train: bool, context: Context) -> Forward:
-        ops, x, w, window = context.ops, context.floats(x), self.weights.array, self.window
+        ops, x, w = context.ops, context.floats(x), self.weights.array
+        window, pixels = _slide_over(self, x)
         code = activations.CODES[self.activation or "linear"]
-        y = context.empty((len(x), *self.output_shape))
+        y = context.empty((len(x), *pixels, self.nout))
         z = context.empty(y.shape) if activations.BY_CODE[code].needs_input else None
         ops.convolve(x, w, self.bias.array if self.bias else None, window, code, z, y)
 
@@ -116,6 +119,8 @@ class Pool2D(OpLayer, abstract=True):
     stride: Extent | None = None
     padding: Padding = "valid"
 
+    any_length = True
+
     def build(self, shape: Shape) -> Shape:
         self.window, pixels = slide(shape, self.size, self.stride or self.size, self.padding)
         return (*pixels, shape[2])
@@ -125,11 +130,12 @@ class MaxPool2D(Pool2D, builtin=True):
     """The greatest value in each patch of an image, channel by channel."""
 
     def forward(self, x: np.ndarray, train: bool, context: Context) -> Forward:
-        x, y = context.floats(x), context.empty((len(x), *self.output_shape))
-        context.ops.max_pool(x, self.window, y)
+        window, pixels = _slide_over(self, x)
+        x, y = context.floats(x), context.empty((len(x), *pixels, x.shape[-1]))
+        context.ops.max_pool(x, window, y)
 
         def backward(dy: np.ndarray, input_grad: bool) -> np.ndarray | None:
-            context.ops.max_pool_grad(x, dy, self.window, dx := context.empty(x.shape))
+            context.ops.max_pool_grad(x, dy, window, dx := context.empty(x.shape))
             return dx
 
         return y, backward
@@ -139,11 +145,23 @@ class AveragePool2D(Pool2D, builtin=True):
     """The mean of each patch of an image, channel by channel."""
 
     def forward(self, x: np.ndarray, train: bool, context: Context) -> Forward:
-        return _average(x, self.window, self.output_shape, context)
+        window, pixels = _slide_over(self, x)
+        return _average(x, window, (*pixels, x.shape[-1]), context)
 
 
+@dataclass
 class GlobalAveragePool(OpLayer, builtin=True):
-    """The mean of each channel over a whole image, or of each feature over a whole sequence."""
+    """The mean of each channel over a whole image, or of each feature over a whole sequence.
+
+    Attributes:
+        masked: Whether the mean leaves out a sequence's padding: the steps that held an Embedding's
+            `padding_id` or, without one, the steps of zeros.
+    """
+
+    masked: bool = False
+
+    any_length = True
+    later_fields = ("masked",)
 
     def build(self, shape: Shape) -> Shape:
         if len(shape) < 2:
@@ -151,14 +169,42 @@ class GlobalAveragePool(OpLayer, builtin=True):
                 f"needs samples of shape (height, width, channels) or (steps, features), got "
                 f"{shape}. Use it in place of Flatten."
             )
+        if self.masked and len(shape) > 2:
+            raise NNFrameError(
+                f"is masked, so it needs samples of shape (steps, features), got {shape}. "
+                "Remove masked."
+            )
         return shape[-1:]
 
     def forward(self, x: np.ndarray, train: bool, context: Context) -> Forward:
+        if self.masked:
+            return _average_of_real_steps(x, context)
         # To the ops, a sample is one line of pixels, which one patch covers.
         line = x.reshape(len(x), 1, math.prod(x.shape[1:-1]), x.shape[-1])
         window = np.array([*line.shape[1:3], 1, 1, 0, 0], np.int64)
         y, backward = _average(line, window, (1, 1, x.shape[-1]), context)
         return y[:, 0, 0], lambda dy, input_grad: backward(dy[:, None, None], True).reshape(x.shape)
+
+
+def _slide_over(layer: Conv2D | Pool2D, x: np.ndarray) -> tuple[np.ndarray, Shape]:
+    """`slide` for a batch, whose images need not have the size that the layer was built for."""
+    if x.shape[1:] == layer.input_shape:
+        return layer.window, layer.output_shape[:2]
+    try:
+        return slide(x.shape[1:], layer.size, layer.stride or layer.size, layer.padding)
+    except NNFrameError as error:
+        raise NNFrameError(f"{layer.built_layer.label} {error}") from None
+
+
+def _average_of_real_steps(x: np.ndarray, context: Context) -> Forward:
+    real, y = context.real_steps(x, masked=True), context.empty((len(x), x.shape[-1]))
+    context.ops.average_real_steps(context.floats(x), real, y)
+
+    def backward(dy: np.ndarray, input_grad: bool) -> np.ndarray:
+        context.ops.average_real_steps_grad(dy, real, dx := context.empty(x.shape))
+        return dx
+
+    return y, backward
 
 
 def _average(x: np.ndarray, window: np.ndarray, shape: Shape, context: Context) -> Any:

@@ -99,6 +99,7 @@ class Nodes(OpLayer):
     columns: dict[str, tuple[int, int]] | None = None
 
     self_contained = True
+    any_length = True
 
     def build(self, shape: Shape) -> Shape:
         context, shapes = self.built_layer.context, dict(self.shapes)
@@ -127,11 +128,15 @@ class Nodes(OpLayer):
 
     def forward(self, x: np.ndarray, train: bool, context: Context) -> Forward:
         values, backwards = {name: self._input(name, x, context) for name in self.shapes}, {}
+        masks = dict.fromkeys(self.shapes)
         for name, built in self.built_nodes.items():
             given: Any = tuple(values[each] for each in inputs_of(self.nodes[name]))
-            given = given if given[1:] else given[0]
+            mask = tuple(masks[each] for each in inputs_of(self.nodes[name]))
+            given, context.mask = (given, mask) if given[1:] else (given[0], mask[0])
             values[name], backwards[name] = context.call(built, given, train)
-        shapes = [values[name].shape[1:] for name in self.outputs]
+            masks[name] = context.mask
+        context.output_shapes = {name: values[name].shape[1:] for name in self.outputs}
+        context.mask, shapes = masks[self.outputs[0]], list(context.output_shapes.values())
 
         def backward(dy: np.ndarray, input_grad: bool) -> Any:
             gradients = defaultdict(list)

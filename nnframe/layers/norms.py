@@ -25,6 +25,8 @@ class Norm(OpLayer, abstract=True):
 
     epsilon: PositiveFloat = 1e-5
 
+    any_length = True
+
     def build(self, shape: Shape) -> Shape:
         if not shape:
             raise NNFrameError("needs samples of at least one axis, got shape (). Add Flatten.")

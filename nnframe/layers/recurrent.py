@@ -37,6 +37,8 @@ class Recurrent(OpLayer, abstract=True):
     initializer: Initializer = field(default_factory=Glorot)
     recurrent_initializer: Initializer = field(default_factory=Orthogonal)
 
+    any_length = True
+
     def _build_cell(self, name: str, shape: Shape) -> Shape:
         if len(shape) != 2:
             remedy = "Add Reshape."
@@ -56,7 +58,8 @@ class Recurrent(OpLayer, abstract=True):
     def forward(self, x: np.ndarray, train: bool, context: Context) -> Forward:
         ops, x, code = context.ops, context.floats(x), CODES[self._cell]
         w, u, ub = self.weights, self.recurrent_weights, self.recurrent_bias
-        real, y = np.ones(x.shape[:2], np.uint8), context.empty((len(x), *self.output_shape))
+        real = np.ones(x.shape[:2], np.uint8)
+        y = context.empty((*x.shape[: 2 if self.sequence else 1], self.nout))
         if self.masked:
             ops.nonzero_steps(x, real)
         before = kept = None  # They hold each step's state and gates, for the backward pass.

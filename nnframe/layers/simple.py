@@ -42,6 +42,8 @@ class Dense(OpLayer, builtin=True):
     use_bias: bool = True
     scale_by_fan_in: bool = False
 
+    any_length = True
+
     def build(self, shape: Shape) -> Shape:
         nout = self.nout or self.built_layer.context.nout
         if not nout:
@@ -62,7 +64,7 @@ class Dense(OpLayer, builtin=True):
         ops, x, w = context.ops, context.floats(x), self.weights.array
         code = activations.CODES[self.activation or "linear"]
         scale = len(w) ** -0.5 if self.scale_by_fan_in else 1.0
-        y = context.empty((len(x), *self.output_shape))
+        y = context.empty((*x.shape[:-1], w.shape[1]))
         z = context.empty(y.shape) if activations.BY_CODE[code].needs_input else None
         ops.dense(x, w, self.bias.array if self.bias else None, code, scale, z, y)
 
@@ -85,7 +87,8 @@ class Embedding(OpLayer, builtin=True):
     Attributes:
         size: The number of rows: ids run from 0 to size - 1.
         nout: The length of a row.
-        padding_id: An id that stands for padding. It gives zeros, and its row is not learned.
+        padding_id: An id that stands for padding. It gives zeros, its row is not learned, and later
+            layers know which steps it fills.
         initializer: For `weights`.
     """
 
@@ -94,6 +97,9 @@ class Embedding(OpLayer, builtin=True):
     _: KW_ONLY
     padding_id: Natural | None = None
     initializer: Initializer = field(default_factory=Normal)
+
+    any_length = True
+    looks_up_ids = True
 
     def __post_init__(self) -> None:
         if (self.padding_id or 0) >= self.size:
@@ -109,6 +115,9 @@ class Embedding(OpLayer, builtin=True):
         y = context.empty((*x.shape, self.nout))
         context.ops.call(self._check_ids, x)
         context.ops.embed(x, self.weights.array, self.padding_id, y)
+        if self.padding_id is not None and x.ndim > 1:
+            context.mask = context.empty(x.shape[:2], np.uint8)
+            context.ops.other_ids(x, self.padding_id, context.mask)
 
         def backward(dy: np.ndarray, input_grad: bool) -> None:
             if self.weights in context.wanted:
@@ -141,6 +150,8 @@ class Activation(OpLayer, builtin=True):
 
     activation: activations.Name = "relu"
 
+    any_length = True
+
     def forward(self, x: np.ndarray, train: bool, context: Context) -> Forward:
         x, y, code = context.floats(x), context.empty(x.shape), activations.CODES[self.activation]
         context.ops.activate(x, code, y)
@@ -162,6 +173,8 @@ class Dropout(OpLayer, builtin=True):
     """
 
     rate: Fraction = 0.5
+
+    any_length = True
 
     def forward(self, x: np.ndarray, train: bool, context: Context) -> Forward:
         if not (train and self.rate):
@@ -223,6 +236,7 @@ class StopGradient(OpLayer, builtin=True):
     """Passes its input on, and no gradient back: the layers before it do not learn."""
 
     exact_gradient = False
+    any_length = True
 
     def forward(self, x: np.ndarray, train: bool, context: Context) -> Forward:
         return x, lambda dy, input_grad: None

@@ -12,16 +12,16 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from nnframe.backends import CPU
-from nnframe.backends.memory import Shape
+from nnframe.backends.memory import Shape, split_outputs, structured
 from nnframe.component import Component, field_types, internal
 from nnframe.component.convert import components
 from nnframe.costs import Cost, OpCost
 from nnframe.errors import NNFrameError, brief
 from nnframe.layers.base import Layer, Sequential, build_layer, copy_of
-from nnframe.layers.built import BuildContext, BuiltLayer, Update
+from nnframe.layers.built import BuildContext, BuiltLayer, Update, differs_in_length
 from nnframe.layers.containers import check_shared_names
 from nnframe.model.heads import Heads, check_all_targets, has_cost
-from nnframe.model.passes import PassPool
+from nnframe.model.passes import Pass, PassPool
 from nnframe.model.state import Tensors, holders, rules_of, weights_of
 from nnframe.parameter import Parameter, check_parameters, pack, set_gradients
 from nnframe.rules import LearningRule, Schedule
@@ -63,7 +63,7 @@ class Model(Component, abstract=True):
             return self._returned(self._infer(x)[0])
         run = passes.take()
         passes.pending = run, (outputs := run.forward(x.copy(), True, self.root.trainable()))
-        return self._returned(self._own_copy(outputs))
+        return self._returned(self._own_copy(outputs, run))
 
     def bprop(
         self, targets: ArrayLike | None = None, *, weights: Any = None, grad_loss: Any = None
@@ -73,7 +73,7 @@ class Model(Component, abstract=True):
         if self._passes.pending is None:
             raise NNFrameError("bprop must follow its own fprop(x, train=True). Call that first.")
         run, outputs = self._passes.pending
-        loss_inputs = self._loss_inputs(outputs, targets, weights, grad_loss)
+        loss_inputs = self._loss_inputs(run, outputs, targets, weights, grad_loss)
         run.context.wanted = set(wanted)
         cost, dy = run.cost(self.heads(), outputs, *loss_inputs)
         run.backward(dy)
@@ -219,14 +219,21 @@ class Model(Component, abstract=True):
         """The root layer's outputs for any number of rows, and what `add_cost` added for each."""
         self._check_built()
         x = self.checked_inputs(x) if isinstance(x, Mapping) else np.atleast_1d(x)
-        if len(x) <= (rows := self.predict_rows):
+        rows = self.predict_rows
+        if x.shape[1:] != self.input_shape:
+            rows = math.ceil(rows / self._growth(x))
+        if len(x) <= rows:
             return self._infer(self.checked_inputs(x))
-        outputs = np.empty((len(x), *self._root.output_shape), self.backend.dtype)
-        added = np.empty(len(x))
+        outputs, added = None, np.empty(len(x))
         with self.root.context.device.running():
             for start in range(0, len(x), rows):
                 part = slice(start, start + rows)
-                outputs[part], added[part] = self._infer(self.checked_inputs(x[part]))
+                own, added[part] = self._infer(self.checked_inputs(x[part]))
+                if outputs is None:
+                    dtype = own.dtype if own.dtype.names else self.backend.dtype
+                    outputs = np.empty((len(x), *own.shape[1:]), dtype)
+                outputs[part] = own
+        assert outputs is not None
         return outputs, added
 
     @internal
@@ -248,11 +255,25 @@ class Model(Component, abstract=True):
             raise NNFrameError("The model is not built yet. Call initialize(CPU(), input_shape).")
 
     def _check_samples(self, x: np.ndarray, shape: Shape, who: str) -> None:
-        if x.shape[1:] != shape or not x.ndim or x.dtype.kind not in "biuf":
+        fits = x.shape[1:] == shape or differs_in_length(
+            x.shape[1:], shape, x.dtype.kind in "iu" and self._root.takes_ids
+        )
+        if not (fits and x.ndim and x.dtype.kind in "biuf"):
             wanted = ", ".join(map(str, ["rows", *shape]))
             raise NNFrameError(
                 f"{who} takes numbers of shape ({wanted}), got {x.dtype} of shape {x.shape}."
             )
+
+    def _growth(self, x: np.ndarray) -> float:
+        """How many times as long the samples are as those it was built for, and at least 1."""
+        shapes = self.input_shape if isinstance(self.input_shape, dict) else {"": self.input_shape}
+        given = {name: x[name] for name in x.dtype.names or ()} or dict.fromkeys(shapes, x)
+        ratios = [
+            math.prod(given[name].shape[1:]) / max(math.prod(shape), 1)
+            for name, shape in shapes.items()
+            if name in given
+        ]
+        return max([1, *ratios])
 
     def _root_layer(self, context: BuildContext, input_shape: Any) -> tuple[Layer, str]:
         """Sets `input_shape`. Returns the layer that holds all others, and its path."""
@@ -262,19 +283,22 @@ class Model(Component, abstract=True):
         passes = self._passes
         if not passes.handwritten:
             run = passes.take()
-            outputs = self._own_copy(run.infer(x))
+            outputs = self._own_copy(run.infer(x), run)
             passes.append(run)
             return outputs, 0.0
         with passes.lock:
             passes.drop_pending()  # Such a layer is about to forget its last call.
             run = passes.take()
-            outputs = self._own_copy(run.forward(x, False))
+            outputs = self._own_copy(run.forward(x, False), run)
             added = sum(cost.values for cost in run.context.added)
             passes.append(run)
         return outputs, added
 
-    def _own_copy(self, outputs: np.ndarray) -> np.ndarray:
-        return outputs.astype(self.backend.dtype if outputs.dtype.kind == "f" else outputs.dtype)
+    def _own_copy(self, outputs: np.ndarray, run: Pass) -> np.ndarray:
+        outputs = outputs.astype(self.backend.dtype if outputs.dtype.kind == "f" else outputs.dtype)
+        if len(shapes := run.context.output_shapes) > 1 and shapes != self.output_shape:
+            return structured(split_outputs(outputs, shapes))
+        return outputs
 
     def _returned(self, outputs: np.ndarray) -> Any:
         """The outputs in the form that the user gets."""
@@ -294,7 +318,7 @@ class Model(Component, abstract=True):
         with self._passes.lock:
             run = self._passes.take()
             outputs = run.forward(self.checked_inputs(x), train, wanted, input_grad)
-            cost, dy = run.cost(self.heads(), outputs, *self._loss_inputs(outputs, *loss))
+            cost, dy = run.cost(self.heads(), outputs, *self._loss_inputs(run, outputs, *loss))
             dx = copy.deepcopy(run.backward(dy))
             self._passes.append(run)
         return cost, dx
@@ -304,13 +328,14 @@ class Model(Component, abstract=True):
             raise no_gradients(wanted)
 
     def _loss_inputs(
-        self, outputs: np.ndarray, targets: Any, weights: Any, grad_loss: Any
+        self, run: Pass, outputs: np.ndarray, targets: Any, weights: Any, grad_loss: Any
     ) -> tuple[Any, np.ndarray]:
         """What `Pass.cost` takes: the targets, and each row's weight in the cost."""
         dtype, heads, rows = self._root.context.device.work_dtype, self.heads(), len(outputs)
         if not rows:
             raise NNFrameError("The batch has no rows, so it has no cost.")
-        targets = check_all_targets(heads, targets, rows, dtype)
+        shapes = run.context.output_shapes or {"": outputs.shape[1:]}
+        targets = check_all_targets(heads, targets, rows, dtype, shapes)
         weights = np.ones(rows) if weights is None else _row_weights(weights, rows)
         shape = (rows,) if has_cost(heads) else outputs.shape
         if np.shape(grad_loss) not in ((), shape):

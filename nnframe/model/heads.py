@@ -9,10 +9,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nnframe.backends.memory import Workspace, structured
+from nnframe.backends.memory import Shape, Workspace, structured
 from nnframe.costs import Cost, Losses, call_cost, check_targets, no_targets
 from nnframe.errors import NNFrameError, SettingError, suggest
 from nnframe.layers.built import BuiltLayer
+from nnframe.layers.calls import Context
 from nnframe.layers.containers import total
 from nnframe.layers.nodes import pack, unpack
 
@@ -30,8 +31,13 @@ def has_cost(heads: Heads) -> bool:
     return any(head.cost for head in heads.values())
 
 
-def check_all_targets(heads: Heads, targets: Any, rows: int, dtype: np.dtype) -> Any:
-    """The targets as the costs take them. A graph's are a dict, unless it has only one cost."""
+def check_all_targets(
+    heads: Heads, targets: Any, rows: int, dtype: np.dtype, shapes: dict[str, Shape] | None = None
+) -> Any:
+    """The targets as the costs take them. A graph's are a dict, unless it has only one cost.
+
+    `shapes` are those of the outputs, if the inputs may have another length than when it was built.
+    """
     if not has_cost(heads):
         if targets is not None:
             raise NNFrameError("Targets go with a cost: give both, or neither.")
@@ -48,7 +54,7 @@ def check_all_targets(heads: Heads, targets: Any, rows: int, dtype: np.dtype) ->
         raise NNFrameError(f"No output with a cost is named {name!r}. {hint}")
     checked = {}
     for name, cost in costs.items():
-        shape = (rows, *heads[name].layers.output_shape)
+        shape = (rows, *(shapes[name] if shapes else heads[name].layers.output_shape))
         try:
             checked[name] = check_targets(cost, targets.get(name), shape, dtype)
         except NNFrameError as error:
@@ -68,11 +74,11 @@ def targets_of(name: str, targets: np.ndarray, space: Workspace) -> np.ndarray:
     return own
 
 
-def call_costs(heads: Heads, outputs: np.ndarray, targets: np.ndarray, space: Workspace) -> Losses:
+def call_costs(heads: Heads, outputs: np.ndarray, targets: np.ndarray, space: Context) -> Losses:
     """Each row's loss, which is the weighted sum of its heads' losses."""
     if (only := heads.get("")) and only.cost:
         return call_cost(only.cost, outputs, targets, space)
-    pieces = unpack(space, outputs, [head.layers.output_shape for head in heads.values()])
+    pieces = unpack(space, outputs, list(space.output_shapes.values()))
     calls = {
         name: call_cost(head.cost, piece, targets_of(name, targets, space), space)
         for (name, head), piece in zip(heads.items(), pieces, strict=True)

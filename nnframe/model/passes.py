@@ -44,7 +44,7 @@ class Pass:
         """`forward` outside training, for built-in layers. Small batches are replayed."""
         key = x.shape, x.dtype, self.root.context.version
         if key == self.recorded[0]:
-            _, inputs, tape, outputs = self.recorded
+            _, inputs, tape, outputs, self.context.output_shapes = self.recorded
             inputs[...] = x
             tape.play()
             return outputs
@@ -52,7 +52,7 @@ class Pass:
             return self.forward(x, False)
         x, results = x.copy(), []
         tape = self.context.ops.record(lambda: results.append(self.forward(x, False)))
-        self.recorded = key if tape else None, x, tape, results[0]
+        self.recorded = key if tape else None, x, tape, results[0], self.context.output_shapes
         return results[0]
 
     def cost(
