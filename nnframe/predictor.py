@@ -13,7 +13,7 @@ from nnframe.backends.memory import check_fits, structured
 from nnframe.component import Component, Count, Natural, internal
 from nnframe.component.convert import Reader
 from nnframe.datasets.encoders import Encoder
-from nnframe.datasets.targets import Classes, Flags, Target
+from nnframe.datasets.targets import Classes, Flags, Target, Tokens
 from nnframe.errors import Key, NNFrameError
 from nnframe.layers.built import BuildContext
 from nnframe.model.base import Model
@@ -50,7 +50,7 @@ class Predictor:
     def predict_proba(self, rows: Any) -> Any:
         """The probability of each class."""
         parts = self.target.named_parts().items()
-        classes = {name: part for name, part in parts if isinstance(part, Classes | Flags)}
+        classes = {name: part for name, part in parts if isinstance(part, Classes | Flags | Tokens)}
         if not classes:
             raise NNFrameError("This model predicts values, not classes. Use predict().")
         outputs = self.target.split(self._all_outputs(rows))

@@ -34,6 +34,7 @@ EXTRAS = {
     "optuna": "optuna",
     "parquet": "pyarrow",
     "plot": "matplotlib",
+    "pretrained": "tokenizers",
     "sklearn": "sklearn",
     "tensorboard": "tensorboardX",
 }

@@ -4,5 +4,6 @@ from nnframe.datasets import arrays
 from nnframe.datasets.arrays import *
 from nnframe.datasets.base import Dataset
 from nnframe.datasets.table import Table
+from nnframe.datasets.text import Text
 
-__all__ = arrays.__all__ + ["Dataset", "Table"]
+__all__ = arrays.__all__ + ["Dataset", "Table", "Text"]

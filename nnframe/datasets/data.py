@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from nnframe.backends.cpu import random_stream
 from nnframe.backends.memory import blocks
 from nnframe.costs import no_targets
 from nnframe.datasets.encoders import Encoder
@@ -86,6 +87,18 @@ class Data:
 
     def inputs(self, rows: np.ndarray) -> np.ndarray:
         return self.x[rows] if self.scale is None else self.x[rows] * np.float32(self.scale)
+
+    def for_training(self) -> "Data":
+        """The data whose rows `epoch_order` names."""
+        return self
+
+    def epoch_size(self, rows: np.ndarray) -> int:
+        """How many rows an epoch takes, given those of the training split."""
+        return len(rows)
+
+    def epoch_order(self, rows: np.ndarray, seed: int, epoch: int) -> np.ndarray:
+        """It follows from the seed and the epoch, so a checkpoint need not hold it."""
+        return random_stream(seed, f"epoch {epoch}").permutation(rows)
 
     def weights_of(self, rows: np.ndarray) -> np.ndarray | None:
         """These rows' weights in the metrics."""

@@ -10,6 +10,7 @@ from nnframe import metrics
 from nnframe.backends.memory import by_blocks, split_outputs, structured
 from nnframe.component import Component, Count, Natural, PositiveFloat
 from nnframe.errors import SettingError
+from nnframe.tokenizer import Tokenizer
 
 Scores = dict[str, float]
 Weights = np.ndarray | None
@@ -144,6 +145,49 @@ class Classes(Target, builtin=True):
         if y.ndim == 1 and real.all():
             return y, outputs, weights
         return y[real], outputs[real], None if weights is None else weights[np.nonzero(real)[0]]
+
+
+@dataclass
+class Tokens(Target, builtin=True):
+    """The id of the next token of a text, at each step.
+
+    The logits of all held-out rows would not fit in memory. So a run keeps only their
+    `row_scores`, and those are what the metrics take.
+    """
+
+    tokenizer: Tokenizer
+
+    headline = "accuracy"
+    scores: ClassVar[tuple[str, ...]] = ("accuracy", "log_loss")
+
+    def width(self) -> int:
+        return self.tokenizer.size()
+
+    def suits(self, width: int) -> bool:
+        return True  # Finding the width may need a library that predicting from ids does not.
+
+    def probabilities(self, outputs: np.ndarray) -> np.ndarray:
+        odds = np.exp(outputs - outputs.max(axis=-1, keepdims=True), dtype=float)
+        return odds / odds.sum(axis=-1, keepdims=True)
+
+    def decode(self, outputs: np.ndarray) -> np.ndarray:
+        return outputs.argmax(axis=-1)
+
+    def row_scores(self, outputs: np.ndarray, y: np.ndarray) -> np.ndarray:
+        """Has a column for each of `scores`, with its mean over the row's steps."""
+        logits = outputs - outputs.max(axis=-1, keepdims=True)
+        true = np.take_along_axis(logits, y[..., None], axis=-1)[..., 0]
+        losses = np.log(np.exp(logits).sum(axis=-1, dtype=float)) - true
+        return np.stack([self.decode(outputs) == y, losses], axis=-1).mean(axis=1)
+
+    def metrics(self) -> dict[str, Scorer]:
+        def scorer(column: int) -> Scorer:
+            return lambda y, row_scores, weights: float(row_scores[:, column].mean())
+
+        return {name: scorer(i) for i, name in enumerate(self.scores)}
+
+    def metric_inputs(self, y: np.ndarray, outputs: np.ndarray, weights: Weights) -> Rows:
+        return y, outputs, weights
 
 
 @dataclass

@@ -9,7 +9,7 @@ from nnframe.costs import BinaryCrossEntropy, Cost, CrossEntropy, MeanSquaredErr
 from nnframe.datasets import Dataset, Table
 from nnframe.datasets.data import Data
 from nnframe.datasets.table.encoder import TableEncoder
-from nnframe.datasets.targets import Classes, NamedTargets, RawOutputs, Target, Values
+from nnframe.datasets.targets import Classes, NamedTargets, RawOutputs, Target, Tokens, Values
 from nnframe.errors import SettingError
 from nnframe.initializers import Constant, Normal
 from nnframe.layers import ColumnEmbedding, Dense, Dropout, Flatten, Layer, PiecewiseLinear, Scale
@@ -40,7 +40,7 @@ def settings(dataset: Dataset, own_model: bool) -> dict[str, Any]:
     data = dataset.data
     if isinstance(dataset, Table):
         return _table_settings(data)
-    if data.x.dtype.names or isinstance(data.target, NamedTargets | RawOutputs):
+    if data.x.dtype.names or isinstance(data.target, NamedTargets | RawOutputs | Tokens):
         raise SettingError(
             "must be given for data that has no targets, or has inputs or targets by name.",
             ("model",),
@@ -55,6 +55,8 @@ def settings(dataset: Dataset, own_model: bool) -> dict[str, Any]:
 def cost(target: Target, output_shape: Shape) -> Cost:
     if isinstance(target, Values):
         return MeanSquaredError()
+    if isinstance(target, Tokens):
+        return CrossEntropy()
     one_of_many = isinstance(target, Classes) and (output_shape[-1], target.width()) != (1, 2)
     return CrossEntropy() if one_of_many else BinaryCrossEntropy()
 

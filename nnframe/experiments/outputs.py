@@ -11,7 +11,7 @@ from nnframe.costs import Cost, call_cost, no_targets, takes_targets
 from nnframe.datasets.data import Data, spread
 from nnframe.datasets.table.dataset import GROUPS
 from nnframe.datasets.table.encoder import TableEncoder
-from nnframe.datasets.targets import Classes, NamedTargets, RawOutputs, Target, Values
+from nnframe.datasets.targets import Classes, NamedTargets, RawOutputs, Target, Tokens, Values
 from nnframe.errors import NNFrameError, SettingError, suggest, warn, within
 from nnframe.experiments import defaults
 from nnframe.gradcheck.model_copy import isolated
@@ -111,7 +111,7 @@ def _check_inputs(model: Model, data: Data) -> None:
 
 
 def _needed_shape(part: Data) -> Shape:
-    classes = isinstance(part.target, Classes)
+    classes = isinstance(part.target, Classes | Tokens)
     return (*part.y.shape[1:], part.target.width()) if classes else part.y.shape[1:]
 
 
@@ -140,6 +140,11 @@ def _meaning(head: Head, part: Data) -> Target:
     """The dataset's target, unless a user's cost takes the outputs for something else."""
     cost, target, shape = head.cost, part.target, head.layers.output_shape
     if isinstance(target, RawOutputs) or cost is None:
+        return target
+    if isinstance(target, Tokens):
+        if shape[-1] < target.width() or len(shape) != 2:
+            problem = f"gives outputs of shape {shape}, but the text needs {_needed_shape(part)}."
+            raise SettingError(f"{problem} End it with a Dense that has no nout.", ("model",))
         return target
     if not takes_targets(cost):
         return RawOutputs(target)

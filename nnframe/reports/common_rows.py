@@ -9,6 +9,7 @@ from functools import reduce
 import numpy as np
 
 from nnframe import metrics
+from nnframe.datasets.targets import Tokens
 from nnframe.reports.groups import Group, Record
 from nnframe.storage.run_directory import HELD_OUT
 from nnframe.text import count, escape_formula, metric_name
@@ -27,8 +28,11 @@ class HeldOut:
     def __init__(self, head: list[str], cells: np.ndarray) -> None:
         # An id column may have any name, so the predictions are looked for from the end.
         weight = head.index("weight")
-        first = len(head) - 1 - head[::-1].index(head[2].replace("target", "prediction", 1))
-        last = first + weight - 2
+        self.of_text = head[weight + 1 :] == list(Tokens.scores)  # It has scores, not predictions.
+        first = last = weight + 1
+        if not self.of_text:
+            first = len(head) - 1 - head[::-1].index(head[2].replace("target", "prediction", 1))
+            last = first + weight - 2
         self.head, self.cells = head, cells
         self.rows, self.weights = cells[:, 0].astype(int), cells[:, weight].astype(float)
         self.targets, self.predictions = cells[:, 2:weight], cells[:, first:last]
@@ -65,6 +69,9 @@ class HeldOut:
     def scores(self, names: Collection[str]) -> dict[str, float | None]:
         """The named metrics. One that these lines cannot give, such as the cost, is None."""
         weights = self.weights if self.weights.any() else np.ones(len(self.rows))
+        if self.of_text:
+            means = self.probabilities.mean(axis=0).tolist()
+            return dict.fromkeys(names) | dict(zip(Tokens.scores, means, strict=True))
         arguments: dict[str, tuple[np.ndarray, ...]]
         if "rmse" in names:
             values = self.targets.astype(float), self.predictions.astype(float), weights

@@ -1,6 +1,7 @@
 """Predictions as the columns of a CSV file: those of `nnframe predict`, and held_out.csv."""
 
 import csv
+import json
 import math
 from collections.abc import Sequence
 from pathlib import Path
@@ -16,6 +17,7 @@ from nnframe.datasets.targets import (
     NamedTargets,
     RawOutputs,
     Target,
+    Tokens,
     Values,
     as_given,
 )
@@ -40,6 +42,8 @@ def prediction_columns(target: Target, outputs: np.ndarray, suffix: str = "") ->
     if isinstance(target, Flags):
         columns = _columns(prediction, target.decode(outputs))
         return columns + _columns(probability, target.probabilities(outputs))
+    if isinstance(target, Tokens):
+        return _columns(prediction, target.decode(outputs))
     if isinstance(target, Values):
         return _value_columns(prediction, target, target.decode(outputs))
     return _columns(prediction, outputs[:, 0] if outputs.shape[1:] == (1,) else outputs)
@@ -94,6 +98,8 @@ class HeldOutFile:
         for name, part in self.data.parts().items():
             before += _truth(f"target_{name}" if name else "target", part, rows)
         before += [("weight", weights.tolist())]
+        if isinstance(target, Tokens):
+            return before + list(zip(target.scores, outputs.T.tolist(), strict=True))
         after = prediction_columns(target, outputs)
         taken, positions = {name for name, _ in before + after}, np.searchsorted(self.rows, rows)
         ids = [(f"id_{n}" if n in taken else n, c[positions].tolist()) for n, c in self.ids.items()]
@@ -104,6 +110,9 @@ def _truth(stem: str, data: Data, rows: np.ndarray) -> Columns:
     target, y = as_given(data.target), data.y[rows]
     if isinstance(target, Classes):
         return _columns(stem, np.append(_labels(target), "")[y])  # Padding is -1.
+    if isinstance(target, Tokens):  # As JSON, each text keeps to one line.
+        texts = map(target.tokenizer.decode, y.tolist())
+        return [(stem, [json.dumps(text, ensure_ascii=False) for text in texts])]
     if isinstance(target, Values):
         values = y if data.values is None else data.values[rows]
         return _value_columns(stem, target, values[..., 0] if y.shape[-1] == 1 else values)

@@ -6,7 +6,7 @@ import numpy as np
 
 from nnframe.datasets.data import Data
 from nnframe.datasets.splits import Fold
-from nnframe.datasets.targets import Classes, Scores, Values
+from nnframe.datasets.targets import Classes, Scores, Tokens, Values
 
 MAX_VALUES = 4_000_000  # The linear model is fitted on as many rows as hold this many inputs.
 MAX_INPUTS = 1000  # It sees at most this many, evenly spread.
@@ -17,6 +17,8 @@ Predict = Callable[[np.ndarray], np.ndarray]  # From row numbers to outputs.
 
 def baselines(data: Data, folds: list[Fold]) -> dict[str, Scores]:
     """The score of each baseline that suits the task, on the folds' held-out rows together."""
+    if folds and isinstance(data.target, Tokens):
+        return {"constant": _unigram(data, folds[0])}
     classes = isinstance(data.target, Classes) and data.y.ndim == 1
     if not folds or not (classes or (isinstance(data.target, Values) and data.y.ndim == 2)):
         return {}
@@ -34,6 +36,16 @@ def baselines(data: Data, folds: list[Fold]) -> dict[str, Scores]:
                 filled += len(part)
         scores[name] = plain.score(outputs, data.y[rows], data.weights_of(rows))
     return scores
+
+
+def _unigram(data: Data, fold: Fold) -> Scores:
+    """Gives each token its share of the training text, with one added to every count."""
+    counts = np.bincount(data.y[fold.train].ravel(), minlength=data.target.width()) + 1
+    y = data.y[fold.held_out]
+    return {
+        "accuracy": float(np.mean(y == counts.argmax())),
+        "log_loss": float(-np.log(counts / counts.sum())[y].mean()),
+    }
 
 
 def _flat_inputs(data: Data, rows: np.ndarray) -> np.ndarray:

@@ -8,6 +8,7 @@ from nnframe.backends.memory import check_fits
 from nnframe.component import declares
 from nnframe.datasets.data import Data
 from nnframe.datasets.named import NamedArrays
+from nnframe.datasets.targets import Tokens
 from nnframe.errors import SettingError
 from nnframe.model.base import Model
 from nnframe.rules import SGD, Adam
@@ -39,6 +40,8 @@ def check_run_fits(train: Any, resumed: bool) -> int:
     member = held + gradients + slots + batch
     # Each held-out row's outputs are kept, and are in memory twice while they are joined.
     scored = len(data.y) - (len(data.rows["train"]) if members == 1 else 0)
+    if isinstance(data.target, Tokens):  # A text is scored block by block.
+        scored = 1
     outputs = 2 * scored * math.prod(model.root.output_shape) * itemsize
 
     training = members * (member + best) + max(outputs, _rule_temporaries(model, gradients))

@@ -10,7 +10,7 @@ import numpy as np
 
 from nnframe.backends.cpu import random_stream
 from nnframe.config import yaml_text
-from nnframe.datasets.targets import Classes, NamedTargets, RawOutputs, Target, Values
+from nnframe.datasets.targets import Classes, NamedTargets, RawOutputs, Target, Tokens, Values
 from nnframe.experiments.training.result import Result
 from nnframe.experiments.training.run import Run
 from nnframe.model.base import Model, outline
@@ -225,6 +225,8 @@ def _task(target: Target) -> str:
         return f"The outputs {some(list(target.parts))}"
     if isinstance(target, RawOutputs):
         return "Outputs that their own cost interprets"
+    if isinstance(target, Tokens):
+        return f"The next of {width:,} tokens"
     if isinstance(target, Classes):
         return f"Classification into {width:,} classes"
     if isinstance(target, Values):

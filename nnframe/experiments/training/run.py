@@ -10,9 +10,9 @@ from nnframe.component import internal
 from nnframe.component.convert import Reader, components, plain_config
 from nnframe.datasets.data import Data, select_weights, spread
 from nnframe.datasets.splits import SplitPlan
-from nnframe.datasets.targets import Scores, headlines
+from nnframe.datasets.targets import Scores, Tokens, headlines
 from nnframe.errors import NNFrameError
-from nnframe.experiments.training.scoring import Outputs, scores_of
+from nnframe.experiments.training.scoring import Outputs, mean_of, scores_of
 from nnframe.experiments.training.step import Member
 from nnframe.metrics import Metric, higher_is_better
 from nnframe.model.base import Model
@@ -28,6 +28,7 @@ from nnframe.model.state import (
 from nnframe.rules.base import schedules_of
 
 TRAIN_SAMPLE = 1000  # This many training rows are scored after each epoch, for the history.
+TRAIN_TOKENS = 8192  # Of a text, as many rows are scored as hold this many.
 STRETCH = 32  # An ensemble's members take this many steps before the threads meet again.
 TURN = 2  # A thread moves on after this many, so that five members keep two cores busy to the end.
 
@@ -131,8 +132,11 @@ class Run:
 
     def _end_epoch(self) -> None:
         members, shown = self.members, headlines(self.data.target)
-        rows = sum(len(member.train_rows) for member in members)
-        sample = [spread(member.train_rows, TRAIN_SAMPLE // len(members) + 1) for member in members]
+        rows = sum(member.epoch_size for member in members)
+        size = TRAIN_SAMPLE
+        if isinstance(self.data.target, Tokens):
+            size = TRAIN_TOKENS // self.data.y.shape[1]
+        sample = [spread(member.train_rows, size // len(members) + 1) for member in members]
         rates = (
             rule.rule_state.last_rate for rule in rules_of(self.model.root) if rule.global_step
         )
@@ -162,13 +166,14 @@ class Run:
 
     def _outputs(self, rows: list[np.ndarray]) -> Outputs:
         """Each member's outputs for its own rows."""
-        each = [member.outputs(own) for member, own in zip(self.members, rows, strict=True)]
-        outputs, added = map(np.concatenate, zip(*each, strict=True))
-        return Outputs(outputs, np.concatenate(rows), added)
+        each = [mean_of([member], own) for member, own in zip(self.members, rows, strict=True)]
+        return Outputs(*map(np.concatenate, zip(*each, strict=True)))
 
     @internal
     def validation_outputs(self) -> Outputs:
         """Each row's output is the mean of the members that held it out."""
+        if isinstance(self.data.target, Tokens):  # All of them hold out the end of the text.
+            return self.mean_outputs(self.members[0].validation_rows)
         scored = self._outputs([member.validation_rows for member in self.members])
         distinct, places, counts = np.unique(scored.rows, return_inverse=True, return_counts=True)
         if len(distinct) == len(scored.rows):
@@ -184,13 +189,7 @@ class Run:
     @internal
     def mean_outputs(self, rows: np.ndarray) -> Outputs:
         """The whole ensemble's outputs, for rows that no member trained on."""
-        total, added = self.members[0].outputs(rows)
-        for member in self.members[1:]:
-            own = member.outputs(rows)
-            total += own[0]
-            added += own[1]
-        total /= len(self.members)
-        return Outputs(total, rows, added / len(self.members))
+        return mean_of(self.members, rows)
 
     @internal
     def score(self, scored: Outputs, names: list[str]) -> Scores:

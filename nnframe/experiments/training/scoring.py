@@ -1,6 +1,7 @@
 """Scores a model's outputs: by its costs, by the built-in metrics, and by the user's own."""
 
 import functools
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,13 +10,15 @@ from nnframe.backends.memory import Workspace, by_blocks
 from nnframe.component.user_classes import explain
 from nnframe.costs import Cost, call_cost
 from nnframe.datasets.data import Data
-from nnframe.datasets.targets import Scores, Weights, dotted_name
+from nnframe.datasets.targets import Scores, Tokens, Weights, dotted_name
 from nnframe.errors import NNFrameError, SettingError, suggest
 from nnframe.experiments.training.step import Member
 from nnframe.layers.calls import read_only
 from nnframe.metrics import Metric
 from nnframe.model.base import Model
 from nnframe.model.heads import targets_of
+
+MAX_LOGITS = 2**21  # A text is scored in blocks of rows that have about this many.
 
 
 class Outputs(NamedTuple):
@@ -28,28 +31,62 @@ def scores_of(
     member: Member, scored: Outputs, cost_weights: Weights, own: list[Metric], names: list[str]
 ) -> Scores:
     """The costs and the named metrics, or all of them if the name is empty."""
-    (outputs, rows, added), data, batcher = scored, member.data, member.batcher
-    heads, targets = member.model.heads(), batcher.targets[rows]
-
-    def losses(name: str, cost: Cost, outputs: np.ndarray, targets: np.ndarray) -> np.ndarray:
-        space = Workspace(batcher.ops, batcher.dtype)
-        space.differentiates, outputs = False, np.ascontiguousarray(outputs)
-        return call_cost(cost, outputs, targets_of(name, targets, space), space)[0].astype(float)
-
-    total, scores = added, {"cost": 0.0}
-    for (name, head), piece in zip(heads.items(), data.target.split(outputs).values(), strict=True):
-        if head.cost:
-            each = by_blocks(functools.partial(losses, name, head.cost), piece, targets)
-            total = total + head.weight * each
-            if len(heads) > 1:
-                scores[f"{name}.cost"] = float(np.average(each, weights=cost_weights))
-    scores["cost"] = float(np.average(total, weights=cost_weights))
+    (outputs, rows, added), data = scored, member.data
+    costs = {"cost": added} if isinstance(data.target, Tokens) else _row_costs(member, scored)
+    scores = {name: float(np.average(each, weights=cost_weights)) for name, each in costs.items()}
     for name in dict.fromkeys(names):
         scores |= data.target.score(outputs, data.y[rows], data.weights_of(rows), name)
     for metric in own:
         if "" in names or metric.key in names:
             scores[metric.key] = _call_metric(metric, data, outputs, rows)
     return scores
+
+
+def mean_of(members: list[Member], rows: np.ndarray) -> Outputs:
+    """The mean of the members' outputs.
+
+    For a text, `values` holds the rows' scores instead, and `added` their whole cost.
+    """
+    first = members[0]
+    if not isinstance(target := first.data.target, Tokens):
+        return _mean_of(members, rows)
+    size = (MAX_LOGITS // math.prod(first.model.root.output_shape) + 1) * first.ranks.size
+    scores, costs = [], []
+    for block in np.split(rows, range(size, len(rows), size)):
+        scored = _mean_of(members, block)
+        scores.append(target.row_scores(scored.values, first.data.y[block]))
+        costs.append(_row_costs(first, scored)["cost"])
+    return Outputs(np.concatenate(scores), rows, np.concatenate(costs))
+
+
+def _mean_of(members: list[Member], rows: np.ndarray) -> Outputs:
+    total, added = members[0].outputs(rows)
+    for member in members[1:]:
+        own = member.outputs(rows)
+        total += own[0]
+        added += own[1]
+    total /= len(members)
+    return Outputs(total, rows, added / len(members))
+
+
+def _row_costs(member: Member, scored: Outputs) -> dict[str, np.ndarray]:
+    """Each row's `cost`, and its cost at each output if there are several."""
+    (outputs, rows, added), data, batcher = scored, member.data, member.batcher
+    heads, targets = member.model.heads(), member.targets[rows]
+
+    def losses(name: str, cost: Cost, outputs: np.ndarray, targets: np.ndarray) -> np.ndarray:
+        space = Workspace(batcher.ops, batcher.dtype)
+        space.differentiates, outputs = False, np.ascontiguousarray(outputs)
+        return call_cost(cost, outputs, targets_of(name, targets, space), space)[0].astype(float)
+
+    costs = {"cost": added}
+    for (name, head), piece in zip(heads.items(), data.target.split(outputs).values(), strict=True):
+        if head.cost:
+            each = by_blocks(functools.partial(losses, name, head.cost), piece, targets)
+            costs["cost"] = costs["cost"] + head.weight * each
+            if len(heads) > 1:
+                costs[f"{name}.cost"] = each
+    return costs
 
 
 def _call_metric(metric: Metric, data: Data, outputs: np.ndarray, rows: np.ndarray) -> float:

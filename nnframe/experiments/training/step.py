@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from nnframe.backends.cpu import random_stream
 from nnframe.backends.memory import aligned_zeros, first_not_finite
 from nnframe.costs import is_handwritten
 from nnframe.datasets.data import Batches, Data
@@ -32,9 +31,12 @@ class Member:
     ) -> None:
         self.model, self.data, self.seed, self.ranks = model, data, seed, current_ranks()
         self.train_rows, self.validation_rows = fold
-        self.batch_size = min(batch_size, len(self.train_rows))
-        self.epoch_steps = math.ceil(len(self.train_rows) / self.batch_size)
-        self.batcher = Batcher(model, data, targets, data.cost_weights(self.train_rows))
+        self.targets, self.epoch_size = targets, data.epoch_size(self.train_rows)
+        self.batch_size = min(batch_size, self.epoch_size)
+        self.epoch_steps = math.ceil(self.epoch_size / self.batch_size)
+        if (source := data.for_training()) is not data:
+            targets = source.y
+        self.batcher = Batcher(model, source, targets, data.cost_weights(self.train_rows))
         self.passes = Pass(model.root)
         self.epoch = self.steps_taken = 0  # The steps are those of this epoch.
         self.cost_sum = 0.0  # It sums over the rows of those steps.
@@ -47,7 +49,7 @@ class Member:
         cost = self.gradients(*batch)  # This is `forward_and_backward`, or a tape of it.
         cost = self.ranks.combine(self.passes, self.trainable, cost)
         if not math.isfinite(cost):
-            raise self.diverged(rows)
+            raise self.diverged(self.batcher.take(rows, 1)[0])
         if not self.update.step():
             raise no_gradients(self.trainable)
         self.steps_taken += 1
@@ -62,8 +64,7 @@ class Member:
         return cost
 
     def begin_epoch(self, epoch: int, epochs: int) -> None:
-        # The order follows from the seed and the epoch, so a checkpoint need not hold it.
-        self.order = random_stream(self.seed, f"epoch {epoch}").permutation(self.train_rows)
+        self.order = self.data.epoch_order(self.train_rows, self.seed, epoch)
         self.epoch, self.epochs, self.planned_for = epoch, epochs, list[Any]()
         self.follow_settings()
 
@@ -102,11 +103,12 @@ class Member:
         if self.ranks.size > 1:
             outputs, added = (np.concatenate(self.ranks.gather(a)) for a in (outputs, added))
         if place := first_not_finite(outputs) or first_not_finite(added):
-            raise self.diverged(rows[place[0] :][: self.batch_size])
+            batcher = Batcher(model, self.data, self.targets, None)
+            raise self.diverged(batcher.take(rows[place[0] :][: self.batch_size], 1)[0])
         return outputs, added
 
-    def diverged(self, rows: np.ndarray) -> Diverged:
-        """Runs the rows again, to find the first layer whose outputs are not finite."""
+    def diverged(self, x: np.ndarray) -> Diverged:
+        """Runs the batch again, to find the first layer whose outputs are not finite."""
         found: list[str] = []
 
         def watch(built: BuiltLayer, x: np.ndarray, call: Any) -> Any:
@@ -119,7 +121,7 @@ class Member:
             return y, backward
 
         for train in True, False:
-            (run := Pass(self.model.root, watch)).forward(self.batcher.take(rows, 1)[0], train)
+            (run := Pass(self.model.root, watch)).forward(x, train)
         costs = [type(cost).__name__ for cost in self.model.named_costs().values() if cost]
         found.append(f"the cost ({', '.join(costs)}) overflowed")
         remedy = "No step was taken yet, so check that layer's range, and the scale of its inputs."
@@ -158,7 +160,7 @@ class Batcher:
             self.ops.gather_scaled(self.data.x, rows, self.data.scale, arrays[0])
         else:
             self.ops.gather(self.data.x, rows, arrays[0])
-        if self.targets.dtype.names or not self.targets.size:
+        if self.targets.dtype.names or not (self.targets.size and self.targets.flags.c_contiguous):
             arrays[1][...] = self.targets[rows]
         else:
             self.ops.gather(self.targets, rows, arrays[1])

@@ -158,7 +158,7 @@ def _check_gradients(run: Run, writer: RunWriter | None) -> None:
     from nnframe.gradcheck.points import ROWS
 
     rows = run.members[0].train_rows[:ROWS]
-    report = check_model(run.model, run.data.inputs(rows), run.members[0].batcher.targets[rows])
+    report = check_model(run.model, run.data.inputs(rows), run.members[0].targets[rows])
     if writer:
         writer.record["gradient_check"] = report.to_dict()
     if not report.passed:

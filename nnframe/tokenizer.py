@@ -1,0 +1,124 @@
+"""Turns text into token ids and back. A model file carries its tokenizer."""
+
+import functools
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from nnframe.component import Component, Natural
+from nnframe.errors import NNFrameError, examples, require
+from nnframe.hub import Repository
+
+
+class Tokenizer(Component, abstract=True):
+    end_ids: Sequence[int] = ()  # Each of these ends a text.
+
+    def size(self) -> int:
+        """The number of ids."""
+        raise NotImplementedError
+
+    def encode(self, text: str, special: bool = False) -> np.ndarray:
+        """The ids. With `special`, they include those that the model expects around a text."""
+        raise NotImplementedError
+
+    def decode(self, ids: Sequence[int]) -> str:
+        raise NotImplementedError
+
+    def start_ids(self) -> list[int]:
+        """What stands for an empty prompt. It may be nothing."""
+        raise NotImplementedError
+
+
+@dataclass
+class Characters(Tokenizer, builtin=True):
+    """A character's id is its place in `characters`, which are sorted."""
+
+    characters: str
+
+    def size(self) -> int:
+        return len(self.characters)
+
+    def encode(self, text: str, special: bool = False) -> np.ndarray:
+        if unknown := sorted(set(text) - set(self.characters)):
+            raise NNFrameError(
+                f"The model has no id for {examples(unknown)}: it knows only the characters of the "
+                "text that it was first trained on. Leave them out."
+            )
+        return np.searchsorted(_code_points(self.characters), _code_points(text))
+
+    def decode(self, ids: Sequence[int]) -> str:
+        return "".join(self.characters[i] for i in ids)
+
+    def start_ids(self) -> list[int]:
+        return [self.characters.index("\n")] if "\n" in self.characters else []
+
+
+def _code_points(text: str) -> np.ndarray:
+    return np.frombuffer(text.encode("utf-32-le"), "<u4")
+
+
+@dataclass
+class Subwords(Tokenizer, builtin=True):
+    """A tokenizer of the `tokenizers` library, whose tokenizer.json is `definition`."""
+
+    definition: str = field(repr=False)
+    padding_id: Natural | None = None
+    start_id: Natural | None = None
+    end_ids: list[Natural] = field(default_factory=list)
+
+    @classmethod
+    def read(cls, repository: Repository) -> "Subwords | None":
+        """It is None if the model has no tokenizer.json."""
+        if not (content := repository.read("tokenizer.json")):
+            return None
+        padding = content.get("padding")
+        # How long a text may be is the model's matter, and `Pretrained.tokenize` pads.
+        content |= {"padding": None, "truncation": None}
+        definition = json.dumps(content, ensure_ascii=False, separators=(",", ":"))
+        names = repository.read("special_tokens_map.json")
+        names |= {k: v for k, v in repository.read("tokenizer_config.json").items() if v}
+
+        def special(role: str, default: str | None = None) -> int | None:
+            token = names.get(f"{role}_token", default)
+            token = token.get("content") if isinstance(token, dict) else token
+            return _parsed(definition).token_to_id(token) if isinstance(token, str) else None
+
+        # GPT-2's own files leave its one special token unnamed.
+        start, end = special("bos", "<|endoftext|>"), special("eos", "<|endoftext|>")
+        filler = special("pad", padding.get("pad_token") if isinstance(padding, dict) else None)
+        return cls(definition, filler, start, [] if end is None else [end])
+
+    def size(self) -> int:
+        return _parsed(self.definition).get_vocab_size()
+
+    def encode(self, text: str, special: bool = False) -> np.ndarray:
+        return np.array(self.encode_all([text], special)[0], np.int64)
+
+    def encode_all(self, texts: list[str], special: bool) -> list[list[int]]:
+        try:
+            "".join(texts).encode()
+        except UnicodeEncodeError as error:
+            raise NNFrameError(f"A text is not valid Unicode ({error.reason}). Mend it.") from error
+        encodings = _parsed(self.definition).encode_batch_fast(texts, add_special_tokens=special)
+        return [encoding.ids for encoding in encodings]
+
+    def decode(self, ids: Sequence[int]) -> str:
+        return _parsed(self.definition).decode(list(ids), skip_special_tokens=False)
+
+    def start_ids(self) -> list[int]:
+        return [] if self.start_id is None else [self.start_id]
+
+
+@functools.lru_cache(maxsize=4)
+def _parsed(definition: str) -> Any:
+    tokenizers = require("tokenizers", "tokenizers", "A pretrained tokenizer")
+    try:
+        return tokenizers.Tokenizer.from_str(definition)
+    except Exception as error:  # The library raises nothing more specific.
+        raise NNFrameError(
+            f"The model's tokenizer.json cannot be read ({error}). Fetch it again, or upgrade "
+            "tokenizers."
+        ) from error
