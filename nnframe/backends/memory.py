@@ -3,9 +3,9 @@
 import functools
 import math
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -15,8 +15,10 @@ from nnframe.backends.system import memory_limits
 from nnframe.errors import NNFrameError
 
 ALIGNMENT = 64  # A cache line, and the widest vector.
+MAX_VIEWS = 4096  # A workspace forgets its views beyond these, as shapes may vary without end.
 
 Shape = tuple[int, ...]
+T = TypeVar("T")
 
 
 @functools.cache
@@ -123,9 +125,18 @@ class Workspace:
             if self.used not in self._memory or len(self._memory[self.used]) < size:
                 self._arrays.clear()
                 self._memory[self.used] = aligned_zeros((size,), np.uint8)
+            if len(self._arrays) > MAX_VIEWS + self.used:
+                self._arrays.clear()
             raw = self._memory[self.used][:size]
             self._arrays[key] = raw.view(dtype or self.dtype).reshape(shape)
         return self._arrays[key]
+
+    def reusing(self, items: Iterable[T]) -> Iterator[T]:
+        """Gives each turn of a loop the arrays of the turn before, in the same order."""
+        start = self.used
+        for item in items:
+            self.used = start
+            yield item
 
     def floats(self, x: np.ndarray) -> np.ndarray:
         """x in the dtype that the ops take."""

@@ -4,7 +4,8 @@ import os
 from pathlib import Path
 from typing import Any
 
-import nnframe.export.encoding  # This and the next register their converters.
+import nnframe.export.attention  # This and the next two register their converters.
+import nnframe.export.encoding
 import nnframe.export.layers
 from nnframe.export.builder import GraphBuilder
 from nnframe.model.base import Model

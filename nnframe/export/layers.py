@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 import nnframe.layers as nn
-from nnframe.backends.numpy_ops.activations import LEAK
+from nnframe.backends.numpy_ops.activations import GELU_CUBIC, GELU_SCALE, LEAK
 from nnframe.errors import NNFrameError
 from nnframe.export.builder import GraphBuilder, converter
 from nnframe.layers.base import label
@@ -32,6 +32,9 @@ ACTIVATIONS: dict[str, Callable[[GraphBuilder, str], str]] = {
     "silu": lambda g, z: g.Mul(z, g.Sigmoid(z)),
     "mish": lambda g, z: g.Mul(z, g.Tanh(g.Softplus(z))),
     "softplus": lambda g, z: g.Softplus(z),
+    "gelu_tanh": lambda g, z: g.Mul(
+        z, g.Sigmoid(g.Mul(z, g.Add(g.Mul(g.Mul(z, z), GELU_SCALE * GELU_CUBIC), GELU_SCALE)))
+    ),
 }
 
 
@@ -153,6 +156,7 @@ def embedding(layer: nn.Embedding, graph: GraphBuilder, x: str) -> str:
 @converter(nn.BatchNorm)
 def batch_norm(layer: nn.BatchNorm, graph: GraphBuilder, x: str) -> str:
     factor = float32_value(layer.gain) / np.sqrt(float32_value(layer.variance) + layer.epsilon)
+    assert layer.bias
     return graph.Add(
         graph.Mul(graph.Sub(x, float32_value(layer.mean)), factor), float32_value(layer.bias)
     )
@@ -160,8 +164,16 @@ def batch_norm(layer: nn.BatchNorm, graph: GraphBuilder, x: str) -> str:
 
 @converter(nn.LayerNorm)
 def layer_norm(layer: nn.LayerNorm, graph: GraphBuilder, x: str) -> str:
+    assert layer.bias
     gain, bias = float32_value(layer.gain), float32_value(layer.bias)
     return graph.LayerNormalization(x, gain, bias, epsilon=layer.epsilon)
+
+
+@converter(nn.RMSNorm)
+def rms_norm(layer: nn.RMSNorm, graph: GraphBuilder, x: str) -> str:
+    mean_square = graph.ReduceMean(graph.Mul(x, x), axes=[len(layer.input_shape)])
+    root = graph.Sqrt(graph.Add(mean_square, layer.epsilon))
+    return graph.Mul(graph.Div(x, root), float32_value(layer.gain))
 
 
 @converter(nn.Conv2D)

@@ -1,6 +1,18 @@
 """Layers. Each module's `__all__` is public."""
 
-from nnframe.layers import base, columns, containers, images, nodes, norms, recurrent, simple
+from nnframe.layers import (
+    attention,
+    base,
+    columns,
+    containers,
+    images,
+    nodes,
+    norms,
+    recurrent,
+    simple,
+    transformer,
+)
+from nnframe.layers.attention import *
 from nnframe.layers.base import *
 from nnframe.layers.columns import *
 from nnframe.layers.containers import *
@@ -9,6 +21,18 @@ from nnframe.layers.nodes import *
 from nnframe.layers.norms import *
 from nnframe.layers.recurrent import *
 from nnframe.layers.simple import *
+from nnframe.layers.transformer import *
 
-_MODULES = base, columns, containers, images, nodes, norms, recurrent, simple
+_MODULES = (
+    attention,
+    base,
+    columns,
+    containers,
+    images,
+    nodes,
+    norms,
+    recurrent,
+    simple,
+    transformer,
+)
 __all__ = [name for module in _MODULES for name in module.__all__]

@@ -45,6 +45,9 @@ class Context(Workspace):
         output_shapes: In a graph, that of a sample of each output, which may follow the inputs'.
         mask: Which steps are real: of a layer's input when it is called, and of its output when it
             returns. Several inputs have a tuple. A layer that leaves it alone passes it on.
+        cache: While text is generated, a dict in which causal layers keep their keys and values.
+            Each pass then continues the sequences of the one before.
+        replayable: False once a pass has chosen its ops by the values in the batch.
     """
 
     def __init__(self, device: Device, hook: Hook | None = None) -> None:
@@ -54,6 +57,8 @@ class Context(Workspace):
         self.input_grad = True
         self.dloss: Any = 1.0
         self.output_shapes: dict[str, Shape] = {}
+        self.cache: dict[BuiltLayer, Any] | None = None
+        self.replayable = True
         self.begin(differentiates=True)
 
     def begin(self, differentiates: bool, rows: int | None = None) -> None:

@@ -1,7 +1,7 @@
 """Layers that bring their input to mean 0 and variance 1, then scale and shift it."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from nnframe.initializers import Constant
 from nnframe.layers.base import OpLayer
 from nnframe.layers.calls import Context, Forward
 
-__all__ = ["BatchNorm", "LayerNorm"]
+__all__ = ["BatchNorm", "LayerNorm", "RMSNorm"]
 
 
 @dataclass
@@ -26,12 +26,13 @@ class Norm(OpLayer, abstract=True):
     epsilon: PositiveFloat = 1e-5
 
     any_length = True
+    centred: ClassVar[bool] = True  # Whether it subtracts the mean, and has a bias.
 
     def build(self, shape: Shape) -> Shape:
         if not shape:
             raise NNFrameError("needs samples of at least one axis, got shape (). Add Flatten.")
         self.gain = self._draw("gain", Constant(1.0), shape[-1:])
-        self.bias = self._draw("bias", Constant(0.0), shape[-1:])
+        self.bias = self._draw("bias", Constant(0.0), shape[-1:]) if self.centred else None
         return shape
 
     def _gradients(self, context: Context, shape: Shape, input_grad: bool) -> tuple[Any, ...]:
@@ -70,6 +71,7 @@ class BatchNorm(Norm, builtin=True):
             ops.moments(x, mean, variance)
             running = self.mean.value, self.variance.value
             ops.update_moments(mean, variance, count, self.decay, *running)
+        assert self.bias
         ops.batch_norm(x, mean, variance, gain, self.bias.array, self.epsilon, y)
 
         def backward(dy: np.ndarray, input_grad: bool) -> np.ndarray | None:
@@ -82,7 +84,23 @@ class BatchNorm(Norm, builtin=True):
         return y, backward
 
 
-class LayerNorm(Norm, builtin=True):
+class RowNorm(Norm, abstract=True):
+    """A norm over the last axis."""
+
+    def forward(self, x: np.ndarray, train: bool, context: Context) -> Forward:
+        x, y, gain = context.floats(x), context.empty(x.shape), self.gain.array
+        bias = self.bias.array if self.bias else None
+        context.ops.layer_norm(x, gain, bias, self.epsilon, self.centred, y)
+
+        def backward(dy: np.ndarray, input_grad: bool) -> np.ndarray | None:
+            dgain, dbias, dx = self._gradients(context, x.shape, input_grad)
+            context.ops.layer_norm_grad(x, gain, dy, self.epsilon, self.centred, dgain, dbias, dx)
+            return dx
+
+        return y, backward
+
+
+class LayerNorm(RowNorm, builtin=True):
     """Normalises over the last axis: each sample, step or pixel alone (Ba and others, 2016).
 
     y = (x - mean) / sqrt(variance + epsilon) * gain + bias
@@ -96,13 +114,11 @@ class LayerNorm(Norm, builtin=True):
             )
         return super().build(shape)
 
-    def forward(self, x: np.ndarray, train: bool, context: Context) -> Forward:
-        x, y, gain = context.floats(x), context.empty(x.shape), self.gain.array
-        context.ops.layer_norm(x, gain, self.bias.array, self.epsilon, y)
 
-        def backward(dy: np.ndarray, input_grad: bool) -> np.ndarray | None:
-            dgain, dbias, dx = self._gradients(context, x.shape, input_grad)
-            context.ops.layer_norm_grad(x, gain, dy, self.epsilon, dgain, dbias, dx)
-            return dx
+class RMSNorm(RowNorm, builtin=True):
+    """Divides the last axis by its root mean square (Zhang and Sennrich, 2019).
 
-        return y, backward
+    y = x / sqrt(mean(x**2) + epsilon) * gain
+    """
+
+    centred = False

@@ -65,7 +65,8 @@ class Dense(OpLayer, builtin=True):
         code = activations.CODES[self.activation or "linear"]
         scale = len(w) ** -0.5 if self.scale_by_fan_in else 1.0
         y = context.empty((*x.shape[:-1], w.shape[1]))
-        z = context.empty(y.shape) if activations.BY_CODE[code].needs_input else None
+        keeps_z = context.differentiates and activations.BY_CODE[code].needs_input
+        z = context.empty(y.shape) if keeps_z else None
         ops.dense(x, w, self.bias.array if self.bias else None, code, scale, z, y)
 
         def backward(dy: np.ndarray, input_grad: bool) -> np.ndarray | None:
@@ -177,20 +178,32 @@ class Dropout(OpLayer, builtin=True):
     any_length = True
 
     def forward(self, x: np.ndarray, train: bool, context: Context) -> Forward:
-        if not (train and self.rate):
-            return x, lambda dy, input_grad: dy
-        rate, seed, rank = self.rate, np.zeros(1, np.int64), self.built_layer.context.rank
+        return drop_out(self, x, self.rate if train else 0.0, context)
 
-        def draw() -> None:
-            # Ranks share the generator, so each shifts its draw to get masks of its own.
-            seed[0] = (self.rng.bit_generator.random_raw() + 0x632BE5AB * rank) % 2**32
 
-        def masked(array: np.ndarray) -> np.ndarray:
-            context.ops.dropout(array, rate, seed, out := context.empty(array.shape))
-            return out
+def drop_out(layer: OpLayer, x: np.ndarray, rate: float, context: Context) -> Forward:
+    if not rate:
+        return x, lambda dy, input_grad: dy
+    seed = draw_seed(layer, rate, context)
 
+    def masked(array: np.ndarray) -> np.ndarray:
+        context.ops.dropout(array, rate, seed, out := context.empty(array.shape))
+        return out
+
+    return masked(context.floats(x)), lambda dy, input_grad: masked(dy)
+
+
+def draw_seed(layer: OpLayer, rate: float, context: Context) -> np.ndarray:
+    """The seed of one mask of dropout. A tape draws it anew, in place."""
+    seed, rank = np.zeros(1, np.int64), layer.built_layer.context.rank
+
+    def draw() -> None:
+        # Ranks share the generator, so each shifts its draw to get masks of its own.
+        seed[0] = (layer.rng.bit_generator.random_raw() + 0x632BE5AB * rank) % 2**32
+
+    if rate:
         context.draw(draw)
-        return masked(context.floats(x)), lambda dy, input_grad: masked(dy)
+    return seed
 
 
 class Flatten(OpLayer, builtin=True):

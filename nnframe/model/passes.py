@@ -52,7 +52,8 @@ class Pass:
             return self.forward(x, False)
         x, results = x.copy(), []
         tape = self.context.ops.record(lambda: results.append(self.forward(x, False)))
-        self.recorded = key if tape else None, x, tape, results[0], self.context.output_shapes
+        kept = tape and self.context.replayable
+        self.recorded = key if kept else None, x, tape, results[0], self.context.output_shapes
         return results[0]
 
     def cost(
@@ -120,6 +121,8 @@ class Tape:
 
     def __call__(self, x: np.ndarray, targets: np.ndarray, dloss: np.ndarray) -> float:
         last = self.batch
+        if not self.run.context.replayable:
+            return self.function(x, targets, dloss)
         if x is not last[0] or targets is not last[1] or dloss is not last[2]:
             return self._record(x, targets, dloss)
         for draw in self.draws:

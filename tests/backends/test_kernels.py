@@ -319,12 +319,70 @@ def batch_norm_grad_cases():
 
 def layer_norm_cases():
     for x, _, _, gain, bias, epsilon, y in batch_norm_cases():
-        yield x, gain, bias, epsilon, y
+        yield x, gain, bias, epsilon, True, y
+        yield x, gain, None, epsilon, False, y.copy()
 
 
 def layer_norm_grad_cases():
-    for x, _, _, gain, dy, epsilon, _, *grads in batch_norm_grad_cases():
-        yield x, gain, dy, epsilon, *grads
+    for i, (x, _, _, gain, dy, epsilon, _, *grads) in enumerate(batch_norm_grad_cases()):
+        yield x, gain, dy, epsilon, i % 3 > 0, *grads
+
+
+SEED = frozen(np.int64([2**32 - 7]))
+
+
+def add_norm_cases():
+    for (x, *settings, y), rate in zip(layer_norm_cases(), itertools.cycle([0, 0.3, 0.3])):
+        yield normal(*x.shape, scale=0.5).copy(), x, *settings, rate, SEED, y
+
+
+def add_norm_grad_cases():
+    for i, (x, gain, dy, *settings, dgain, dbias, _) in enumerate(layer_norm_grad_cases()):
+        dskip = normal(*x.shape, scale=x.size**-0.5) if i % 5 else None
+        rate, dbranch = (0.3, out(*x.shape)) if i % 4 < 3 else (0, None)
+        grads = dgain, dbias, out(*x.shape), dbranch
+        yield x, gain, dy, dskip, i % 2, *settings, rate, SEED, *grads
+
+
+def gate_cases():
+    for code in CODES.values():
+        for rows, cols in (0, 3), (1, 1), (3, 16), (301, 37):
+            yield normal(rows, 2 * cols), code, out(rows, cols)
+
+
+def gate_grad_cases():
+    for z, code, y in gate_cases():
+        yield z, normal(*y.shape), code, out(*z.shape)
+
+
+def attend_cases():
+    # Each sequence's queries and keys, then the heads, the key-value heads and their size.
+    for lengths, heads, shared, size in (
+        ([], 1, 1, 1),
+        ([(1, 1), (0, 0), (0, 2), (1, 70)], 2, 1, 3),
+        ([(3, 0), (9, 4)], 2, 2, 16),
+        ([(7, 7), (16, 16), (33, 33), (65, 70), (150, 150)], 6, 2, 17),
+        ([(40, 1100), (2, 2)], 1, 1, 32),
+    ):
+        counts = np.int64(lengths).reshape(-1, 2)
+        spans = frozen(np.stack([counts.cumsum(0) - counts, counts], 2).reshape(-1, 4))
+        rows, keys = counts.sum(0)
+        for causal, rate in itertools.product({False, all(q <= k for q, k in lengths)}, [0, 0.3]):
+            queries, memory = normal(rows, heads * size + 2), normal(keys, 2 * shared * size + 1)
+            yield queries, memory, spans, size, shared, causal, rate, SEED, out(rows, heads * size)
+
+
+def attend_grad_cases():
+    for queries, memory, spans, *settings, y in attend_cases():
+        grads = (normal(*each.shape).copy() for each in (queries, memory))
+        yield queries, memory, spans, normal(*y.shape, scale=0.3), *settings, *grads
+
+
+def rotate_cases():
+    for rows, heads, size in (0, 1, 2), (3, 0, 4), (5, 2, 2), (9, 3, 32), (1031, 2, 38):
+        for undo in False, True:
+            x = normal(rows, heads * size + 3).copy()
+            yield integers(0, 7, rows), normal(7, size), heads, undo, x
 
 
 def recur_cases():
@@ -389,7 +447,7 @@ def test_op_matches_numpy(ops, op):
 def test_op_gives_the_same_bits_with_any_number_of_threads(native, isa, op):
     def results(threads):
         ops = native.NativeOps(isa, threads, False)
-        large = (case for case in cases(op) if case[0].size > 2000)
+        large = (case for case in cases(op) if case[-1 if op == "rotate" else 0].size > 2000)
         return [array.tobytes() for case in large for array in run(ops, op, case)]
 
     alone = results(1)
@@ -406,6 +464,8 @@ def test_op_refuses_any_array_of_the_wrong_shape_dtype_or_layout(native, op):
             wrong = [array[..., 1:].copy(), array.astype(np.complex64), "text"]
             if (op, place) in [("average_steps", 3), ("nonzero_steps", 0)]:  # Any width is right.
                 wrong[0] = array[:, 1:].copy()
+            if (op, place) in [("attend", 0), ("attend", 1), ("rotate", 4)]:  # Columns are spare.
+                wrong[0] = array[1:].copy()
             wrong += [array[::-1]] * (array.size > 1)
             for bad in wrong + ([frozen(array.copy())] if array.flags.writeable else []):
                 with pytest.raises(ValueError, match=op):
@@ -433,6 +493,13 @@ def test_indices_labels_and_settings_out_of_range_are_refused(ops):
         ("copy_columns", x, 0, 2, 2**63 - 1, out(3, 2)),
         ("update_moments", x, x, 1, 0.9, out(3, 2), out(3, 2)),
         ("dense", x, out(2, 2), None, 0, 1.0, None, x),
+        ("rotate", np.int64([0, 1, 3]), x, 1, False, out(3, 2)),
+        ("rotate", np.int64([0, 1, 2]), x, 2, False, out(3, 2)),
+        ("attend", x, x, np.int64([[0, 3, 1, 3]]), 1, 1, False, 0, SEED, out(3, 2)),
+        ("attend", x, x, np.int64([[0, 2, 0, 3]]), 1, 1, False, 0, SEED, out(3, 2)),
+        ("attend", x, x, np.int64([[0, 3, 0, 2]]), 1, 1, True, 0, SEED, out(3, 2)),
+        ("attend", x, x, np.int64([[0, 3, 0, 3]]), 0, 1, False, 0, SEED, out(3, 2)),
+        ("attend", x, x, np.int64([[0, 3, 0, 3]]), 1, 2, False, 0, SEED, out(3, 2)),
     ]:
         with pytest.raises(ValueError, match=op):
             getattr(ops, op)(*arguments)
@@ -563,7 +630,9 @@ def test_bfloat16_rounds_ties_to_even_and_keeps_nan(bfloat16_ops):
     np.testing.assert_array_equal(y.ravel(), [1, 1 + 2**-6, np.inf, np.nan])
 
 
-@pytest.mark.parametrize("op", ["convolve", "convolve_grad", "recur", "recur_grad"])
+@pytest.mark.parametrize(
+    "op", ["convolve", "convolve_grad", "recur", "recur_grad", "attend", "attend_grad"]
+)
 def test_bfloat16_reaches_the_products_within_an_op(bfloat16_ops, op):
     errors = []
     for arguments in cases(op):

@@ -16,6 +16,7 @@ from nnframe.layers import (
     RNN,
     Activation,
     Add,
+    Attention,
     AveragePool2D,
     BatchNorm,
     ColumnEmbedding,
@@ -34,15 +35,18 @@ from nnframe.layers import (
     PiecewiseLinear,
     Reshape,
     Residual,
+    RMSNorm,
     Scale,
     Sequential,
     Shared,
     StopGradient,
+    Transformer,
 )
 from nnframe.layers.base import copy_of
 from nnframe.model.state import holders
 
 VECTOR, SEQUENCE, IMAGE = (6,), (5, 3), (7, 6, 2)
+GROUPED_HEADS = {"key_value_heads": 2, "head_size": 4, "use_bias": False}
 CASES = [
     *((VECTOR, Dense(4, name)) for name in get_args(activations.Name)),
     (SEQUENCE, Dense(4, use_bias=False, scale_by_fan_in=True)),
@@ -80,6 +84,15 @@ CASES = [
     (SEQUENCE, GlobalAveragePool()),
     (SEQUENCE, GlobalAveragePool(masked=True)),
     *((shape, norm(epsilon=0.1)) for norm in (BatchNorm, LayerNorm) for shape in (VECTOR, IMAGE)),
+    (SEQUENCE, RMSNorm(epsilon=0.1)),
+    (SEQUENCE, Attention(3, dropout=0.1)),
+    *(
+        (SEQUENCE, Attention(4, True, masked=masked, rotary_base=9.0, **GROUPED_HEADS))
+        for masked in (False, True)
+    ),
+    (SEQUENCE, Transformer(2, 3, 5, False, 0.1, "learned", False, masked=True, max_steps=7)),
+    (SEQUENCE, Transformer(2, 4, causal=True, rotary_base=9.0, epsilon=0.1, **GROUPED_HEADS)),
+    (SEQUENCE, Transformer(1, 1, positions="none", norm="rms", activation="silu", gated=True)),
     (SEQUENCE, RNN(4, activation="relu")),
     *(
         (SEQUENCE, cell(4, sequence=sequence, masked=masked))

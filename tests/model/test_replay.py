@@ -28,6 +28,8 @@ def layers():
         nn.Sequential([nn.Dense(8, "mish"), nn.Dropout(0.2)]),
         nn.Reshape([2, 4]),
         nn.Activation("tanh"),
+        nn.Transformer(2, 2, 3, True, 0.1, "learned", gated=True),
+        nn.Residual([nn.RMSNorm(), nn.Attention(2, dropout=0.1, rotary_base=100.0)]),
         nn.Parallel([[nn.LSTM(2, masked=True)], [nn.GRU(2, sequence=True), nn.RNN(2)], image()]),
         nn.Residual([nn.BatchNorm(), nn.PiecewiseLinear([1], 1), nn.Dense(6), nn.LayerNorm()]),
         nn.Parallel([[], nn.StopGradient()]),
@@ -118,6 +120,16 @@ def test_a_callback_may_use_the_model_and_change_its_settings(replayed):
 )
 def test_ids_costs_float16_and_plain_subclasses_are_replayed(replayed, make):
     assert replayed(make) == 2 * (160 // 12 - 1)
+
+
+def test_attention_follows_the_padding_of_each_batch(replayed):
+    def model():
+        return nn.MLP([nn.Embedding(9, 4, padding_id=0), nn.Transformer(1, 2), nn.Dense(2)])
+
+    replayed(lambda: training(model(), IDS % 2, IDS))
+    (used := model()).initialize(nn.CPU(), 5)
+    one_by_one = np.concatenate([used.predict(row) for row in IDS[:9, None]])
+    np.testing.assert_array_equal(one_by_one, used.predict(IDS[:9]))
 
 
 def test_a_layer_with_its_own_fprop_is_never_recorded(replayed):

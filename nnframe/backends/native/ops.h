@@ -16,6 +16,10 @@
     OP(activate_grad, ActivateGrad, "f f i F")                     \
     OP(adam, Adam, "F f F F d d d d d i")                          \
     OP(add, Add, "f f F")                                          \
+    OP(add_norm, AddNorm, "F f f f? d i d l F")                    \
+    OP(add_norm_grad, NormGrad, "f f f f? i d i d l F? F? F F?")   \
+    OP(attend, Attend, "f f l i i i d l F")                        \
+    OP(attend_grad, AttendGrad, "f f l f i i i d l F F")           \
     OP(average_pool, Pool, "f l F")                                \
     OP(average_pool_grad, AveragePoolGrad, "f l F")                \
     OP(average_steps, AverageSteps, "l f F F")                     \
@@ -32,10 +36,12 @@
     OP(elementwise_loss, ElementwiseLoss, "f f i d F F")           \
     OP(embed_columns, EmbedColumns, "f l l l f L F")               \
     OP(embed_columns_grad, EmbedColumnsGrad, "f l F F?")           \
+    OP(gate, Gate, "f i F")                                        \
+    OP(gate_grad, GateGrad, "f f i F")                             \
     OP(gather, Gather, "a l A")                                    \
     OP(gather_scaled, GatherScaled, "b l d F")                     \
-    OP(layer_norm, LayerNorm, "f f f d F")                         \
-    OP(layer_norm_grad, LayerNormGrad, "f f f d F? F? F?")         \
+    OP(layer_norm, LayerNorm, "f f f? d i F")                      \
+    OP(layer_norm_grad, LayerNormGrad, "f f f d i F? F? F?")       \
     OP(max_pool, Pool, "f l F")                                    \
     OP(max_pool_grad, MaxPoolGrad, "f f l F")                      \
     OP(moments, Moments, "f F F")                                  \
@@ -44,6 +50,7 @@
     OP(recur_grad, RecurGrad, "f b f f f i F F?")                  \
     OP(piecewise_linear, PiecewiseLinear, "f l f f F F")           \
     OP(piecewise_linear_grad, PiecewiseLinearGrad, "f f i F")      \
+    OP(rotate, Rotate, "l f i i F")                                \
     OP(round_to_half, RoundToHalf, "f F")                          \
     OP(scale_columns, ScaleColumns, "f f F")                       \
     OP(scale_rows, ScaleRows, "f f F")                             \

@@ -7,6 +7,7 @@ and floating-point ones share a dtype. An output given as None is not wanted, an
 from collections.abc import Callable
 from typing import Any
 
+from nnframe.backends.numpy_ops.attention import AttentionOps
 from nnframe.backends.numpy_ops.columns import ColumnOps
 from nnframe.backends.numpy_ops.dense import DenseOps
 from nnframe.backends.numpy_ops.images import ImageOps
@@ -15,7 +16,7 @@ from nnframe.backends.numpy_ops.recurrent import RecurrentOps
 from nnframe.backends.numpy_ops.rows import RowOps
 
 
-class NumpyOps(ColumnOps, ImageOps, DenseOps, NormOps, RecurrentOps, RowOps):
+class NumpyOps(AttentionOps, ColumnOps, ImageOps, DenseOps, NormOps, RecurrentOps, RowOps):
     def call(self, function: Callable[..., Any], /, *args: Any) -> Any:
         """Returns function(*args). A tape that is recording keeps the call, and repeats it."""
         return function(*args)

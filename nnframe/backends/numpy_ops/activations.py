@@ -9,10 +9,11 @@ import numpy as np
 
 Name = Literal[
     "linear", "relu", "leaky_relu", "tanh", "sigmoid", "elu", "selu", "gelu", "silu", "mish",
-    "softplus",
+    "softplus", "gelu_tanh",
 ]  # fmt: skip
 
 LEAK = 0.01
+GELU_SCALE, GELU_CUBIC = math.sqrt(8 / math.pi), 0.044715
 SELU_ALPHA = 1.6732632423543772
 SELU_SCALE = 1.0507009873554805
 
@@ -62,6 +63,17 @@ def gelu_slope(z: np.ndarray) -> np.ndarray:
     return normal_cdf(z) + clipped * np.exp(-clipped * clipped / 2) / math.sqrt(2 * math.pi)
 
 
+def gelu_tanh_gate(z: np.ndarray) -> np.ndarray:
+    """(1 + tanh(u)) / 2, as a sigmoid of 2u. It is 0 or 1 well before the clip."""
+    z = np.clip(z, -40, 40)
+    return sigmoid(GELU_SCALE * z * (1 + GELU_CUBIC * z * z))
+
+
+def gelu_tanh_slope(z: np.ndarray) -> np.ndarray:
+    gate, z = gelu_tanh_gate(z), np.clip(z, -40, 40)
+    return gate + gate * (1 - gate) * GELU_SCALE * z * (1 + 3 * GELU_CUBIC * z * z)
+
+
 def silu_slope(z: np.ndarray) -> np.ndarray:
     gate = sigmoid(z)
     return gate * (1 + z * (1 - gate))
@@ -88,6 +100,7 @@ FORMULAS: dict[Name, Formula] = {
     "silu": Formula(lambda z: z * sigmoid(z), silu_slope, needs_input=True),
     "mish": Formula(lambda z: z * np.tanh(softplus(z)), mish_slope, needs_input=True),
     "softplus": Formula(softplus, sigmoid, needs_input=True),
+    "gelu_tanh": Formula(lambda z: z * gelu_tanh_gate(z), gelu_tanh_slope, needs_input=True),
 }
 CODES = {name: code for code, name in enumerate(FORMULAS)}
 BY_CODE = list(FORMULAS.values())

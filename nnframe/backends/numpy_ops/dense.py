@@ -13,6 +13,25 @@ def as_matrix(array: Array) -> Array:
     return array.reshape(math.prod(array.shape[:-1]), array.shape[-1])
 
 
+def is_kept(positions: Array, rate: float, seed: Array) -> Array:
+    """Dropout's mask: a hash of the 32-bit seed[0] and each uint32 position.
+
+    So the backward pass makes it again, and threads need no shared generator. The mixer is
+    MurmurHash3's finaliser.
+    """
+    bits = positions * np.uint32(0x9E3779B9) + np.uint32(seed[0])
+    for shift, factor in (16, 0x85EBCA6B), (13, 0xC2B2AE35), (16, 1):
+        bits = (bits ^ (bits >> shift)) * np.uint32(factor)
+    return bits >= int(rate * 2**32)
+
+
+def dropped(x: Array, rate: float, seed: Array) -> Array:
+    if not rate:
+        return x
+    kept = is_kept(np.arange(x.size, dtype=np.uint32), rate, seed).reshape(x.shape)
+    return x * kept * (1 / (1 - rate))
+
+
 class DenseOps:
     def dense(
         self,
@@ -78,18 +97,20 @@ class DenseOps:
         """`saved` is z for an activation that needs its input, and y for the others."""
         np.multiply(dy, BY_CODE[activation].slope(saved), out=dz, casting="same_kind")
 
-    def dropout(self, x: Array, rate: float, seed: Array, y: Array, /) -> None:
-        """Zeroes a share `rate` of x, and scales up the rest.
+    def gate(self, z: Array, activation: int, y: Array, /) -> None:
+        """y = activation(a) * b, where a and b are the halves of each row of z."""
+        a, b = np.split(z, 2, axis=-1)
+        y[...] = BY_CODE[activation].function(a) * b
 
-        The mask is a hash of the 32-bit seed[0] and the position, so the backward pass makes it
-        again and threads need no shared generator. The mixer is MurmurHash3's finaliser.
-        """
-        bits = np.arange(x.size, dtype=np.uint32) * np.uint32(0x9E3779B9) + np.uint32(seed[0])
-        for shift, factor in (16, 0x85EBCA6B), (13, 0xC2B2AE35), (16, 1):
-            bits = (bits ^ (bits >> shift)) * np.uint32(factor)
-        keep = bits.reshape(x.shape) >= int(rate * 2**32)
-        np.multiply(x, keep, out=y)
-        y *= 1 / (1 - rate)
+    def gate_grad(self, z: Array, dy: Array, activation: int, dz: Array, /) -> None:
+        formula, (a, b), (da, db) = BY_CODE[activation], np.split(z, 2, -1), np.split(dz, 2, -1)
+        gate = formula.function(a)
+        da[...] = dy * b * formula.slope(a if formula.needs_input else gate)
+        db[...] = dy * gate
+
+    def dropout(self, x: Array, rate: float, seed: Array, y: Array, /) -> None:
+        """Zeroes a share `rate` of x, and scales up the rest."""
+        y[...] = dropped(x, rate, seed)
 
     def sgd(
         self, w: Array, g: Array, s: Array | None, rate: float, momentum: float, nesterov: bool, /

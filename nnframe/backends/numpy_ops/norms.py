@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from nnframe.backends.numpy_ops.dense import dropped
+
 Array = np.ndarray
 
 
@@ -15,6 +17,13 @@ def affine_grad(xhat: Array, dy: Array, dgain: Array | None, dbias: Array | None
     for out, terms in (dgain, dy * xhat), (dbias, dy):
         if out is not None:
             out[...] = terms.reshape(-1, len(out)).sum(axis=0, dtype=np.float64)
+
+
+def standardized(x: Array, epsilon: float, centred: bool) -> tuple[Array, Array]:
+    """Each row over its root mean square, and that divisor."""
+    x = x - x.mean(axis=-1, keepdims=True) if centred else x
+    std = np.sqrt(np.square(x).mean(axis=-1, keepdims=True) + epsilon)
+    return x / std, std
 
 
 class NormOps:
@@ -73,9 +82,11 @@ class NormOps:
                 dy = dy - mean_of_rows(dy) - xhat * mean_of_rows(dy * xhat)
             dx[...] = dy * (gain / std)
 
-    def layer_norm(self, x: Array, gain: Array, bias: Array, epsilon: float, y: Array, /) -> None:
-        std = np.sqrt(x.var(axis=-1, keepdims=True) + epsilon)
-        y[...] = (x - x.mean(axis=-1, keepdims=True)) / std * gain + bias
+    def layer_norm(
+        self, x: Array, gain: Array, bias: Array | None, epsilon: float, centred: bool, y: Array, /
+    ) -> None:
+        """Unless `centred`, the mean counts as zero, which is RMS normalisation."""
+        y[...] = standardized(x, epsilon, centred)[0] * gain + (0 if bias is None else bias)
 
     def layer_norm_grad(
         self,
@@ -83,15 +94,61 @@ class NormOps:
         gain: Array,
         dy: Array,
         epsilon: float,
+        centred: bool,
         dgain: Array | None,
         dbias: Array | None,
         dx: Array | None,
         /,
     ) -> None:
-        std = np.sqrt(x.var(axis=-1, keepdims=True) + epsilon)
-        xhat = (x - x.mean(axis=-1, keepdims=True)) / std
+        xhat, std = standardized(x, epsilon, centred)
         affine_grad(xhat, dy, dgain, dbias)
         if dx is not None:
             dxhat = dy * gain
-            projection = (dxhat * xhat).mean(axis=-1, keepdims=True)
-            dx[...] = (dxhat - dxhat.mean(axis=-1, keepdims=True) - xhat * projection) / std
+            shift = dxhat.mean(axis=-1, keepdims=True) if centred else 0
+            dx[...] = (dxhat - shift - xhat * (dxhat * xhat).mean(axis=-1, keepdims=True)) / std
+
+    def add_norm(
+        self,
+        total: Array,
+        x: Array,
+        gain: Array,
+        bias: Array | None,
+        epsilon: float,
+        centred: bool,
+        rate: float,
+        seed: Array,
+        y: Array,
+        /,
+    ) -> None:
+        """total = x + dropout(total), and y = layer_norm(total)."""
+        np.add(x, dropped(total, rate, seed), out=total)
+        NormOps.layer_norm(self, total, gain, bias, epsilon, centred, y)
+
+    def add_norm_grad(
+        self,
+        total: Array,
+        gain: Array,
+        dy: Array,
+        dskip: Array | None,
+        skips_norm: bool,
+        epsilon: float,
+        centred: bool,
+        rate: float,
+        seed: Array,
+        dgain: Array | None,
+        dbias: Array | None,
+        dx: Array,
+        dbranch: Array | None,
+        /,
+    ) -> None:
+        """`dskip` is a further gradient: for `total` if `skips_norm`, and otherwise for y.
+
+        `dbranch` is the gradient for what `total` held at first.
+        """
+        if dskip is not None and not skips_norm:
+            dy = dy + dskip
+        NormOps.layer_norm_grad(self, total, gain, dy, epsilon, centred, dgain, dbias, dx)
+        if dskip is not None and skips_norm:
+            dx += dskip
+        if dbranch is not None:
+            dbranch[...] = dropped(dx, rate, seed)

@@ -13,6 +13,7 @@ typedef enum {
     SILU,
     MISH,
     SOFTPLUS,
+    GELU_TANH,
     ACTIVATIONS
 } Activation;
 

@@ -32,7 +32,7 @@ INLINE void add_step(Floats sums[TILE_ROWS][TILE_VECTORS], Matrix *a, Matrix *b,
         Floats from_a = broadcast(a->data + i * a->row_stride);
         UNROLLED for (int j = 0; j < vectors; j++) {
             sums[i][j] = pairs ? multiply_add_pairs(from_a, from_b[j], sums[i][j])
-                               : multiply_add(from_a, from_b[j], sums[i][j]);
+                               : accumulate(from_a, from_b[j], sums[i][j]);
         }
     }
     a->data += a->col_stride;

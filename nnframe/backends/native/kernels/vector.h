@@ -129,6 +129,17 @@ INLINE Floats multiply_add(Floats a, Floats b, Floats c) {
 #endif
 }
 
+// This is multiply_add with the sum held in one register. With only 16 registers, the compiler
+// would move a tile's sums around, and spill one.
+INLINE Floats accumulate(Floats a, Floats b, Floats sum) {
+#if LANES == 8
+    __asm__("vfmadd231ps %2, %1, %0" : "+x"(sum) : "x"(a), "x"(b));
+    return sum;
+#else
+    return multiply_add(a, b, sum);
+#endif
+}
+
 INLINE Floats vector_sqrt(Floats x) {
 #if LANES == 16
     // An estimate and a step of Newton's method leave the slow divider free. The root of infinity
