@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, get_args, get_origin, get_type_hints
 
 import nnframe
-from nnframe.component import Component, docstrings
+from nnframe.component import Component, FolderOrName, docstrings
 from nnframe.component.convert import options
 from nnframe.experiments.sweep.result import SweepResult
 from nnframe.experiments.training.result import Result
@@ -21,7 +21,7 @@ SECTIONS = {
     "Experiments": ["experiments"],
     "Datasets": ["datasets"],
     "Models": ["model", "predictor", "parameter", "backends"],
-    "Layers": ["layers", "stop_gradient"],
+    "Layers": ["layers", "pretrained", "stop_gradient"],
     "Costs and metrics": ["costs", "Metric"],
     "Learning rules and schedules": ["rules"],
     "Initializers": ["initializers"],
@@ -128,6 +128,8 @@ def _kind(kind: Any) -> str:
     origin, args = get_origin(kind) or kind, get_args(kind)
     if len(options(kind)) > 1:
         return " or ".join(_kind(each) for each in options(kind) if each is not type(None))
+    if kind == FolderOrName:
+        return "folder or name"
     if origin is Annotated:
         return f"{_kind(args[0])} in {args[1]}"
     if origin is Literal:

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -23,7 +24,8 @@ class Repository:
 
     def __init__(self, name: str, revision: str | None = None) -> None:
         self.name, self.revision = name, revision
-        self.folder = Path(name) if Path(name).is_dir() else None
+        self.folder = Path(name) if os.path.isdir(name) else None
+        self.found = False  # Whether the hub has given a file of this model.
         if self.folder and revision:
             raise NNFrameError(f"{name} is a folder, which has no revision. Leave revision out.")
         if not self.folder and not re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", name):
@@ -32,39 +34,51 @@ class Repository:
                 "distilbert/distilgpt2. Check it."
             )
 
-    def file(self, name: str) -> Path | None:
-        """The file, which is downloaded if need be. It is None if the model has none."""
+    def file(self, name: str, minor: bool = False) -> Path | None:
+        """The file, which is downloaded if need be. It is None if the model has none.
+
+        Many models lack a `minor` file. So if the hub cannot be asked, the cache has the last word.
+        """
         if self.folder:
             return self.folder / name if (self.folder / name).is_file() else None
-        hub = require("huggingface_hub", "huggingface_hub", f"Downloading {self.name}")
+        hub = self._client()
         if COMMIT.fullmatch(self.revision or "") and (known := self._cached(hub, name)):
+            self.found |= isinstance(known, str)
             return Path(known) if isinstance(known, str) else None
         with self._explained(name), _without_retry_notes():
             try:
                 path = Path(hub.hf_hub_download(self.name, name, revision=self.revision))
             except hub.errors.RemoteEntryNotFoundError:
                 return None
-            except hub.errors.LocalEntryNotFoundError:
-                if self._cached(hub, name):  # The cache knows that there is no such file.
+            except hub.errors.LocalEntryNotFoundError as error:
+                # A mirror's 404 does not say whether it is the file or the model that is missing.
+                missing = self.found and _status(error.__cause__) == 404
+                if minor or missing or self._cached(hub, name):
                     return None
                 raise
-        self.revision = path.parent.name
+        self.revision, self.found = path.parent.name, True
         return path
+
+    def is_at_hand(self, name: str) -> bool:
+        """Whether the file is in the folder or in the cache."""
+        if self.folder:
+            return self.has(name)
+        return isinstance(self._cached(self._client(), name), str)
 
     def has(self, name: str) -> bool:
         """Whether there is such a file. It downloads nothing."""
         if self.folder:
             return (self.folder / name).is_file()
-        hub = require("huggingface_hub", "huggingface_hub", f"Downloading {self.name}")
+        hub = self._client()
         try:
             hub.get_hf_file_metadata(hub.hf_hub_url(self.name, name, revision=self.revision))
         except Exception:
             return False
         return True
 
-    def read(self, name: str) -> dict[str, Any]:
+    def read(self, name: str, minor: bool = False) -> dict[str, Any]:
         """The mapping in a JSON file. It is empty if the model has no such file."""
-        if (path := self.file(name)) is None:
+        if (path := self.file(name, minor)) is None:
             return {}
         if path.stat().st_size > MAX_TEXT_BYTES:
             raise self.damaged(path, f"it has more than {MAX_TEXT_BYTES:,} bytes")
@@ -81,6 +95,9 @@ class Repository:
         if not self.folder:
             remedy = f"Delete {path.resolve()}, and it will be downloaded again."
         return NNFrameError(f"{self.name}: {path.name} is truncated or damaged ({cause}). {remedy}")
+
+    def _client(self) -> Any:
+        return require("huggingface_hub", "huggingface_hub", f"Downloading {self.name}")
 
     def _cached(self, hub: Any, name: str) -> object:
         """A path, None if the cache does not know, or a marker if there is no such file."""
@@ -105,11 +122,13 @@ class Repository:
             return f" has no revision {self.revision!r}. Give a branch, a tag or a commit."
         unreached = isinstance(error, errors.LocalEntryNotFoundError)
         cause = error.__cause__ if unreached and error.__cause__ else error
-        status = getattr(getattr(cause, "response", None), "status_code", None)
-        if status in (401, 403, 404) or isinstance(cause, errors.HFValidationError):
+        if _status(cause) in (401, 403, 404) or isinstance(cause, errors.HFValidationError):
+            if self.found:
+                return f": the hub refuses {file}. Log in with `hf auth login` or HF_TOKEN."
+            revision = f" at revision {self.revision!r}" if self.revision else ""
             return (
-                " is not a folder, and the Hugging Face hub gives out no model by that name. Check "
-                "the spelling. For a private model, log in with `hf auth login` or HF_TOKEN."
+                f" is not a folder, and the Hugging Face hub has no model by that name{revision}. "
+                "Check the spelling. For a private model, log in with `hf auth login` or HF_TOKEN."
             )
         reason = str(cause).partition("\n")[0].rstrip(".") or type(cause).__name__
         if isinstance(cause, errors.OfflineModeIsEnabled):
@@ -120,6 +139,10 @@ class Repository:
                 f"({reason}). Connect to the network, or give a folder that holds the model."
             )
         return f": the download of {file} did not finish ({reason}). Try again."
+
+
+def _status(error: BaseException | None) -> int | None:
+    return getattr(getattr(error, "response", None), "status_code", None)
 
 
 @contextmanager

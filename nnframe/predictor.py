@@ -2,9 +2,9 @@
 
 import os
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -12,15 +12,20 @@ from nnframe.backends import CPU
 from nnframe.backends.memory import check_fits, structured
 from nnframe.component import Component, Count, Natural, internal
 from nnframe.component.convert import Reader
-from nnframe.datasets.encoders import Encoder
+from nnframe.datasets.encoders import ArrayEncoder, Encoder
 from nnframe.datasets.targets import Classes, Flags, Target, Tokens
-from nnframe.errors import Key, NNFrameError
+from nnframe.errors import Key, NNFrameError, SettingError
+from nnframe.generation import Sampling, continue_text
 from nnframe.layers.built import BuildContext
+from nnframe.model import MLP
 from nnframe.model.base import Model
 from nnframe.model.file import member_prefix, save_models, users_types
 from nnframe.model.state import Tensors, under
+from nnframe.pretrained.layer import Pretrained, pretrained_within
+from nnframe.pretrained.source import Blueprint
 from nnframe.storage import tensor_file
 from nnframe.storage.run_directory import RunDirectory
+from nnframe.tokenizer import Tokenizer
 
 __all__ = ["Predictor", "load"]
 
@@ -37,6 +42,21 @@ class Predictor:
 
     def __init__(self, models: list[Model], encoder: Encoder, target: Target) -> None:
         self.models, self.encoder, self.target = models, encoder, target
+
+    @classmethod
+    def from_pretrained(
+        cls, model: str, revision: str | None = None, backend: CPU | None = None
+    ) -> Self:
+        """A published language model, by its Hugging Face name or its folder, to `generate`."""
+        layer = Pretrained(model, revision, dropout=0.0)
+        if not layer.gives_logits():
+            raise NNFrameError(f"{model} does not predict the next token. Name a language model.")
+        target, whole = Tokens(layer.tokenizer()), MLP([layer])
+        try:
+            whole.initialize(backend, 1)
+        except SettingError as error:
+            raise NNFrameError(error.problem.removeprefix("Pretrained ")) from error
+        return cls([whole], ArrayEncoder(), target)
 
     @property
     def labels(self) -> list[Any] | None:
@@ -57,6 +77,31 @@ class Predictor:
         each = {name: part.probabilities(outputs[name]) for name, part in classes.items()}
         return each.get("", each)
 
+    def generate(
+        self,
+        prompt: str = "",
+        length: int = 200,
+        *,
+        temperature: float = 1.0,
+        top_k: int | None = None,
+        top_p: float | None = None,
+        seed: int = 0,
+        stream: bool = False,
+    ) -> Any:
+        """The prompt and its continuation, from a model of the next token.
+
+        Args:
+            length: The most tokens to add. A token that ends a text stops it sooner.
+            temperature: Divides the logits. With 0, each token is the likeliest.
+            top_k: Draws from this many of the likeliest tokens.
+            top_p: Draws from the fewest likeliest tokens whose chances add up to this.
+            seed: The same seed gives the same text.
+            stream: Whether to return an iterator instead, which gives pieces as they are made.
+        """
+        sampling = Sampling(length, temperature, top_k, top_p, seed)
+        pieces = continue_text(self.models, self._tokenizer(), prompt, sampling)
+        return pieces if stream else "".join(pieces)
+
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the one file that `nnframe.load` needs."""
         save_models(Path(path), self.models, self.encoder, self.target)
@@ -70,6 +115,18 @@ class Predictor:
         if names := each.dtype.names:
             return structured({name: each[name].mean(axis=0, dtype=dtype) for name in names})
         return each.mean(axis=0, dtype=dtype)
+
+    def _tokenizer(self) -> Tokenizer:
+        if isinstance(self.target, Tokens):
+            return self.target.tokenizer
+        root = self.models[0].root
+        for layer in pretrained_within(root):
+            if layer.gives_logits() and layer.output_shape == root.output_shape:
+                return layer.tokenizer()
+        raise NNFrameError(
+            "This model does not predict the next token, so it cannot generate text. Train one on "
+            "a Text dataset, or name a pretrained language model."
+        )
 
     def _all_outputs(self, rows: Any) -> np.ndarray:
         chunks = self.encoder.chunks(rows, self.target)
@@ -88,6 +145,7 @@ class Content(Component, builtin=True):
     encoder: Encoder
     target: Target
     columns: dict[str, tuple[Natural, Natural]] | None = None
+    blueprints: dict[str, Blueprint] = field(default_factory=dict)
 
 
 class SafeReader(Reader):
@@ -152,6 +210,7 @@ def _assemble(file: ModelFile, reader: Reader) -> Predictor:
         backend = CPU.from_config({"rng_seed": seed, "dtype": content.dtype})
         budget = sum(tensor.size for tensor in weights.values())
         context = BuildContext(backend, content.nout, budget=budget, columns=content.columns)
+        context.blueprints = content.blueprints
         model.build(context, content.input_shape)
         check_fits(16 * model.row_values, "One row's activations", "Is the file damaged?")
         shapes = [(1, *head.layers.output_shape) for head in model.heads().values()]

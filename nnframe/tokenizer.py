@@ -2,9 +2,10 @@
 
 import functools
 import json
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from nnframe.hub import Repository
 
 
 class Tokenizer(Component, abstract=True):
-    end_ids: Sequence[int] = ()  # Each of these ends a text.
+    end_ids = cast(Sequence[int], ())  # Each of these ends a text.
 
     def size(self) -> int:
         """The number of ids."""
@@ -78,8 +79,9 @@ class Subwords(Tokenizer, builtin=True):
         # How long a text may be is the model's matter, and `Pretrained.tokenize` pads.
         content |= {"padding": None, "truncation": None}
         definition = json.dumps(content, ensure_ascii=False, separators=(",", ":"))
-        names = repository.read("special_tokens_map.json")
-        names |= {k: v for k, v in repository.read("tokenizer_config.json").items() if v}
+        names = repository.read("special_tokens_map.json", minor=True)
+        config = repository.read("tokenizer_config.json", minor=True)
+        names |= {role: token for role, token in config.items() if token}
 
         def special(role: str, default: str | None = None) -> int | None:
             token = names.get(f"{role}_token", default)
@@ -89,21 +91,33 @@ class Subwords(Tokenizer, builtin=True):
         # GPT-2's own files leave its one special token unnamed.
         start, end = special("bos", "<|endoftext|>"), special("eos", "<|endoftext|>")
         filler = special("pad", padding.get("pad_token") if isinstance(padding, dict) else None)
-        return cls(definition, filler, start, [] if end is None else [end])
+        ends = repository.read("generation_config.json", minor=True).get("eos_token_id")
+        ends = [end, *(ends if isinstance(ends, list) else [ends])]
+        return cls(definition, filler, start, sorted({i for i in ends if type(i) is int}))
 
     def size(self) -> int:
         return _parsed(self.definition).get_vocab_size()
 
     def encode(self, text: str, special: bool = False) -> np.ndarray:
-        return np.array(self.encode_all([text], special)[0], np.int64)
+        return np.array(self._encodings([text], special)[0].ids, np.int64)
 
-    def encode_all(self, texts: list[str], special: bool) -> list[list[int]]:
+    def encode_rows(self, texts: list[str], limit: int | None) -> tuple[list[list[int]], int]:
+        """Each text's ids with the special ones, in at most `limit` steps; and how many are cut."""
+        parsed, encodings = _parsed(self.definition), self._encodings(texts, special=False)
+        room = (limit or math.inf) - parsed.num_special_tokens_to_add(False)
+        if room < 1:
+            raise NNFrameError(f"{limit} steps leave no room beside the special tokens. Use more.")
+        long = [encoding for encoding in encodings if len(encoding) > room]
+        for encoding in long:
+            encoding.truncate(room)
+        return [parsed.post_process(encoding).ids for encoding in encodings], len(long)
+
+    def _encodings(self, texts: list[str], special: bool) -> list[Any]:
         try:
             "".join(texts).encode()
         except UnicodeEncodeError as error:
             raise NNFrameError(f"A text is not valid Unicode ({error.reason}). Mend it.") from error
-        encodings = _parsed(self.definition).encode_batch_fast(texts, add_special_tokens=special)
-        return [encoding.ids for encoding in encodings]
+        return _parsed(self.definition).encode_batch_fast(texts, add_special_tokens=special)
 
     def decode(self, ids: Sequence[int]) -> str:
         return _parsed(self.definition).decode(list(ids), skip_special_tokens=False)

@@ -78,6 +78,7 @@ def test_built_in_gradients_are_right(layer, shape, options):
 def test_every_built_in_layer_and_cost_has_a_case():
     types = builtin_types(nn.Layer) | builtin_types(nn.Cost)
     in_graphs = {"Add", "Concat", "Multiply", "Shared"}  # tests/model/test_graph.py checks these.
+    del types[nn.Pretrained.__name__]  # tests/pretrained/test_layer.py checks it.
     assert types.keys() - {each.id for each in CASES} == in_graphs
 
 

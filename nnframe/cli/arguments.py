@@ -35,8 +35,8 @@ def parse(argv: list[str]) -> argparse.Namespace:
     def out(sub: argparse.ArgumentParser, purpose: str, metavar: str = "DIR") -> None:
         sub.add_argument("--out", type=Path, metavar=metavar, help=purpose)
 
-    def model(sub: argparse.ArgumentParser, nargs: str | None = None) -> None:
-        purpose = "a model file, or a run's or a sweep's directory"
+    def model(sub: argparse.ArgumentParser, nargs: str | None = None, more: str = "") -> None:
+        purpose = f"a model file, or a run's or a sweep's directory{more}"
         sub.add_argument("model", type=Path, nargs=nargs, help=purpose)
         sub.add_argument(
             "--class",
@@ -59,6 +59,18 @@ def parse(argv: list[str]) -> argparse.Namespace:
     model(sub)
     sub.add_argument("file", type=Path, help="the rows")
     out(sub, "where to write the predictions (default: standard output)", "FILE")
+
+    sub = command("generate", "models:generate", "Continue a text with a language model.")
+    model(sub, more="; or a Hugging Face name or folder")
+    for flag, kind, metavar, purpose in [
+        ("--prompt", str, "TEXT", "the text to continue (default: none)"),
+        ("--length", int, "N", "the most tokens to add (default: 200)"),
+        ("--temperature", float, "T", "divides the logits; 0 takes the likeliest (default: 1)"),
+        ("--top-k", int, "K", "draw from the K likeliest tokens"),
+        ("--top-p", float, "P", "draw from the likeliest tokens whose chances add up to P"),
+        ("--seed", int, "N", "the same seed gives the same text (default: 0)"),
+    ]:
+        sub.add_argument(flag, type=kind, metavar=metavar, help=purpose)
 
     sub = command("run", "experiments:run", "Run an experiment file.")
     sub.add_argument("file", help="the experiment, in YAML")

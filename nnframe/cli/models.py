@@ -1,8 +1,9 @@
-"""The commands that take a saved model: nnframe predict, export and info."""
+"""The commands that take a saved model: nnframe predict, generate, export and info."""
 
 import csv
 import importlib.util
 import logging
+import os
 import platform
 import sys
 from argparse import Namespace
@@ -16,7 +17,7 @@ from nnframe.cli.streams import data_output
 from nnframe.cli.terminal import score_table, table
 from nnframe.component.user_classes import import_class
 from nnframe.datasets.targets import has_target
-from nnframe.errors import NNFrameError
+from nnframe.errors import NNFrameError, SettingError
 from nnframe.predictor import Predictor, load
 from nnframe.storage import atomic
 from nnframe.storage.predictions import prediction_columns
@@ -68,6 +69,35 @@ def _predict(arguments: Namespace) -> None:
         print(score_table({f"{scored:,} rows": target.score(outputs, y, None)}), file=sys.stderr)
     if arguments.out:
         log.info(f"Wrote {count:,} predictions to {arguments.out}")
+
+
+def generate(arguments: Namespace) -> None:
+    names = "prompt", "length", "temperature", "top_k", "top_p", "seed"
+    given = {name: value for name in names if (value := getattr(arguments, name)) is not None}
+    if _is_published(arguments.model):
+        if arguments.classes:
+            raise NNFrameError("--class is for a model that nnframe saved. Leave it out.")
+        if arguments.quiet:
+            os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+        predictor = Predictor.from_pretrained(arguments.model.as_posix())
+    else:
+        predictor = open_model(arguments)
+    try:
+        pieces = predictor.generate(**given, stream=True)
+    except SettingError as error:
+        raise NNFrameError(f"--{error.key[0]} ".replace("_", "-") + error.problem) from error
+    with suppress(BrokenPipeError), data_output() as file:
+        for piece in pieces:
+            print(piece, end="", file=file, flush=True)
+        print(file=file)
+
+
+def _is_published(path: Path) -> bool:
+    """Whether it is a Hugging Face folder, or can only be a name on the hub."""
+    if os.path.exists(path):
+        return os.path.exists(path / "config.json")
+    in_a_folder = len(path.parts) > 2 or (len(path.parts) == 2 and os.path.isdir(path.parent))
+    return not in_a_folder and path.suffix != ".safetensors"
 
 
 def export(arguments: Namespace) -> None:

@@ -3,6 +3,7 @@
 from nnframe.component.base import Component, declares, internal, self_contained
 from nnframe.component.fields import (
     Count,
+    FolderOrName,
     Fraction,
     Natural,
     NonNegativeFloat,

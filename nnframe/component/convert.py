@@ -15,6 +15,7 @@ import numpy as np
 
 from nnframe.component.fields import (
     C,
+    FolderOrName,
     HasFields,
     Range,
     builtin_types,
@@ -113,6 +114,8 @@ def suits(value: Any, kind: Any) -> bool:
 
 def describe(kind: Any) -> str:
     origin = get_origin(kind) or kind
+    if kind == FolderOrName:
+        return get_args(kind)[1]
     if origin is Annotated:
         return f"{describe(get_args(kind)[0])} in {get_args(kind)[1]}"
     if origin is Literal:
@@ -156,6 +159,10 @@ class Reader:
 
     def _convert_to(self, value: Any, kind: Any, key: Key) -> Any:
         origin, args = get_origin(kind) or kind, get_args(kind)
+        if kind == FolderOrName:
+            folder = self._convert_to(value, Path, key)
+            is_name = isinstance(value, str) and not (value and os.path.isdir(folder))
+            return value if is_name else os.path.abspath(folder)
         if origin is Annotated:
             if isinstance(args[1], Range) and not args[1].admits(value):
                 raise SettingError(f"must be in {args[1]}, got {brief(value)}.", key)

@@ -6,7 +6,8 @@ import inspect
 import math
 import typing
 from collections.abc import Callable, Mapping
-from typing import Annotated, Any, ClassVar, NamedTuple, TypeVar
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, NamedTuple, TypeVar
 
 from nnframe.errors import NNFrameError
 
@@ -33,6 +34,10 @@ Fraction = Annotated[float, Range(0, 1)]
 Percent = Annotated[float, Range(0, 100)]
 NonNegativeFloat = Annotated[float, Range(0)]
 PositiveFloat = Annotated[float, Range(0, ends="()")]
+if TYPE_CHECKING:
+    FolderOrName = str
+else:  # It becomes the absolute path of the folder if there is one, and otherwise stays a name.
+    FolderOrName = Annotated[Path, "a folder or a name"]
 
 
 @dataclasses.dataclass(eq=False)

@@ -9,7 +9,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from nnframe.backends.cpu import random_stream
 from nnframe.backends.memory import check_fits
-from nnframe.component import Count
+from nnframe.component import Count, FolderOrName
 from nnframe.costs import Task
 from nnframe.datasets.base import Dataset
 from nnframe.datasets.data import Data
@@ -41,7 +41,7 @@ class Text(Dataset, builtin=True):
     path: Path
     steps: Count = 64
     _: KW_ONLY
-    tokenizer: str | None = None
+    tokenizer: FolderOrName | None = None
     epoch_rows: Count | None = None
     split: dict[Literal["time"], Literal["order"]] = field(  # type: ignore[assignment]
         default_factory=lambda: {"time": "order"}

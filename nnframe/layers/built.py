@@ -59,6 +59,7 @@ class BuildContext:
         draw_limit: A parameter with more values starts at zero, as it is about to be replaced.
         owner: The token of the model.
         columns: For a graph on a table, the range of a row that each column fills.
+        blueprints: When loading, what the file says of each `Pretrained` layer, by its path.
     """
 
     backend: CPU
@@ -68,6 +69,7 @@ class BuildContext:
     draw_limit: float = math.inf
     owner: object = None
     columns: dict[str, tuple[int, int]] | None = None
+    blueprints: dict[str, Any] = field(default_factory=dict)
     reserved: int = field(default=0, init=False)
     paths: dict[Any, str] = field(default_factory=dict, init=False)
 
@@ -76,6 +78,11 @@ class BuildContext:
         self.version = 0  # It counts the changes to the layers' settings, which outdate a tape.
         self.rounds_inputs = self.device.dtype == np.float16
         self.assumed_shapes: list[str] = []  # A sentence for each layer that could not be tried.
+
+    @property
+    def restores(self) -> bool:
+        """Whether the weights are about to be replaced, from a file or from another model."""
+        return self.budget is not None or self.draw_limit < math.inf
 
     def reserve(self, count: int) -> None:
         """Refuses parameters for which there is no room, before they are allocated."""
@@ -158,11 +165,6 @@ class BuiltLayer:
         within = (child.takes_ids for child in self.children.values())
         return bool(self.layer.looks_up_ids or shared or any(within))
 
-    @property
-    def passes_ids(self) -> bool:
-        """Whether no weights of its own tie it to the length of a row of ids."""
-        return self.takes_ids or not self.params
-
     def check_length(self, x: Any) -> None:
         """Refuses a number of steps or an image size for which it was not built, and cannot run."""
         several = isinstance(x, tuple)
@@ -171,7 +173,7 @@ class BuiltLayer:
             got = array.shape[1:]
             if got == shape or len(got) != len(shape):
                 continue
-            ids = array.dtype.kind in "iu" and self.passes_ids
+            ids = array.dtype.kind in "iu" and (self.takes_ids or not self.params)
             if not (self.any_length and differs_in_length(got, shape, ids)):
                 remedy = "Pad, cut or resize the inputs to the shape that the model was built for"
                 if self.handwritten and not self.any_length:

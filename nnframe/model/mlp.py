@@ -38,7 +38,7 @@ class MLP(Model, builtin=True):
             raise TypeError(f"A model takes a slice of its layers, such as [1:], got {layers}.")
         cost = self.cost if chosen[-1].layer is self.layers[-1] else None
         part = MLP(*copy_of(([built.layer for built in chosen], cost, self.learning_rule)))
-        context = BuildContext(self.backend, self.root.context.nout)
+        context = BuildContext(self.backend, self.root.context.nout, draw_limit=2**18)
         part.build(context, chosen[0].input_shape)
         for ours, theirs in zip(part.root.children.values(), chosen, strict=True):
             for holder, array in zip(

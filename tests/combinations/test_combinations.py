@@ -38,15 +38,15 @@ FACTORS = {
 GAP = 2
 
 
-def pairwise_cases():
+def pairwise_cases(factors=FACTORS):
     """Of many seeded draws, it keeps taking the one that covers the most new pairs."""
     rng = random.Random(0)
-    draws = [{name: rng.choice(values) for name, values in FACTORS.items()} for _ in range(300)]
+    draws = [{name: rng.choice(values) for name, values in factors.items()} for _ in range(300)]
     pairs = [set(itertools.combinations(draw.items(), 2)) for draw in draws]
     left = {
         ((a, x), (b, y))
-        for a, b in itertools.combinations(FACTORS, 2)
-        for x, y in itertools.product(FACTORS[a], FACTORS[b])
+        for a, b in itertools.combinations(factors, 2)
+        for x, y in itertools.product(factors[a], factors[b])
     }
     assert left <= set().union(*pairs)
     while left:

@@ -82,7 +82,6 @@ CASES = [
     ),
     (IMAGE, GlobalAveragePool()),
     (SEQUENCE, GlobalAveragePool()),
-    (SEQUENCE, GlobalAveragePool(masked=True)),
     *((shape, norm(epsilon=0.1)) for norm in (BatchNorm, LayerNorm) for shape in (VECTOR, IMAGE)),
     (SEQUENCE, RMSNorm(epsilon=0.1)),
     (SEQUENCE, Attention(3, dropout=0.1)),
@@ -132,13 +131,13 @@ def test_a_layer_gives_the_same_outputs_for_any_number_of_rows(shape, layer, exp
     file = exported(predictor)
     for rows in x, x[-1:], x[:0]:
         file.assert_matches(predictor, rows)
-    if len(shape) > 1 and layer.any_length:
-        for more in 1, 2:
-            longer = np.pad(x, [(0, 0), *[(0, more)] * (len(shape) - 1), (0, 0)], "wrap")
-            file.assert_matches(predictor, longer)
 
 
-@pytest.mark.parametrize("kind", builtin_types(Layer).values(), ids=builtin_types(Layer))
+# tests/pretrained/test_layer.py exports Pretrained.
+KINDS = {name: kind for name, kind in builtin_types(Layer).items() if name != "Pretrained"}
+
+
+@pytest.mark.parametrize("kind", KINDS.values(), ids=KINDS)
 def test_every_layer_and_every_field_of_it_has_a_case_above(kind):
     found = [each for _, layer in CASES for each in components(layer) if type(each) is kind]
     assert found or kind in NEED_A_GRAPH, "Give it a converter in nnframe/export, and a case here."

@@ -80,6 +80,7 @@ def training(model, y=LABELS, x=X, **more):
 def test_every_layer_is_tried_here():
     tried = {type(each) for each in components(layers())} | {nn.Embedding}
     in_graphs = {nn.Add, nn.Concat, nn.Multiply, nn.Shared}  # test_graph.py replays these.
+    tried.add(nn.Pretrained)  # It only calls the layers within it.
     assert set(builtin_types(nn.Layer).values()) <= tried | in_graphs
 
 

@@ -16,7 +16,7 @@ from nnframe.config.document import flatten
 from nnframe.datasets.data import Data
 from nnframe.datasets.encoders import Encoder
 from nnframe.datasets.splits import NO_VALIDATION, SplitPlan
-from nnframe.datasets.targets import Target, Tokens
+from nnframe.datasets.targets import Target
 from nnframe.errors import SettingError, within
 from nnframe.experiments.base import ModelExperiment
 from nnframe.experiments.outputs import targets_for, warn_of_unsuited_outputs
@@ -28,6 +28,7 @@ from nnframe.experiments.training.checkpoint import Checkpoint
 from nnframe.experiments.training.run import Run, apply_settings
 from nnframe.experiments.training.scoring import check_metrics, metric_named
 from nnframe.experiments.training.step import Member
+from nnframe.experiments.training.texts import check_text_run
 from nnframe.experiments.training.transfer import Source
 from nnframe.layers.base import copy_of
 from nnframe.metrics import Metric
@@ -91,10 +92,7 @@ def set_up(given: TrainSettings, checkpoint: Checkpoint | None) -> tuple[Any, Ru
     assert train.dataset and train.model and train.ensemble and train.monitor
     data = train.dataset.data
     _require_same_on_every_rank(train, data)
-    for name in "calibrate", "metrics":
-        if getattr(train, name) and isinstance(data.target, Tokens):
-            problem = "needs the outputs of all held-out rows at once, and a Text keeps none."
-            raise SettingError(f"{problem} Leave it out.", (name,))
+    check_text_run(train, data)
     check_labels_fit(data)
     memory = check_run_fits(train, resumed=checkpoint is not None)
     with within("dataset"):
