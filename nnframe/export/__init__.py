@@ -26,11 +26,13 @@ def save_onnx(predictor: Predictor, path: str | os.PathLike[str]) -> None:
     ):
         own = [member[name] for member in members]
         mean = graph.Mean(*own) if len(own) > 1 else own[0]
+        graph.output_length_axes = len(head.layers.output_shape) - 1
         graph.add(part, mean, head.layers.output_shape, f"_{stem}" if stem else "")
     atomic.write(Path(path), graph.serialize())
 
 
 def _outputs(graph: GraphBuilder, model: Model, x: Any) -> dict[str, str]:
     """The values of a model's heads, by name."""
+    graph.mask = None
     outputs = graph.add(model.root.layer, x)
     return outputs if isinstance(outputs, dict) else {"": outputs}

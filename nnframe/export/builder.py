@@ -1,7 +1,7 @@
 """Builds an ONNX graph, with a registered converter for each kind of component."""
 
 import hashlib
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -12,6 +12,9 @@ from nnframe.backends.memory import Shape
 from nnframe.component import Component
 from nnframe.errors import NNFrameError, require
 from nnframe.layers.base import Layer, label
+from nnframe.layers.built import BuiltLayer, is_several, length_axes
+from nnframe.layers.calls import parts
+from nnframe.layers.padding import LostMask
 from nnframe.version import __version__
 
 Converter = TypeVar("Converter", bound=Callable[..., Any])
@@ -48,6 +51,12 @@ class GraphBuilder:
 
     An operator's inputs may also be arrays or numbers, which become constants. Those that are not
     NumPy's own are float32 or int64.
+
+    Attributes:
+        mask: As a `Context`'s, but a float32 value.
+        follows: For each value, the inputs whose steps or pixels its own may follow.
+        fixed: The inputs whose steps or pixels some layer fixes.
+        output_length_axes: How many axes count steps or pixels in the outputs being declared.
     """
 
     def __init__(self) -> None:
@@ -64,6 +73,10 @@ class GraphBuilder:
         self.counts: Counter[str] = Counter()
         self.constants: dict[tuple[str, Shape, bytes], str] = {}
         self.size = 0
+        self.mask: Any = None
+        self.follows: defaultdict[str, frozenset[str]] = defaultdict(frozenset)
+        self.fixed: set[str] = set()
+        self.output_length_axes = 0
 
     def add(self, component: Component, *args: Any) -> Any:
         kind = next((cls for cls in type(component).__mro__ if cls in CONVERTERS), None)
@@ -73,7 +86,47 @@ class GraphBuilder:
                 f"{name} cannot be exported: ONNX cannot run a class of your own. Use built-in "
                 "layers in its place, or predict with nnframe.load."
             )
-        return CONVERTERS[kind](component, self, *args)
+        given, result = self.mask, CONVERTERS[kind](component, self, *args)
+        if isinstance(component, Layer) and isinstance(result, str):
+            self._follow_lengths(component.built_layer, args[0], result)
+            self._carry_mask(component.built_layer, given)
+        return result
+
+    def real_steps(self, x: Any, masked: bool) -> Any:
+        """As `Context.real_steps`, for values of shape (rows, steps, features)."""
+
+        def of_one(value: str, mask: Any) -> str | None:
+            if masked and not isinstance(mask, str):
+                return self.Sign(self.ReduceMax(self.Abs(value), axes=[2], keepdims=0))
+            if isinstance(mask, LostMask):
+                raise mask.error()
+            return mask
+
+        if isinstance(x, tuple):
+            return tuple(map(of_one, x, self.mask or [None] * len(x)))
+        return of_one(x, self.mask)
+
+    def merge_masks(self, masks: Any) -> None:
+        """For sequences that are joined step by step: a step is real if it is in any."""
+        found = [mask for mask in (masks if type(masks) is tuple else [masks]) if mask]
+        lost = [mask for mask in found if isinstance(mask, LostMask)]
+        self.mask = lost[0] if lost else self.Max(*found) if found else None
+
+    def _carry_mask(self, built: BuiltLayer, given: Any) -> None:
+        if len(built.output_shape) < 2:
+            self.mask = None
+        elif type(self.mask) is tuple:
+            self.mask = next(filter(None, self.mask), None)
+        elif given and self.mask is given and built.input_shape[:1] != built.output_shape[:1]:
+            self.mask = LostMask(f"{built.label} changes the number of steps")
+
+    def _follow_lengths(self, built: BuiltLayer, x: Any, y: str) -> None:
+        shapes = built.input_shape if is_several(built.input_shape) else [built.input_shape]
+        for value, shape in zip(parts(x), shapes, strict=True):
+            if not (built.any_length and length_axes(shape, built.passes_ids)):
+                self.fixed |= self.follows[value]
+        if len(built.output_shape) < 2 <= len(shapes[0]):
+            self.follows[y] = frozenset()
 
     def __getattr__(self, operator: str) -> Callable[..., str]:
         if not operator[0].isupper():
@@ -86,6 +139,7 @@ class GraphBuilder:
         """Adds an operator that has `count` outputs."""
         names = [each if isinstance(each, str) else self.constant(each) for each in inputs]
         outputs = [self._numbered(operator) for _ in range(count)]
+        self.follows |= dict.fromkeys(outputs, frozenset().union(*(self.follows[n] for n in names)))
         self.model.graph.node.append(self.helper.make_node(operator, names, outputs, **attributes))
         return outputs
 
@@ -115,14 +169,27 @@ class GraphBuilder:
     def input(self, name: str, dtype: DTypeLike, shape: Shape, doc: str) -> str:
         """Declare the inputs first, so that they get the names that they ask for."""
         self.model.graph.input.append(self._declare(name, dtype, shape, doc))
-        return self.model.graph.input[-1].name
+        name = self.model.graph.input[-1].name
+        if length_axes(shape, np.dtype(dtype) == np.int64):
+            self.follows[name] = frozenset([name])
+        return name
 
     def output(self, name: str, x: str, dtype: DTypeLike, shape: Shape, doc: str) -> None:
         declared = self._declare(name, dtype, shape, doc)
+        if self.follows[x] - self.fixed:
+            for axis in declared.type.tensor_type.shape.dim[1 : 1 + self.output_length_axes]:
+                axis.ClearField("dim_value")
         self.model.graph.output.append(declared)
         self.model.graph.node.append(self.helper.make_node("Identity", [x], [declared.name]))
 
     def serialize(self) -> bytes:
+        for value in self.model.graph.input:
+            if self.follows[value.name] - self.fixed:
+                axes = value.type.tensor_type.shape.dim[1:]
+                free = axes[: max(len(axes) - 1, 1)]
+                for i, axis in enumerate(free):
+                    name = ("height", "width")[i] if len(free) == 2 else f"steps{i or ''}"
+                    axis.dim_param = f"{value.name}_{name}"
         for domain in sorted({node.domain for node in self.model.graph.node}):
             self.model.opset_import.append(self.helper.make_opsetid(domain, OPSETS[domain]))
         return self.model.SerializeToString()

@@ -11,7 +11,7 @@ from nnframe.backends.numpy_ops.activations import GELU_CUBIC, GELU_SCALE, LEAK
 from nnframe.errors import NNFrameError
 from nnframe.export.builder import GraphBuilder, converter
 from nnframe.layers.base import label
-from nnframe.layers.built import State
+from nnframe.layers.built import BuiltLayer, State
 from nnframe.layers.calls import parts
 from nnframe.layers.nodes import Nodes, inputs_of
 from nnframe.layers.recurrent import Recurrent
@@ -53,9 +53,13 @@ def nodes(layer: Nodes, graph: GraphBuilder, x: str | dict[str, str]) -> dict[st
         values = {name: graph.Slice(x, [a], [b], [1]) for name, (a, b) in layer.columns.items()}
     else:
         values = dict.fromkeys(layer.shapes, x)
+    masks = dict.fromkeys(values)
     for name, built in layer.built_nodes.items():
-        given = tuple(values[each] for each in inputs_of(layer.nodes[name]))
-        values[name] = graph.add(built.layer, given if given[1:] else given[0])
+        given: Any = tuple(values[each] for each in inputs_of(layer.nodes[name]))
+        mask = tuple(masks[each] for each in inputs_of(layer.nodes[name]))
+        given, graph.mask = (given, mask) if given[1:] else (given[0], mask[0])
+        values[name] = graph.add(built.layer, given)
+        masks[name] = graph.mask
     return values
 
 
@@ -74,26 +78,39 @@ def pretrained(layer: Pretrained, graph: GraphBuilder, x: str) -> str:
 @converter(nn.Residual)
 def residual(layer: nn.Residual, graph: GraphBuilder, x: str) -> str:
     children = layer.built_layer.children
-    return graph.Add(*(graph.add(children[name].layer, x) for name in ("inner", "shortcut")))
+    return graph.Add(*_branches([children["inner"], children["shortcut"]], graph, x))
 
 
 @converter(nn.Parallel)
 def parallel(layer: nn.Parallel, graph: GraphBuilder, x: str) -> str:
-    return graph.Concat(*(graph.add(built.layer, x) for built in layer.built_branches), axis=-1)
+    return graph.Concat(*_branches(layer.built_branches, graph, x), axis=-1)
+
+
+def _branches(branches: list[BuiltLayer], graph: GraphBuilder, x: Any) -> list[str]:
+    given, outputs, masks = graph.mask, [], []
+    for built in branches:
+        graph.mask = given
+        outputs.append(graph.add(built.layer, x))
+        masks.append(graph.mask)
+    graph.merge_masks(tuple(masks))
+    return outputs
 
 
 @converter(nn.Concat)
 def concat(layer: nn.Concat, graph: GraphBuilder, x: Any) -> str:
+    graph.merge_masks(graph.mask)
     return graph.Concat(*parts(x), axis=-1)
 
 
 @converter(nn.Add)
 def add(layer: nn.Add, graph: GraphBuilder, x: tuple[str, ...]) -> str:
+    graph.merge_masks(graph.mask)
     return graph.Sum(*x)
 
 
 @converter(nn.Multiply)
 def multiply(layer: nn.Multiply, graph: GraphBuilder, x: tuple[str, ...]) -> str:
+    graph.merge_masks(graph.mask)
     return functools.reduce(graph.Mul, x)
 
 
@@ -135,6 +152,9 @@ def embedding(layer: nn.Embedding, graph: GraphBuilder, x: str) -> str:
     rows, ids = float32_value(layer.weights), graph.cast(x, np.int64)
     if layer.padding_id is not None:
         rows[layer.padding_id] = 0
+        graph.mask = graph.cast(graph.Not(graph.Equal(ids, layer.padding_id)), np.float32)
+        if axes := list(range(2, 1 + len(layer.input_shape))):
+            graph.mask = graph.ReduceMax(graph.mask, axes=axes, keepdims=0)
     # Gather refuses an id that is too large, but would count a negative one from the end.
     return graph.Gather(rows, graph.Where(graph.Less(ids, 0), layer.size, ids))
 
@@ -166,28 +186,53 @@ def rms_norm(layer: nn.RMSNorm, graph: GraphBuilder, x: str) -> str:
 def convolution(layer: nn.Conv2D, graph: GraphBuilder, x: str) -> str:
     weights = float32_value(layer.weights).transpose(3, 2, 0, 1)
     bias = [float32_value(layer.bias)] if layer.bias else []
-    z = graph.Conv(graph.Transpose(x, perm=CHANNELS_FIRST), weights, *bias, **_window(layer))
+    x, window = _window(layer, graph, graph.Transpose(x, perm=CHANNELS_FIRST))
+    z = graph.Conv(x, weights, *bias, **window)
     return graph.Transpose(ACTIVATIONS[layer.activation or "linear"](graph, z), perm=CHANNELS_LAST)
 
 
-@converter(nn.MaxPool2D, nn.AveragePool2D)
-def pool(layer: nn.MaxPool2D | nn.AveragePool2D, graph: GraphBuilder, x: str) -> str:
-    operator = graph.MaxPool if isinstance(layer, nn.MaxPool2D) else graph.AveragePool
-    y = operator(graph.Transpose(x, perm=CHANNELS_FIRST), **_window(layer))
+@converter(nn.MaxPool2D)
+def max_pool(layer: nn.MaxPool2D, graph: GraphBuilder, x: str) -> str:
+    x, window = _window(layer, graph, graph.Transpose(x, perm=CHANNELS_FIRST), fill=-np.inf)
+    return graph.Transpose(graph.MaxPool(x, **window), perm=CHANNELS_LAST)
+
+
+@converter(nn.AveragePool2D)
+def average_pool(layer: nn.AveragePool2D, graph: GraphBuilder, x: str) -> str:
+    def averaged(images: str) -> str:
+        images, window = _window(layer, graph, images)
+        return graph.AveragePool(images, **window)
+
+    x = graph.Transpose(x, perm=CHANNELS_FIRST)
+    y = averaged(x)
+    if layer.padding == "same":  # The zeros that Pad adds must not count.
+        y = graph.Div(y, averaged(graph.Expand([[[[1.0]]]], graph.Shape(x, start=2))))
     return graph.Transpose(y, perm=CHANNELS_LAST)
 
 
 @converter(nn.GlobalAveragePool)
 def global_average(layer: nn.GlobalAveragePool, graph: GraphBuilder, x: str) -> str:
+    if layer.masked:
+        real = graph.Unsqueeze(graph.real_steps(x, masked=True), [2])
+        total, count = (graph.ReduceSum(a, [1], keepdims=0) for a in (graph.Mul(x, real), real))
+        return graph.Div(total, graph.Max(count, 1.0))
     return graph.ReduceMean(x, axes=list(range(1, len(layer.input_shape))), keepdims=0)
 
 
-def _window(layer: nn.Conv2D | nn.MaxPool2D | nn.AveragePool2D) -> dict[str, Any]:
+def _window(layer: Any, graph: GraphBuilder, x: str, fill: float = 0.0) -> tuple[str, Any]:
+    """Returns x, which has its channels first, and the attributes of the operator that takes it."""
     size, stride, before = layer.window.reshape(3, 2)
-    reach = (np.array(layer.output_shape[:2]) - 1) * stride + size
-    after = np.maximum(reach - before - layer.input_shape[:2], 0)
-    pads = [*before.tolist(), *after.tolist()]
-    return {"kernel_shape": size.tolist(), "strides": stride.tolist(), "pads": pads}
+    window = {"kernel_shape": size.tolist(), "strides": stride.tolist()}
+    if layer.padding != "same":
+        return x, window | {"pads": before.tolist() * 2}
+    if all(stride == 1):
+        return x, window | {"pads": [*before.tolist(), *(size - 1 - before).tolist()]}
+    # The padding depends on the image's size. Runtimes' own auto_pad fails on some windows.
+    short = graph.Mod(graph.Sub(graph.Shape(x, start=2), 1), stride)
+    both_sides = graph.Max(graph.Sub(size - 1, short), 0)
+    first = graph.Div(both_sides, 2)
+    pads = graph.Concat([0, 0], first, [0, 0], graph.Sub(both_sides, first), axis=0)
+    return graph.Pad(x, pads, fill), window
 
 
 @converter(nn.Scale)
@@ -273,10 +318,9 @@ def _states(layer: Recurrent, graph: GraphBuilder, x: str) -> str:
 
 def _masked_states(layer: Recurrent, graph: GraphBuilder, x: str) -> str:
     """ONNX cannot skip a step. So the real steps move to the front, and their states move back."""
-    steps = layer.input_shape[0]
     real = graph.Sign(graph.ReduceMax(graph.Abs(x), axes=[2]))
-    priority = graph.Sub(graph.Mul(real, float(steps)), np.arange(steps, dtype=np.float32)[:, None])
-    _, order = graph.node("TopK", [priority, [steps]], 2, axis=1)
+    # Of equal values, TopK takes the earlier first.
+    _, order = graph.node("TopK", [real, graph.Shape(x, start=1, end=2)], 2, axis=1)
     states = _states(layer, graph, graph.GatherND(x, order, batch_dims=1))
     seen = graph.CumSum(real, 1)
     latest = graph.cast(graph.Relu(graph.Sub(seen, 1.0)), np.int64)

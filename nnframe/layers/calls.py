@@ -102,10 +102,7 @@ class Context(Workspace):
 
     def _real_steps(self, x: np.ndarray, mask: Any, masked: bool) -> np.ndarray | None:
         if isinstance(mask, LostMask) and not masked:
-            raise NNFrameError(
-                f"{mask.reason}, so a later layer cannot tell which steps are padding. Make those "
-                "steps zeros and set masked on that layer, or remove padding_id."
-            )
+            raise mask.error()
         if masked and not isinstance(mask, np.ndarray):
             steps = self.floats(x).reshape(*x.shape[:2], math.prod(x.shape[2:]))
             self.ops.nonzero_steps(steps, mask := like(self, x))

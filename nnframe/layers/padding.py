@@ -8,12 +8,19 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nnframe.backends.memory import Workspace
+from nnframe.errors import NNFrameError
 
 
 class LostMask(NamedTuple):
     """Stands for a mask that could not follow the steps. A layer that needs it gives the reason."""
 
     reason: str
+
+    def error(self) -> NNFrameError:
+        return NNFrameError(
+            f"{self.reason}, so a later layer cannot tell which steps are padding. Make those "
+            "steps zeros and set masked on that layer, or remove padding_id."
+        )
 
 
 def is_sequence(x: Any) -> bool:

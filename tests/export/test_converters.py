@@ -82,6 +82,7 @@ CASES = [
     ),
     (IMAGE, GlobalAveragePool()),
     (SEQUENCE, GlobalAveragePool()),
+    (SEQUENCE, GlobalAveragePool(masked=True)),
     *((shape, norm(epsilon=0.1)) for norm in (BatchNorm, LayerNorm) for shape in (VECTOR, IMAGE)),
     (SEQUENCE, RMSNorm(epsilon=0.1)),
     (SEQUENCE, Attention(3, dropout=0.1)),
@@ -131,6 +132,10 @@ def test_a_layer_gives_the_same_outputs_for_any_number_of_rows(shape, layer, exp
     file = exported(predictor)
     for rows in x, x[-1:], x[:0]:
         file.assert_matches(predictor, rows)
+    if len(shape) > 1 and layer.any_length:
+        for more in 1, 2:
+            longer = np.pad(x, [(0, 0), *[(0, more)] * (len(shape) - 1), (0, 0)], "wrap")
+            file.assert_matches(predictor, longer)
 
 
 # tests/pretrained/test_layer.py exports Pretrained.
