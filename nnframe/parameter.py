@@ -120,9 +120,8 @@ class Parameter:
         self.current_grad: np.ndarray | SparseRows | None = None
         dtype = value.dtype if value.dtype.kind == "f" else float
         self.place(Store(padded(self.size), dtype, NumpyOps()), 0)
-        if value.size and (
-            any(value.strides) or value.flat[0] != 0
-        ):  # Untouched zeros take no memory.
+        # Zeros that are never written take no memory.
+        if value.size and (any(value.strides) or value.flat[0] != 0):
             self.value = value
 
     def __repr__(self) -> str:

@@ -17,7 +17,7 @@ from nnframe.component import Component, NonNegativeFloat, internal
 from nnframe.component.convert import components
 from nnframe.component.user_classes import explain
 from nnframe.constraints import Constraint
-from nnframe.errors import NNFrameError, SettingError, brief, suggest
+from nnframe.errors import NNFrameError, SettingError, brief
 from nnframe.initializers import Initializer
 from nnframe.layers.built import BuildContext, BuiltLayer, State, Update
 from nnframe.layers.calls import RUNNING, Context, Forward, InnerCalls
@@ -85,10 +85,6 @@ class Layer(Component, abstract=True):
 
     def param(self, name: str, value: ArrayLike, **options: Any) -> Parameter:
         """In `build`: adds a parameter. The options are those of `Parameter`."""
-        if name in self.constraints:
-            options["constraint"] = self.constraints[name]
-        if name in self.learning_rate_factors:
-            options["learning_rate_factor"] = self.learning_rate_factors[name]
         built = self.built_layer
         value = np.asarray(value, built.context.device.work_dtype)
         built.params[name] = Parameter(value, built.claim(name), **options)
@@ -288,10 +284,7 @@ def build_layer(
 
 
 def _check_parameters(built: BuiltLayer) -> None:
-    for setting in "constraints", "learning_rate_factors":
-        for name in getattr(built.layer, setting).keys() - built.params.keys():
-            hint = suggest(name, built.params)
-            raise built.problem(f"has no parameter {name!r}, which {setting} names. {hint}")
+    built.set_parameter_options()
     known = {p for layer in built.context.paths for p in layer.built_layer.params.values()}
     for name, value in vars(built.layer).items():
         items = value.values() if isinstance(value, dict) else value

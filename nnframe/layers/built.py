@@ -11,10 +11,16 @@ from numpy.typing import ArrayLike
 from nnframe.backends import CPU
 from nnframe.backends.cpu import Device
 from nnframe.backends.memory import Shape, check_fits
-from nnframe.errors import NNFrameError, SettingError
+from nnframe.errors import NNFrameError, SettingError, suggest
 from nnframe.parameter import Parameter
 from nnframe.rules import LearningRule
 from nnframe.rules.updater import Updater
+
+# Each of these fields of a layer sets an attribute of its parameters, which has this default.
+PARAMETER_OPTIONS = {
+    "constraints": ("constraint", None),
+    "learning_rate_factors": ("learning_rate_factor", 1.0),
+}
 
 
 class State:
@@ -103,6 +109,7 @@ class BuiltLayer:
         self.params: dict[str, Parameter] = {}
         self.states: dict[str, State] = {}
         self.children: dict[str, BuiltLayer] = {}
+        self.options_set: dict[str, dict[str, Any]] = {field: {} for field in PARAMETER_OPTIONS}
         self.parameters: list[Parameter] = []  # Its own, and those of the layers within it.
 
     def __getstate__(self) -> dict[str, Any]:
@@ -130,6 +137,18 @@ class BuiltLayer:
         unfrozen = [built for built in self.walk() if not built.frozen]
         return [p for built in unfrozen for p in built.params.values() if p.trainable]
 
+    def set_parameter_options(self) -> None:
+        """Gives the parameters what has changed in the layer's fields since the last call."""
+        for setting, (option, default) in PARAMETER_OPTIONS.items():
+            before, now = self.options_set[setting], getattr(self.layer, setting)
+            for name in {**before, **now}:
+                if name not in self.params:
+                    hint = suggest(name, self.params)
+                    raise self.problem(f"has no parameter {name!r}, which {setting} names. {hint}")
+                if now.get(name) is not before.get(name):
+                    setattr(self.params[name], option, now.get(name, default))
+            self.options_set[setting] = dict(now)
+
     def claim(self, name: str) -> str:
         """The path of a new part."""
         if name in self.params or name in self.states or name in self.children:
@@ -153,6 +172,7 @@ class Update:
         self.updaters = [Updater(*pair) for pair in self.by_rule.items()]
 
     def _collect(self, built: BuiltLayer) -> None:
+        built.set_parameter_options()
         if own := [p for p in built.params.values() if p in self.wanted]:
             self.by_rule.setdefault(built.rule, []).extend(own)
         for child in built.children.values():

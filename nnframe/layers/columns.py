@@ -170,9 +170,8 @@ class ColumnEmbedding(OpLayer, builtin=True):
             dx = context.empty(x.shape) if input_grad else None
             context.ops.embed_columns_grad(dy, self.other_indices, dvectors, dx)
             if self.weights in context.wanted:
-                self.weights.current_grad = SparseRows(
-                    rows, dvectors
-                )  # A tape refills these views.
+                # A tape refills these views.
+                self.weights.current_grad = SparseRows(rows, dvectors)
             return dx
 
         return y, backward

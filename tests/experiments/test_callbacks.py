@@ -64,6 +64,38 @@ def test_a_class_weight_changed_in_place_holds_from_the_next_step(kernels):
     assert last_move(zeroes, "layers.2.weights") == 3
 
 
+@kernels
+@pytest.mark.parametrize(
+    "halt",
+    [
+        lambda layer: layer.learning_rate_factors.update(weights=0.0),
+        lambda layer: setattr(layer, "learning_rate_factors", {"weights": 0.0}),
+        lambda layer: layer.constraints.update(
+            weights=lambda _, w=layer.weights.value + 0: w
+        ),
+    ],
+)
+def test_a_layers_options_for_its_parameters_hold_from_the_next_step(kernels, halt):
+    class Halts(AtStep):
+        def change(self, run):
+            halt(run.model.layers[0])
+
+    train([halts := Halts(3)], backend=nn.CPU(kernels=kernels)).run()
+    assert last_move(halts, "layers.0.weights") == 3
+    assert last_move(halts, "layers.0.bias") == 24
+
+
+def test_an_exclusion_from_decay_and_an_array_of_class_weights_hold_from_the_next_step():
+    class LeavesOnlyDecay(AtStep):
+        def change(self, run):
+            run.model.cost.class_weights = np.zeros(2)
+            run.model.learning_rule.exclude_from_weight_decay.append("bias")
+
+    train([leaves := LeavesOnlyDecay(3)], rule=nn.SGD(0.1, weight_decay=0.1)).run()
+    assert last_move(leaves, "layers.2.bias") == 3
+    assert last_move(leaves, "layers.2.weights") == 24
+
+
 def test_an_array_as_the_rate_reaches_every_member():
     rate, states = np.array(0.1), []
 

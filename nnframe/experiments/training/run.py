@@ -114,6 +114,12 @@ class Run:
         for callback in callbacks:
             callback.on_end(self)
 
+    @internal
+    def follow_settings(self) -> None:
+        for member in self.members:
+            if member.settings.changed():
+                member.plan_step()
+
     def _step_members(self) -> None:
         """Members share nothing, so their results do not depend on which thread takes a step."""
         from concurrent.futures import ThreadPoolExecutor

@@ -1,5 +1,6 @@
 """The training step. Ensembles, checkpoints and callbacks all stand around `Member.step`."""
 
+import copy
 import math
 from typing import Any
 
@@ -7,12 +8,13 @@ import numpy as np
 
 from nnframe.backends.cpu import random_stream
 from nnframe.backends.memory import aligned_zeros, first_not_finite
+from nnframe.component import field_types
 from nnframe.costs import is_handwritten
 from nnframe.datasets.data import Batches, Data
 from nnframe.datasets.splits import Fold
 from nnframe.errors import ExperimentFailed
 from nnframe.experiments.ranks import current_ranks
-from nnframe.layers.built import BuiltLayer, Update
+from nnframe.layers.built import PARAMETER_OPTIONS, BuiltLayer, Update
 from nnframe.model import MLP
 from nnframe.model.passes import Pass, Tape
 from nnframe.model.state import rules_of
@@ -61,25 +63,19 @@ class Member:
     def begin_epoch(self, epoch: int, epochs: int) -> None:
         # The order follows from the seed and the epoch, so a checkpoint need not hold it.
         self.order = random_stream(self.seed, f"epoch {epoch}").permutation(self.train_rows)
-        self.epoch, self.epochs, self.planned_for = epoch, epochs, list[Any]()
-        self.follow_settings()
+        self.epoch, self.epochs = epoch, epochs
+        self.plan_step()
 
-    def follow_settings(self) -> None:
-        """Plans the step anew, if a callback has changed a setting that the plan depends on."""
+    def plan_step(self) -> None:
+        """Chooses what moves, and how. It is called again once `settings` have changed."""
         model, root = self.model, self.model.root
         assert model.cost
-        handwritten = is_handwritten(model.cost)
-        settings: list[Any] = [root.context.version, model.learning_rule, model.cost]
-        settings += [(p.trainable, p.learning_rate_factor, p.constraint) for p in root.parameters]
-        if not handwritten:
-            settings += [np.ravel(value).tolist() for value in vars(model.cost).values()]
-        if settings == self.planned_for:
-            return
-        self.planned_for, self.trainable = settings, root.trainable()
+        self.trainable = root.trainable()
         self.update, self.gradients = Update(root, self.trainable), self.forward_and_backward
-        handwritten |= any(built.handwritten for built in root.walk())
+        handwritten = is_handwritten(model.cost) or any(built.handwritten for built in root.walk())
         if model.backend.kernels_used == "native" and not handwritten:
             self.gradients = Tape(self.forward_and_backward, self.passes)
+        self.settings = WatchedSettings(model)
         taken = self.epoch * self.epoch_steps + self.steps_taken
         for rule in rules_of(root):
             for schedule in schedules_of(rule).values():
@@ -118,6 +114,29 @@ class Member:
             remedy = f"Lower learning_rate (now {max(rates):g}), or set clip_norm."
         place = f"epoch {self.epoch + 1}, step {min(self.steps_taken + 1, self.epoch_steps)}"
         return Diverged(f"Training diverged at {place}: {found[0]}. {remedy}")
+
+
+class WatchedSettings:
+    """What the plan of a step depends on. A callback may assign these or change them in place."""
+
+    def __init__(self, model: MLP) -> None:
+        root = model.root
+        names: dict[Any, Any] = {model: field_types(type(model))}
+        if model.cost and not is_handwritten(model.cost):
+            names[model.cost] = field_types(type(model.cost))
+        names |= dict.fromkeys(root.parameters, ("trainable", "learning_rate_factor", "constraint"))
+        names |= {built.layer: PARAMETER_OPTIONS for built in root.walk() if built.params}
+        names |= dict.fromkeys(rules_of(root), ("exclude_from_weight_decay",))
+        pairs = [(owner, name) for owner in names for name in names[owner]]
+        self.owners, self.names = zip((root.context, "version"), *pairs, strict=True)
+        values = map(getattr, self.owners, self.names)
+        self.seen = [copy.copy(v) if isinstance(v, list | dict | np.ndarray) else v for v in values]
+
+    def changed(self) -> bool:
+        try:
+            return list(map(getattr, self.owners, self.names)) != self.seen
+        except ValueError:  # An array has no single answer to ==.
+            return True
 
 
 class Batcher:

@@ -149,7 +149,7 @@ def _fit(
         stepping = [each for each in callbacks if type(each).on_step is not Callback.on_step]
         on_step: list[Any] = [each.on_step for each in stepping]
         if set(users) & set(stepping):
-            on_step.append(lambda run: [member.follow_settings() for member in run.members])
+            on_step.append(Run.follow_settings)
         run.loop(callbacks, on_step)
 
 
