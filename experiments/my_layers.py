@@ -19,12 +19,6 @@ class Gain(Layer):
 
     def build(self, shape):
         self.gain = self.param("gain", np.full(shape, self.start))
-        return shape
 
     def fprop(self, x, train):
-        self.x = x
         return x * self.gain.value
-
-    def bprop(self, dy):
-        self.gain.grad = (dy * self.x).sum(axis=0)
-        return dy * self.gain.value

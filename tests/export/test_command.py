@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import nnframe
-from nnframe import IDX, Experiment, Table, Train
+from nnframe import IDX, Experiment, Graph, Table, Train
 from nnframe.component import self_contained
 from nnframe.component.convert import components
 from nnframe.config.document import Document
@@ -53,6 +53,8 @@ def test_every_example_is_exported_faithfully_or_has_a_layer_of_its_own(
     experiment = getattr(experiment, "experiment", experiment)  # What a sweep varies.
     if not isinstance(experiment, Train):
         pytest.skip("It trains no one model.")
+    if isinstance(experiment.model, Graph) or not self_contained(experiment.dataset):
+        pytest.skip("Graphs and raw outputs have tests of their own.")
     rows = rows_for(experiment.dataset, tmp_path)
     experiment.epochs, experiment.gradient_check = 2, False
     predictor = experiment.run().predictor
