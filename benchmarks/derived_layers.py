@@ -2,23 +2,24 @@
 
     python benchmarks/derived_layers.py
 
-It times one forward and backward pass in float32, and takes the peak of what it allocates.
+The two take turns in float32, on one thread. A time is the median of the process time, and memory is
+the peak of what the first two steps allocate, which leaves out the weights and the data.
 """
 
 import math
 import time
 import tracemalloc
 from dataclasses import dataclass
-from types import SimpleNamespace
 
 import numpy as np
 from harness import print_table
 from threadpoolctl import threadpool_limits
 
 import nnframe as nn
-from nnframe.autodiff import Trace, value_of
+from nnframe.experiments.training.step import Member
+from nnframe.model.passes import Pass
 
-BATCH, SECONDS = 128, 1.5
+BATCH, FEATURES, CLASSES, SECONDS = 128, 64, 10, 1.0
 
 
 def weights(layer, name, rows, columns):
@@ -191,58 +192,69 @@ PAIRS = [
 ]
 
 
-def build(kind, shape):
-    """A layer outside any model, and its parameters."""
-    layer, parameters = kind(), []
+def training_step(kind, shape):
+    """`Train`'s step of a small classifier, with the layer between two `Dense` layers."""
+    pool = [nn.GlobalAveragePool()] * (len(shape) - 1)
+    layers = [nn.Dense(shape[-1]), kind(), *pool, nn.Dense(CLASSES)]
+    model = nn.MLP(layers, nn.CrossEntropy(), nn.Adam(1e-5))
+    x = np.random.default_rng(0).normal(size=(BATCH, *shape[:-1], FEATURES)).astype(np.float32)
+    rows = np.arange(BATCH)
+    dataset = nn.Arrays(x, rows % CLASSES, validation_pct=0)
+    dataset.load()
+    model.initialize(nn.CPU(threads=1), x.shape[1:])
+    member = Member(model, dataset.data, dataset.data.y, (rows, rows[:0]), 0, BATCH)
+    member.begin_epoch(0, 1)
 
-    def param(name, value):
-        parameters.append(SimpleNamespace(value=value.astype(np.float32), grad=None))
-        return parameters[-1]
+    def step():
+        member.steps_taken = 0  # The data is one batch.
+        member.step()
+        return [parameter.grad for parameter in model.parameters()]
 
-    layer.param, layer.rng = param, np.random.default_rng(0)
-    layer.build(shape)
-    return layer, parameters
-
-
-def by_hand(layer, parameters, x, dy):
-    y = layer.fprop(x, True)
-    return [y, layer.bprop(dy), *(p.grad for p in parameters)]
-
-
-def derived(layer, parameters, x, dy):
-    with Trace() as trace:
-        watched = [trace.watch(array) for array in [x, *(p.value for p in parameters)]]
-        for parameter, value in zip(parameters, watched[1:], strict=True):
-            parameter.value = value
-        y = layer.fprop(watched[0], True)
-    for parameter in parameters:
-        parameter.value = value_of(parameter.value)
-    trace.backward([(y, dy)])
-    return [value_of(y), *map(trace.gradient, watched)]
+    return step
 
 
-def compare(formula, with_bprop, shape):
-    x, dy = np.random.default_rng(0).normal(size=(2, BATCH, *shape)).astype(np.float32)
-    sides = [(derived, *build(formula, shape)), (by_hand, *build(with_bprop, shape))]
-    results, peaks, seconds = [], [], [math.inf, math.inf]
-    for step, *layer in sides:
+def layer_alone(kind, shape):
+    """A forward and a backward pass of a model that has no other layer."""
+    model = nn.MLP([kind()])
+    model.initialize(nn.CPU(threads=1), shape)
+    passes, parameters = Pass(model.root), model.parameters()
+    x, dy = np.random.default_rng(0).standard_normal((2, BATCH, *shape), np.float32)
+
+    def step():
+        y = passes.forward(x, True, parameters, input_grad=True)
+        return [y, passes.backward(dy), *(parameter.grad for parameter in parameters)]
+
+    return step
+
+
+def compare(make_step, formula, with_bprop, shape):
+    """The milliseconds by hand, and the formula's ratios of time and of memory."""
+    steps = [make_step(kind, shape) for kind in (formula, with_bprop)]
+    results, peaks, times = [], [], [[], []]
+    for step in steps:
         tracemalloc.start()
-        results.append(step(*layer, x, dy))
+        step()  # The second step meets whatever the first one has left behind.
+        results.append(step())
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
     for ours, theirs in zip(*results, strict=True):
-        np.testing.assert_allclose(ours, theirs, atol=1e-4 * abs(theirs).max())
+        np.testing.assert_allclose(ours, theirs, atol=1e-3 * abs(theirs).max())
     end = time.process_time() + SECONDS
     while time.process_time() < end:
-        for i, (step, *layer) in enumerate(sides):
+        for step, own in zip(steps, times, strict=True):
             start = time.process_time()
-            step(*layer, x, dy)
-            seconds[i] = min(seconds[i], time.process_time() - start)
-    ratios = seconds[0] / seconds[1], peaks[0] / peaks[1]
-    return [f"{formula.__name__} {shape}", *(f"{n:.2f}" for n in [1e3 * seconds[1], *ratios])]
+            step()
+            own.append(time.process_time() - start)
+    derived, by_hand = np.median(times, axis=1)
+    return [f"{n:.2f}" for n in (1e3 * by_hand, derived / by_hand, peaks[0] / peaks[1])]
+
+
+def row(formula, with_bprop, shape):
+    step, alone = (compare(f, formula, with_bprop, shape) for f in (training_step, layer_alone))
+    return [formula.__name__, " × ".join(map(str, shape)), *step, *alone[1:]]
 
 
 if __name__ == "__main__":
+    header = ["layer", "sample", "ms by hand", "step: time", "memory", "alone: time", "memory"]
     with threadpool_limits(1):
-        rows = [compare(*pair) for pair in PAIRS]
-    print_table(["layer", "ms by hand", "derived: time ratio", "memory ratio"], rows)
+        print_table(header, [row(*pair) for pair in PAIRS])
