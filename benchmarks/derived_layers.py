@@ -2,8 +2,8 @@
 
     python benchmarks/derived_layers.py
 
-The two take turns in float32, on one thread. A time is the median of the process time, and memory is
-the peak of what the first two steps allocate, which leaves out the weights and the data.
+The two take turns in float32, on one thread. A time is the median of that thread's CPU time. Memory
+is the peak of what the first two steps allocate, which leaves out the weights and the data.
 """
 
 import math
@@ -239,12 +239,12 @@ def compare(make_step, formula, with_bprop, shape):
         tracemalloc.stop()
     for ours, theirs in zip(*results, strict=True):
         np.testing.assert_allclose(ours, theirs, atol=1e-3 * abs(theirs).max())
-    end = time.process_time() + SECONDS
-    while time.process_time() < end:
+    end = time.thread_time() + SECONDS
+    while time.thread_time() < end:
         for step, own in zip(steps, times, strict=True):
-            start = time.process_time()
+            start = time.thread_time()
             step()
-            own.append(time.process_time() - start)
+            own.append(time.thread_time() - start)
     derived, by_hand = np.median(times, axis=1)
     return [f"{n:.2f}" for n in (1e3 * by_hand, derived / by_hand, peaks[0] / peaks[1])]
 

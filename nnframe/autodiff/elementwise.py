@@ -5,7 +5,8 @@ import math
 import operator
 import sys
 from collections.abc import Callable
-from functools import partial
+from functools import lru_cache, partial
+from string import ascii_letters
 from typing import Any
 
 import numpy as np
@@ -45,9 +46,16 @@ def sum_product(g: Any, other: Any, shape: Shape, out: Any) -> Any:
     """Gives `sum_to(g * other, shape)`, without storing the product if it is to be summed."""
     if g.shape == shape or getattr(other, "shape", ()) != g.shape or other.dtype != g.dtype:
         return sum_to(np.multiply(g, other, out), shape)
-    axes = list(range(g.ndim))
-    left = [axis for axis, n in enumerate(shape, g.ndim - len(shape)) if n != 1]
-    return np.einsum(g, axes, other, axes, left).reshape(shape)
+    if shape and shape == (*g.shape[:-1], 1):
+        return np.vecdot(g, other)[..., None]
+    return np.einsum(product_subscripts(shape, g.ndim), g, other).reshape(shape)
+
+
+@lru_cache(1024)
+def product_subscripts(shape: Shape, ndim: int) -> str:
+    axes = ascii_letters[:ndim]
+    left = (axes[axis] for axis, n in enumerate(shape, ndim - len(shape)) if n != 1)
+    return f"{axes},{axes}->{''.join(left)}"
 
 
 def divisor(g: Any, b: Any, y: Any, shape: Shape, out: Any) -> Any:
@@ -56,7 +64,7 @@ def divisor(g: Any, b: Any, y: Any, shape: Shape, out: Any) -> Any:
     return np.negative(grad, grad)
 
 
-def exponential(g: Any, y: Any, out: Any) -> Any:
+def exponential(g: Any, y: Any, shape: Shape, out: Any) -> Any:
     if y.max(initial=0) == np.inf:  # In 1 / (1 + exp(-x)), an overflow meets a gradient of 0.
         y = np.where(g == 0, 0, y)
     return np.multiply(g, y, out)
@@ -83,16 +91,16 @@ def special(name: str, *args: Any) -> Any:
 
 
 # A formula for each operand of y = f(a, b), or None if y is constant between steps. The names of a
-# formula's parameters say what is kept for it; `shape` is that of its own operand, and `out` is
-# None, or `g` if that may be overwritten.
+# formula's parameters say what is kept for it. Some end in `shape`, which is that of their own
+# operand, and `out`, which is None, or `g` if that may be overwritten.
 UFUNCS: dict[str, list[Any]] = {
     "add": [lambda g: g, lambda g: g],
-    "subtract": [lambda g: g, lambda g, shape: -sum_to(g, shape)],
+    "subtract": [lambda g: g, lambda g, shape, out: -sum_to(g, shape)],
     "multiply": [
         lambda g, b, shape, out: sum_product(g, b, shape, out),
         lambda g, a, shape, out: sum_product(g, a, shape, out),
     ],
-    "divide": [lambda g, b, out: np.divide(g, b, out), divisor],
+    "divide": [lambda g, b, shape, out: np.divide(g, b, out), divisor],
     "power": [power_base, lambda g, a, y: g * y * log_base(a, y.dtype)],
     "remainder": [lambda g: g, lambda g, a, b: -g * (a // b)],
     "fmod": [lambda g: g, lambda g, a, b, y: -g * np.rint((a - y) / b)],
@@ -154,35 +162,40 @@ SPECIAL: dict[str, list[Any]] = {
 
 def ufunc_rule(ufunc: Callable[..., Any], formulas: list[Any]) -> Callable[..., Any]:
     """Like `apply`, but it keeps, and so copies, only what the wanted gradients need."""
-    needs = [list(inspect.signature(f).parameters)[1:] if f else [] for f in formulas]
-    selects = ufunc in SELECTIONS
+    plans = []
+    for i, formula in enumerate(formulas):
+        if formula:
+            names = inspect.signature(formula).parameters
+            needs = ["aby".index(name) for name in names if name in ("a", "b", "y")]
+            plans.append((i, formula, needs, "out" in names))
+    unary, selects = len(formulas) == 1, ufunc in SELECTIONS
 
     def rule(a: Any, b: Any = None, /) -> Any:
-        first, second = variable_of(a), variable_of(b)
+        first, second = variable_of(a), None
         a = first.value if first else as_operand(a)
-        if len(formulas) == 1:
+        if unary:
             y = ufunc(a)
         else:
+            second = variable_of(b)
             b = second.value if second else as_operand(b)
             y = ufunc(a, b)
-        is_differentiable(y)
-        result = Variable(active.tape, y, None)
+        if type(y) is not np.ndarray or y.dtype.kind != "f":
+            is_differentiable(y)
+        tape = active.tape
+        result = Variable(tape, y, None)
+        variables, values = (first, second, result), (a, b, y)
         edges: list[tuple[Node, Elementwise]] = []
-        known = {"a": (first, a), "b": (second, b), "y": (result, y)}
-        for i, variable in enumerate((first, second)):
-            if variable is None or variable.node is None or formulas[i] is None:
+        for i, formula, needs, fused in plans:
+            if (operand := variables[i]) is None or (node := operand.node) is None:
                 continue
-            shape = variable.value.shape
-            kept: dict[str, Any] = {}
-            for name in needs[i]:
-                if name in known:
-                    kept[name] = keep(*known[name])
-                else:
-                    kept[name] = shape if name == "shape" else None
+            kept = []
+            for j in needs:
+                if variable := variables[j]:
+                    variable.base.kept = True
+                kept.append(values[j] if variable else frozen(values[j]))
             # Edges are taken from the end, and only the last one taken can work in place.
-            place = 0 if shape == y.shape else 1
-            edges.insert(place, (variable.node, Elementwise(formulas[i], kept, shape)))
-        result.node = result.tape.record(y, edges, selects)
+            edges.insert(node.shape != y.shape, (node, Elementwise(formula, kept, fused)))
+        result.node = tape.record(y, edges, selects)
         return Traced(result)
 
     return rule
@@ -191,13 +204,6 @@ def ufunc_rule(ufunc: Callable[..., Any], formulas: list[Any]) -> Callable[..., 
 def as_operand(x: Any) -> Any:
     # A Python number as an array would raise float32 to float64.
     return x if isinstance(x, (int, float)) else np.asanyarray(x)
-
-
-def keep(variable: Variable | None, value: Any) -> Any:
-    if variable is None:
-        return frozen(value)
-    variable.base.kept = True
-    return value
 
 
 def derive_where(y: Any, condition: Any, a: Any, b: Any) -> list:

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from nnframe.autodiff.elementwise import ratio, select
-from nnframe.autodiff.tape import Shape, Vjp
+from nnframe.autodiff.tape import Shape, Vjp, sum_to
 from nnframe.autodiff.traced import (
     METHODS,
     add_rules,
@@ -70,7 +70,7 @@ def var(
     kept, count = reduced(a.shape, axis)
 
     def vjp(g: Any) -> Any:
-        grad = a - a.sum(axis, keepdims=True) / count
+        grad = a - sum_to(a, kept) / count
         grad *= g.reshape(kept) * 2 / (count - ddof)
         return grad
 

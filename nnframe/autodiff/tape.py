@@ -6,7 +6,7 @@ import traceback
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
@@ -22,6 +22,8 @@ def sum_to(g: Any, shape: Shape) -> Any:
     """Sums a gradient over the axes along which an operand of this shape was broadcast."""
     if g.shape == shape:
         return g
+    if shape and shape == (*g.shape[:-1], 1):  # Along short rows, einsum is twice as fast.
+        return np.einsum("...i->...", g)[..., None]
     return np.add.reduce(g, broadcast_axes(shape, g.shape)).reshape(shape)
 
 
@@ -63,25 +65,24 @@ class Scatter:
             np.add.at(total, index, g)
 
 
-@dataclass(slots=True)
-class Elementwise:
-    """The vjp of a ufunc, for an operand of this shape."""
+class Elementwise(NamedTuple):
+    """The vjp of a ufunc, for one operand."""
 
     formula: Callable[..., Any]
-    kept: dict[str, Any]
-    shape: Shape
+    kept: list[Any]
+    fused: bool  # Whether the formula also takes the operand's shape, and an array to write to.
 
-    def __call__(self, g: np.ndarray, spare: bool, masked: bool) -> Any:
+    def gradient(self, g: np.ndarray, shape: Shape, spare: bool, masked: bool) -> Any:
         """A `spare` gradient may be overwritten. A `masked` one's zeros stay 0, even times NaN."""
-        kept = self.kept
-        if spare and not masked and "out" in kept:
-            kept["out"] = g
-        grad = self.formula(g, **kept)
+        formula, kept, fused = self
+        if fused:
+            grad = formula(g, *kept, shape, g if spare and not masked else None)
+        else:
+            grad = formula(g, *kept)
         if masked and kept and has_nan(grad):
-            if "shape" in kept:
-                kept["shape"] = g.shape
-            grad = np.where(g == 0, 0, self.formula(g, **kept))
-        return sum_to(grad, self.shape)
+            grad = formula(g, *kept, g.shape, None) if fused else grad
+            grad = np.where(g == 0, 0, grad)
+        return grad if grad.shape == shape else sum_to(grad, shape)
 
 
 class Node:
@@ -128,16 +129,22 @@ class Node:
         unshared, masked = self.owned, self.masked
         while edges:
             parent, vjp = edges.pop()
-            parent.masked |= masked
-            if type(vjp) is Scatter:
+            if masked:
+                parent.masked = True
+            spare = unshared and not edges
+            if type(vjp) is Elementwise:
+                grad = vjp.gradient(g, parent.shape, spare, masked)
+            elif type(vjp) is Scatter:
                 vjp.add(parent.own(), g)
                 parent.masked = True
                 continue
-            spare = unshared and not edges
-            grad = vjp(g, spare, masked) if type(vjp) is Elementwise else vjp(g)
-            aliased = overlap(grad, g)
-            parent.add(grad, (spare or not aliased) and grad.flags.writeable)
-            unshared = unshared and not aliased
+            else:
+                grad = vjp(g)
+            if not spare and overlap(grad, g):
+                parent.add(grad, False)
+                unshared = False
+            else:
+                parent.add(grad, grad.flags.writeable)
 
 
 def overlap(a: np.ndarray, b: np.ndarray) -> bool:

@@ -52,6 +52,19 @@ def full_name(name: str) -> str:
     return name if name.startswith("scipy.") else f"np.{name}"
 
 
+def shortcut(name: str, method: str) -> Callable[[Any, Any], Any]:
+    """An operator that goes straight to its rule, and so saves NumPy's dispatch."""
+    general, reflected = getattr(NDArrayOperatorsMixin, method), method.startswith("__r")
+
+    def operate(self: Any, other: Any) -> Any:
+        if type(other) not in ORDINARY or not self.__variable__.tape.open:
+            return general(self, other)
+        rule = RULES[name].function
+        return rule(other, self) if reflected else rule(self, other)
+
+    return operate
+
+
 class Traced(NDArrayOperatorsMixin):
     """An array whose uses are recorded. Once its trace has ended, it acts as a plain array.
 
@@ -71,6 +84,11 @@ class Traced(NDArrayOperatorsMixin):
     nbytes = property(lambda self: self.__variable__.value.nbytes)
     T = property(lambda self: np.transpose(self))
     mT = property(lambda self: np.swapaxes(self, -1, -2))
+    __add__, __radd__ = shortcut("add", "__add__"), shortcut("add", "__radd__")
+    __sub__, __rsub__ = shortcut("subtract", "__sub__"), shortcut("subtract", "__rsub__")
+    __mul__, __rmul__ = shortcut("multiply", "__mul__"), shortcut("multiply", "__rmul__")
+    __truediv__ = shortcut("divide", "__truediv__")
+    __rtruediv__ = shortcut("divide", "__rtruediv__")
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
         name = ufunc_name(ufunc, method)
@@ -186,6 +204,9 @@ class Traced(NDArrayOperatorsMixin):
                 "make that with np.zeros_like(x, shape=...).",
             )
         return variable.value
+
+
+ORDINARY = {Traced, np.ndarray, float, int}  # These operands cannot override an operator.
 
 
 @lru_cache(1024)
@@ -343,7 +364,7 @@ def apply(forward: Callable[..., Any], derive: Callable[..., Any], /, *args: Any
     `derive(y, *args)` returns the vjp for the first argument, or a list with one for each of the
     first few. None in that list means that the result does not vary with the argument.
     """
-    tape, variables = active.tape, [variable_of(arg) for arg in args]
+    tape, variables = active.tape, list(map(variable_of, args))
     values = [v.value if v else frozen(arg) for v, arg in zip(variables, args, strict=True)]
     kw = {key: frozen(value) for key, value in kw.items()}
     y = forward(*values, **kw)
