@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, get_args, get_origin, get_type_hints
 
 import nnframe
+from nnframe.autodiff import supported
 from nnframe.component import Component, docstrings
 from nnframe.component.convert import options
 from nnframe.experiments.sweep.result import SweepResult
@@ -39,12 +40,17 @@ INTRODUCTION = """\
 # Reference
 
 `python docs/make_reference.py` makes this page from the docstrings. Import a name from `nnframe`,
-unless its section is named after another module. You do not import the classes of the last
-section: experiments return them, or pass them to your code.
+unless its section is named after another module. You do not import the classes that experiments
+hand you: they return them, or pass them to your code.
 
 A component's fields are its constructor's arguments and, unless marked as in Python only, its keys
 in an [experiment file](experiments.md). Each also has `get_config()` and `from_config(config)`.
 """
+DIFFERENTIABLE = """\
+## Differentiable functions
+
+A layer or a cost with a [derived gradient](derived-gradients.md) may use these on traced arrays.
+Plain results are integers, booleans or shapes, and so have no gradient."""
 
 
 def page() -> str:
@@ -56,6 +62,9 @@ def page() -> str:
         parts += [f"## {title}", ", ".join(map(_link, things))]
         for thing in things:
             parts += _entry(thing, public)
+    parts.append(DIFFERENTIABLE)
+    for group, names in supported().items():
+        parts.append(f"**{group}:** " + ", ".join(f"`{name}`" for name in names))
     return "\n\n".join(filter(None, parts)) + "\n"
 
 
