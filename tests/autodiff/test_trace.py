@@ -161,3 +161,17 @@ def test_loop_over_slices_needs_no_array_for_each_step(in_place):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 6 * array.nbytes
+
+
+def test_operators_defer_to_an_operand_that_opts_out_of_ufuncs():
+    class Halver:
+        __array_ufunc__ = None
+
+        def __rmul__(self, x):
+            return x / 2
+
+    with Trace() as trace:
+        x = trace.watch(np.ones(2))
+        y = x * Halver()
+    trace.backward([(y, np.ones(2))])
+    assert trace.gradient(x).tolist() == [0.5, 0.5]
