@@ -7,6 +7,7 @@ python benchmarks/gradient_check.py times
 import argparse
 import functools
 import sys
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -20,8 +21,10 @@ from nnframe.gradcheck.targets import INPUT, CallFailed, CostTarget, LayerTarget
 
 sys.path.append(str(Path(__file__).parents[1] / "tests/gradcheck"))
 from cases.bugs import BUGS  # noqa: E402
-from cases.correct import CORRECT, random_case  # noqa: E402
+from cases.correct import CORRECT  # noqa: E402
 from cases.later_bugs import LATER_BUGS  # noqa: E402
+from cases.mixed import mixed_case  # noqa: E402
+from cases.rare_bugs import MENDED, RARE_BUGS  # noqa: E402
 
 PENGUINS = Path(__file__).parents[1] / "experiments/penguins.yaml"
 CHECKS = ["default", "sampled", "full", "layerwise", "torch"]
@@ -88,7 +91,7 @@ def passes_torch(target, point):
 def verdicts(check, seeds, models):
     """A bug counts if it is caught on every seed, and a false alarm if it is raised on any."""
     row = [check, seeds]
-    for bugs in BUGS, LATER_BUGS:
+    for bugs in BUGS, LATER_BUGS, RARE_BUGS:
         runs = {
             name: [blamed(check, *case.make(seed), seed) for seed in range(seeds)]
             for name, case in bugs.items()
@@ -98,11 +101,12 @@ def verdicts(check, seeds, models):
         row += [f"{sum(map(all, runs.values()))} of {len(bugs)}", named]
     listed = sum(
         any(blamed(check, *case.make(seed), seed) for seed in range(seeds))
-        for case in CORRECT.values()
+        for case in (CORRECT | MENDED).values()
     )
-    alarms = [seed for seed in range(models) if blamed(check, *random_case(seed).make(seed), seed)]
+    cases = (mixed_case(seed, graphs=check != "torch") for seed in range(models))
+    alarms = [seed for seed, case in enumerate(cases) if blamed(check, *case.make(seed), seed)]
     print(f"{check}: false alarms on the random models {alarms}", file=sys.stderr)
-    return [*row, f"{listed} of {len(CORRECT)}", f"{len(alarms)} of {models:,}"]
+    return [*row, f"{listed} of {len(CORRECT | MENDED)}", f"{len(alarms)} of {models:,}"]
 
 
 def network(name, check="default", rows=8):
@@ -155,17 +159,13 @@ if __name__ == "__main__":
     parser.add_argument("--seeds", type=int, default=10)
     parser.add_argument("--models", type=int, default=1000)
     options = parser.parse_args()
+    warnings.filterwarnings("ignore", ".*when train is false")
     if options.what == "times":
         times()
     else:
-        header = [
-            "check",
-            "seeds",
-            "bugs caught",
-            "right layer",
-            "later bugs caught",
-            "right layer",
-        ]
+        header = ["check", "seeds"]
+        for kind in "bugs", "later bugs", "rare bugs":
+            header += [f"{kind} caught", "right layer"]
         print_table(
             [*header, "false alarms: listed", "false alarms: random"],
             [verdicts(check, options.seeds, options.models) for check in options.checks],

@@ -53,6 +53,9 @@ CASES = [
     case(nn.Residual([nn.Dense(3, "relu")]), (3,)),
     case(nn.Residual([nn.Dense(2)], shortcut=[nn.Dense(2, "elu")]), (3,)),
     case(nn.Parallel([nn.Dense(2), [nn.Dense(1), nn.Activation()], []]), (3,)),
+    case(nn.Concat(), (STEPS, (4, 2))),
+    case(nn.Add(), ((3,), (3,), (3,))),
+    case(nn.Multiply(), (STEPS, STEPS)),
     case(nn.CrossEntropy(), (4,)),
     case(nn.CrossEntropy(0.1, [1, 2, 0.5]), STEPS, targets=[[0, 2, -1, -1], [1, 1, 0, 2]]),
     case(nn.BinaryCrossEntropy(), (2,)),
@@ -71,7 +74,7 @@ def test_built_in_gradients_are_right(layer, shape, options):
 
 def test_every_built_in_layer_and_cost_has_a_case():
     types = builtin_types(nn.Layer) | builtin_types(nn.Cost)
-    in_graphs = {"Add", "Concat", "Multiply", "Shared"}  # tests/model/test_graph.py checks these.
+    in_graphs = {"Shared"}  # It needs a model, so tests/model/test_graph.py checks it.
     assert types.keys() - {each.id for each in CASES} == in_graphs
 
 

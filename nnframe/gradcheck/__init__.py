@@ -2,7 +2,8 @@
 
 `check_model` copies a model twice (`model_copy`), and takes each layer alone (`targets`). A
 `target_check` looks for `faults` in its contract, compares its gradients with `differences` at
-several `points`, and its `kernels` with float64. A gradient that fails gets a `diagnosis`.
+several `points` and their `variations`, and its `kernels` with float64. A gradient that fails gets
+a `diagnosis`, and a layer that is odd at `inference` a warning.
 """
 
 from nnframe.gradcheck.check import check_model as check_model

@@ -1,6 +1,9 @@
 """The default check of a model: each layer and the cost alone, then the layers together."""
 
+import copy
+import functools
 import math
+import warnings
 from collections import Counter
 from collections.abc import Iterator
 from typing import Any
@@ -10,9 +13,12 @@ from numpy.typing import ArrayLike
 
 from nnframe.backends.cpu import random_stream
 from nnframe.backends.memory import Shape, capacity, split_outputs
+from nnframe.costs import Cost
 from nnframe.gradcheck.batches import Recording, first_rows
+from nnframe.gradcheck.faults import source
+from nnframe.gradcheck.inference import inference_warning
 from nnframe.gradcheck.model_copy import TILED_ABOVE, ModelCopy, in_float64, isolated
-from nnframe.gradcheck.points import ROWS, accepts, candidate_batches
+from nnframe.gradcheck.points import ROWS, Points, accepts, candidate_batches
 from nnframe.gradcheck.report import Report
 from nnframe.gradcheck.target_check import TargetCheck
 from nnframe.gradcheck.targets import (
@@ -22,11 +28,14 @@ from nnframe.gradcheck.targets import (
     Point,
     cost_targets,
     model_kind,
+    sources,
     wrt_name,
 )
 from nnframe.layers.built import BuiltLayer, is_several
+from nnframe.layers.derived import DerivedCall
 from nnframe.model.base import Model
-from nnframe.model.heads import Heads
+from nnframe.model.heads import Head, Heads
+from nnframe.text import some
 
 # The tests try layers made of ops at every point, so a large one needs only a brief check here.
 BRIEF_ABOVE = 2**14
@@ -38,6 +47,8 @@ def check_model(
 ) -> Report:
     """Checks every gradient of an initialized model, and changes nothing.
 
+    It warns of what is suspect but may be meant, such as a layer that is random outside training.
+
     Args:
         x: A batch, of which the first few rows are used. With None, inputs are random.
         y: Its targets, if the model has a cost.
@@ -46,7 +57,8 @@ def check_model(
     """
     with isolated(), model.root.context.device.running():
         x, y = first_rows(model, x, y)
-        report = ModelCheck(model.root, x, seed, input_grad, tiled=True).run(model.heads(), y)
+        check = ModelCheck(model.root, x, seed, input_grad, tiled=True)
+        report = check.run(model.heads(), y)
         sizes = [parameter.size for parameter in model.parameters()]
         # Only a whole parameter shows that its gradient is transposed, or which entries are wrong.
         if (
@@ -56,6 +68,8 @@ def check_model(
         ):
             whole = ModelCheck(model.root, x, seed, input_grad, tiled=False).run(model.heads(), y)
             report = whole if whole.findings else report
+    for warning in check.warnings:
+        warnings.warn(warning, stacklevel=2)
     return report
 
 
@@ -79,6 +93,10 @@ def _size(built: BuiltLayer) -> int:
     return ROWS * row + sum(parameter.size for parameter in built.parameters)
 
 
+def _within_users_layer(built: BuiltLayer) -> bool:
+    return bool(built.parent and (built.parent.handwritten or _within_users_layer(built.parent)))
+
+
 class ModelCheck:
     """Two copies of a model: `exact` in float64 on NumPy, and `working` as it will train."""
 
@@ -96,60 +114,116 @@ class ModelCheck:
         self.working = ModelCopy(root, backend, tables, tiled)
         self.classes = Counter(type(built.layer) for built in root.walk())
         self.done: dict[str, TargetCheck] = {}
+        self.warnings: list[str] = []
+        self.suspect: set[BuiltLayer] = set()  # These layers are odd outside training.
 
     def run(self, heads: Heads, targets: Any) -> Report:
         for built in inside_out(self.exact.root):
-            self.layer(built)
-        self.costs(heads, targets)
+            check = self.layer(built)
+            check.offer_derived(functools.partial(self.derived_layer, built.path))
+            self.done[built.path] = check
+            if built.handwritten and not any(each.faults for each in self.checks_within(built)):
+                self.warn(built, check)
+        shapes = {name: head.layers.output_shape for name, head in heads.items()}
+        outputs = split_outputs(self.inputs.pop("cost"), shapes) if "cost" in self.inputs else {}
+        for name in (name for name, head in heads.items() if head.cost):
+            given = name, heads[name], targets, outputs.get(name)
+            check = self.cost(*given)
+            check.offer_derived(functools.partial(self.cost, *given, derived=True))
+            self.done[check.exact.where] = check
         report = self.report()
         self.exact.release()
         self.working.release()
         return report
 
-    def layer(self, built: BuiltLayer) -> None:
-        needed = built.needs_input_grad(self.exact.trainable, self.input_grad)
+    def checks_within(self, built: BuiltLayer) -> list[TargetCheck]:
+        return [self.done[part.path] for part in built.reach() if part.path in self.done]
+
+    def learns(self, node: BuiltLayer | None) -> bool:
+        """Whether a graph's node, or one that leads to it, has a trainable parameter."""
+        nodes = [node, *node.upstream] if node else []
+        return any(self.exact.trainable.intersection(built.parameters) for built in nodes)
+
+    def layer(self, built: BuiltLayer) -> TargetCheck:
         whole = built is self.exact.root
+        needed = not whole and built.needs_input_grad(self.exact.trainable, self.input_grad)
         exact = LayerTarget(self.exact, built.path)
         working = LayerTarget(self.working, built.path, needed)
-        inside = [self.done[part.path] for part in built.reach() if part.path in self.done]
+        inside = self.checks_within(built)
         own = [] if whole else [INPUT, *map(wrt_name, built.params)]
         skipped = {wrt: "frozen" for wrt in own[1:] if wrt not in exact.handles}
         rng = random_stream(self.seed, built.path)
-        check = self.done[built.path] = TargetCheck(exact, working, rng, own, needed, skipped)
+        check = TargetCheck(exact, working, rng, own, needed, skipped)
         check.has_siblings = built.handwritten and self.classes[type(built.layer)] > 1
         if not built.handwritten and (built.children or _size(built) > BRIEF_ABOVE):
             check.min_points = 1 if whole else 2
         if whole or (not needed and (built.derived or any(INPUT in c.skipped for c in inside))):
             check.skipped[INPUT], exact.input_grad = "training needs none", False
+        if not (self.input_grad or built.is_shared):
+            nodes = enumerate(node for _, node in sources(built))
+            exact.optional = [i for i, node in nodes if not self.learns(node)]
         if any(part.faults for part in inside):
             check.skip("holds a faulty layer")
         elif check.undecided:
-            if built.path in self.inputs:
-                working.packed(self.inputs[built.path])
-                self.inputs[built.path] = exact.packed(self.inputs[built.path])
-            self.examine(check, _packed_shape(built))
+            self.examine(check, self.input_for(exact, working))
+        return check
 
-    def costs(self, heads: Heads, targets: Any) -> None:
-        shapes = {name: head.layers.output_shape for name, head in heads.items()}
-        outputs = split_outputs(self.inputs.pop("cost"), shapes) if "cost" in self.inputs else {}
-        working = cost_targets(heads, targets, self.working.backend)
-        for name, exact in cost_targets(heads, targets, self.exact.backend).items():
-            rng = random_stream(self.seed, exact.where)
-            check = self.done[exact.where] = TargetCheck(
-                exact, working[name], rng, [INPUT], True, {}
+    def derived_layer(self, path: str) -> TargetCheck:
+        """Takes a faulty layer's `bprop` away for good, as no later check runs that layer."""
+        for model_copy in self.exact, self.working:
+            built = model_copy.layers[path]
+            built.call_type, built.derived = DerivedCall, True
+        return self.layer(self.exact.layers[path])
+
+    def warn(self, built: BuiltLayer, check: TargetCheck) -> None:
+        target, label = LayerTarget(self.exact, built.path), built.label
+        place = source(type(built.layer), "fprop")
+        if not self.suspect.intersection(built.reach()):
+            points = Points(target, self.input_for(target), check.rng)
+            if warning := inference_warning(points):
+                self.suspect.add(built)
+                self.warnings.append(f"{label}: {warning}{place}")
+        others_may_train = any(b.updates_itself or b.is_shared or b.source for b in built.walk())
+        idle = [wrt for wrt in target.handles if wrt not in check.exact.reached]
+        if idle and check.errors and not (others_may_train or _within_users_layer(built)):
+            self.warnings.append(
+                f"{label}: no gradient reached {some(idle)} on any input that the check tried, so "
+                f"training may never move it. Use it in fprop, or remove it.{place}"
             )
-            if outputs:
-                self.inputs[exact.where] = outputs[name]
-            if not exact.handwritten:  # What it refuses is bad input, and not a finding.
-                exact.fprop(np.zeros((1, *shapes[name])))
-            self.examine(check, shapes[name])
 
-    def examine(self, check: TargetCheck, shape: Shape) -> None:
-        target = check.exact
-        if not all(getattr(part, "exact_gradient", True) for part in target.parts):
+    def cost(
+        self, name: str, head: Head, targets: Any, x: np.ndarray | None, derived: bool = False
+    ) -> TargetCheck:
+        """With `derived`, it checks the cost as it would be with no `bprop`."""
+        if derived:
+            cost: Any = copy.copy(head.cost)
+            cost.__class__ = type(type(cost).__name__, (type(cost),), {"bprop": Cost.bprop})
+            head = head._replace(cost=cost)
+        exact, working = (
+            cost_targets({name: head}, targets, model_copy.backend)[name]
+            for model_copy in (self.exact, self.working)
+        )
+        rng, shape = random_stream(self.seed, exact.where), head.layers.output_shape
+        check = TargetCheck(exact, working, rng, [INPUT], True, {})
+        if not exact.handwritten:  # What it refuses is bad input, and not a finding.
+            exact.fprop(np.zeros((1, *shape)))
+        self.examine(check, self.find_input(exact, shape) if x is None else x)
+        return check
+
+    def examine(self, check: TargetCheck, x: np.ndarray) -> None:
+        if not all(getattr(part, "exact_gradient", True) for part in check.exact.parts):
             check.skip("exact_gradient is False")
-        x = self.inputs.get(target.where)
-        check.run(self.find_input(target, shape) if x is None else x)
+        check.run(x)
+
+    def input_for(self, *targets: LayerTarget) -> np.ndarray:
+        """The recorded input of the layer that these targets run, or else a random one."""
+        built = targets[0].built
+        if built.path in self.inputs:
+            return [target.packed(self.inputs[built.path]) for target in targets][0]
+        if is_several(shapes := built.input_shape):
+            for target in targets:
+                target.packed(tuple(np.zeros((1, *shape)) for shape in shapes))
+        return self.find_input(targets[0], _packed_shape(built))
 
     def find_input(self, target: CheckTarget, shape: Shape) -> np.ndarray:
         parameters = {wrt: handle.original_value() for wrt, handle in target.handles.items()}
@@ -167,5 +241,5 @@ class ModelCheck:
                 report.rows += check.rows(
                     model_kind(root) if part is root.layer else type(part).__name__
                 )
-                report.findings += [fault.finding(check.exact) for fault in check.faults.values()]
+                report.findings += check.findings()
         return report

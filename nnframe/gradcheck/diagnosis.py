@@ -13,6 +13,10 @@ from nnframe.gradcheck.faults import Fault, differ, gradient_for, percent
 from nnframe.gradcheck.targets import INPUT, CallFailed, Point
 
 DELIBERATE = "or set exact_gradient = False if that is meant"
+ESCAPED = (
+    " The likely cause is an array that escapes the trace, such as a parameter's value that was "
+    "read outside fprop. Otherwise fprop has no derivative there, or nnframe is at fault."
+)
 
 
 @dataclasses.dataclass
@@ -25,26 +29,49 @@ class Diagnosis:
     warmup: Point | None
 
     def fault(self) -> Fault:
-        wrt, gradient = self.wrt, self.trial.gradients[self.wrt]
-        if gradient is None and wrt == INPUT:
+        target, wrt, gradient = self.probe.target, self.wrt, self.trial.gradients[self.wrt]
+        if gradient is None and target.own_bprop and wrt == INPUT:
             return Fault(wrt, f"bprop has no return value. Return d cost / d x, {DELIBERATE}.")
-        if gradient is None:
+        if gradient is None and target.own_bprop:
             return Fault(wrt, f"bprop sets no gradient for {wrt}. Assign its grad, {DELIBERATE}.")
         place = f" This shows on {self.probe.point.name}." if self.probe.point.name else ""
-        trials = self.redraws(self.probe) or [self.trial]
-        gap = math.hypot(*(trial.analytic - trial.numerical for trial in trials))
-        error = gap / (math.hypot(*(trial.numerical for trial in trials)) or gap or 1.0)
-        words = self.pattern(gradient, trials)
-        words = words or f"differs from the numerical one by about {percent(error)}"
-        return Fault(wrt, f"{gradient_for(wrt)} {words}.{place}", error=error)
+        with self.first_wrong_input() as others:
+            trials = self.redraws(self.probe) or [self.trial]
+            gap = math.hypot(*(trial.analytic - trial.numerical for trial in trials))
+            size = math.hypot(*(trial.numerical for trial in trials))
+            if gradient is None or not np.any(gradient * (target.moving if wrt == INPUT else 1)):
+                words, error = "is all zeros, but the numerical one is not", 1.0
+            elif all(trial.admits(0.0) for trial in trials):
+                words, error = "is not zero, but the numerical one is", 1.0
+            else:
+                error = gap / size
+                words = (
+                    self.pattern(trials)
+                    or f"differs from the numerical one by about {percent(error)}"
+                )
+            what = gradient_for(target, wrt, target.moving)
+        cause = ESCAPED if target.derived else ""
+        return Fault(wrt, f"{what} {words}.{place}{others}{cause}", error=error)
+
+    @contextlib.contextmanager
+    def first_wrong_input(self) -> Iterator[str]:
+        """Of several inputs, moves only the first that is wrong, and names the others."""
+        target, moving = self.probe.target, self.probe.target.moving
+        wrong: dict[str, tuple[np.ndarray, Trial]] = {}
+        for name, columns in target.columns.items() if self.wrt == INPUT else ():
+            target.moving = np.zeros_like(moving)
+            target.moving[columns] = moving[columns]
+            if (trial := self.probe.judge([INPUT])) and trial.wrong:
+                wrong[name] = target.moving, trial
+        target.moving, self.trial = next(iter(wrong.values()), (moving, self.trial))
+        yield "".join(f" That for {name} is wrong too." for name in list(wrong)[1:])
+        target.moving = moving
 
     def redraws(self, probe: Probe) -> list[Trial]:
         draws = (probe.trial(probe.direction([self.wrt]), aligned=False) for _ in range(5))
         return [trial for trial in draws if trial]
 
-    def pattern(self, gradient: np.ndarray, trials: list[Trial]) -> str:
-        if not gradient.any():
-            return "is all zeros, but the numerical one is not"
+    def pattern(self, trials: list[Trial]) -> str:
         if ratio := common_ratio(trials):
             return self.scaled(ratio)
         for test in self.transposed, self.redrawn, self.wrong_entries, self.wrong_range, self.stale:
@@ -105,6 +132,8 @@ class Diagnosis:
     def wrong_entries(self) -> str:
         value = self.probe.point.values[self.wrt]
         if self.wrt != INPUT and self.probe.target.handles[self.wrt].array.shape != value.shape:
+            return ""
+        if self.wrt == INPUT and self.probe.target.columns:  # The layer knows no such indices.
             return ""
         # Moving a part of the input would break its ties, and with them the fault.
         if self.wrt == INPUT and np.unique(value[:2]).size < value[:2].size / 2:

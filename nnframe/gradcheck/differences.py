@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nnframe.gradcheck.points import Rng, direction, noise, rms
-from nnframe.gradcheck.targets import Arrays, CallFailed, CheckTarget, Gradients, Point
+from nnframe.gradcheck.targets import INPUT, Arrays, CallFailed, CheckTarget, Gradients, Point
 
 
 class Precision(NamedTuple):
@@ -86,7 +86,8 @@ class Probe:
         return first if sum(trial.wrong for trial in more) >= 2 else None
 
     def direction(self, group: Iterable[str]) -> Arrays:
-        return direction(self.rng, self.point, group)
+        u = direction(self.rng, self.point, group)
+        return u | {INPUT: u[INPUT] * self.target.moving} if INPUT in u else u
 
     def trial(self, u: Arrays, quick: bool = False, aligned: bool = True) -> Trial | None:
         """None if too many outputs are at a kink, or lost in rounding, to tell.

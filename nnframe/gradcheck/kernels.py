@@ -8,7 +8,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from nnframe.gradcheck.differences import norm
-from nnframe.gradcheck.faults import Fault, gradient_for, not_finite, not_finite_word, percent
+from nnframe.gradcheck.faults import (
+    Fault,
+    difference,
+    gradient_for,
+    not_finite,
+    not_finite_word,
+    percent,
+)
 from nnframe.gradcheck.points import Rng, noise
 from nnframe.gradcheck.targets import INPUT, CallFailed, CheckTarget, Gradients, Point
 
@@ -44,7 +51,7 @@ class Comparison:
             # Training reveals an overflow in a user's fprop, but not one in its bprop alone.
             elif self.within_range(exact) and not (self.exact.handwritten and not_finite_word(y)):
                 place = f"{point.name or 'random inputs'}, in {self.working.dtype} but not float64"
-                yield from not_finite(y, working, place)
+                yield from not_finite(self.exact, y, working, place)
 
     def within_range(self, exact: Gradients) -> bool:
         """Whether an overflow is caused by the formula, and not by the dtype."""
@@ -97,11 +104,15 @@ class Comparison:
         native = backend.kernels_used == "native" and not self.exact.handwritten
         remedy = " Set backend.kernels: numpy." if native else ""
         for name in [OUTPUT] if OUTPUT in gaps else gaps:
-            what = "fprop's output" if name == OUTPUT else gradient_for(name)
+            what = gradient_for(self.exact, name, difference(exact[name], working[name]))
+            words = f"differs from the float64 one by {percent(gaps[name])}"
+            if gaps[name] >= 100:
+                words, gaps[name] = "is not zero, but the float64 one is, or nearly", 1.0
+            what = "fprop's output" if name == OUTPUT else what
             yield Fault(
                 name or INPUT,
                 f"as it runs in training ({backend.kernels_used} kernels, {backend.dtype}), {what} "
-                f"differs from the float64 one by {percent(gaps[name])}.{remedy}",
+                f"{words}.{remedy}",
                 error=gaps[name],
             )
 

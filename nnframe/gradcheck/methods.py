@@ -94,7 +94,9 @@ def check_gradients(
             return ()
 
         def fprop(self, x: np.ndarray, train: bool) -> np.ndarray:
-            cost, self.grads = cost_function({p.name: p.value.copy() for p in self.parameters()})
+            # A traced array refuses `np.array`, so the user's function never gets one.
+            values = {p.name: np.array(p.value) for p in self.parameters()}
+            cost, self.grads = cost_function(values)
             return np.full(len(x), float(np.sum(cost)))
 
         def bprop(self, dy: np.ndarray) -> None:

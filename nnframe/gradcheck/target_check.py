@@ -1,7 +1,7 @@
 """The check of one layer or cost: its contract, then its gradients at each point."""
 
 import contextlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,11 +9,18 @@ import numpy as np
 from nnframe.autodiff import TraceError
 from nnframe.gradcheck.diagnosis import Diagnosis
 from nnframe.gradcheck.differences import DOUBLE, SINGLE, Probe, Trial
-from nnframe.gradcheck.faults import Fault, from_exception, not_finite, not_repeatable
+from nnframe.gradcheck.faults import (
+    Fault,
+    from_exception,
+    not_finite,
+    not_repeatable,
+    without_bprop,
+)
 from nnframe.gradcheck.kernels import OUTPUT, Comparison
 from nnframe.gradcheck.points import ALL_POINTS, Points, Rng, noise
-from nnframe.gradcheck.report import Row, Verdict
-from nnframe.gradcheck.targets import INPUT, CallFailed, CheckTarget, Point
+from nnframe.gradcheck.report import Finding, Row, Verdict
+from nnframe.gradcheck.targets import INPUT, CallFailed, CheckTarget, Gradients, Point
+from nnframe.gradcheck.variations import variations
 
 WITHIN = "parameters within"  # One row covers all parameters of a container's layers.
 
@@ -50,6 +57,7 @@ class TargetCheck:
         self.errors: dict[str, float | None] = {}  # A gradient that passed as zero has None.
         self.precision = DOUBLE
         self.warmup: Point | None = None
+        self.remedy = ""  # The last finding ends with it.
 
     def run(self, x: np.ndarray) -> None:
         if x.dtype.kind != "f":
@@ -59,16 +67,51 @@ class TargetCheck:
             self.skip("not measured, because of the fault" if self.faults else "it has no bprop")
         if not self.undecided:
             return
-        for count, (point, y) in enumerate(points, 1):
+        tried = []
+        for point, y in points:
+            tried.append(point)
             if y.dtype.kind != "f":
                 self.skip("its outputs are integers")
                 break
             with contextlib.suppress(CallFailed):
                 self.at(Probe(self.exact, point, y, self.rng, self.precision))
             if not self.undecided or (
-                count >= self.min_points and all(map(self.measured, self.undecided))
+                len(tried) >= self.min_points and all(map(self.measured, self.undecided))
             ):
                 break
+        if self.undecided and self.min_points == ALL_POINTS:
+            self.vary(points, tried)
+        for target in self.exact, self.working:  # Later checks start from what is left.
+            target.restore({})
+
+    def vary(self, points: Points, tried: list[Point]) -> None:
+        """Starts from a point where both passes run, so that an exception is a fault."""
+        target = self.exact
+        start = next((point for point in tried if self.runs(point)), None)
+        for point in variations(target, start) if start else ():
+            if not self.undecided:
+                return
+            if found := points.first_defined([point]):
+                probe = Probe(target, point, found[1], self.rng, self.precision)
+                dy = noise(self.rng, probe.y.shape, point.dy_scale)
+                try:
+                    gradients = target.run(point, dy)[1]
+                except CallFailed as raised:
+                    if self.comparison.wanted:
+                        fault = from_exception(target, point, dy, raised)
+                        sentence = f"{fault.sentence} This shows on {point.name}."
+                        self.add_faults([fault._replace(sentence=sentence)])
+                        self.skip("not measured, because of the fault")
+                    return
+                if self.finite(probe, gradients):
+                    self.measure(probe)
+
+    def runs(self, point: Point) -> bool:
+        try:
+            self.exact.run(point, np.ones((len(point.x), *self.exact.output_shape)))
+        except CallFailed:
+            return False
+        return True
 
     @property
     def undecided(self) -> list[str]:
@@ -101,7 +144,7 @@ class TargetCheck:
                 self.add_faults([from_exception(target, point, dy[: len(point.x)], raised)])
             return False
         y, place = results.pop(OUTPUT), f"the first batch, in {target.dtype}"
-        self.add_faults(not_finite(y, results, place))
+        self.add_faults(not_finite(target, y, results, place))
         return all(fault.method == "bprop" for fault in self.faults.values())
 
     def run_warmup(self, points: Points) -> None:
@@ -122,13 +165,19 @@ class TargetCheck:
         point = probe.point
         dy = noise(self.rng, probe.y.shape, point.dy_scale)
         gradients = self.exact.run(point, dy)[1]
-        own = {wrt: gradients[wrt] for wrt in self.undecided}
-        if faults := list(not_finite(None, own, point.name or "random inputs")):
-            return self.add_faults([] if probe.steep() else faults)
-        self.measure(probe)
-        if not self.faults:
-            self.add_faults(self.comparison.faults(point, dy, gradients | {OUTPUT: probe.y}))
+        if self.finite(probe, gradients):
+            self.measure(probe)
+            if not self.faults:
+                self.add_faults(self.comparison.faults(point, dy, gradients | {OUTPUT: probe.y}))
         return None
+
+    def finite(self, probe: Probe, gradients: Gradients) -> bool:
+        """A gradient that is not finite is a fault, unless the true one is not either."""
+        own = {wrt: gradients[wrt] for wrt in self.undecided if wrt != WITHIN}
+        faults = list(not_finite(self.exact, None, own, probe.point.name or "random inputs"))
+        if faults and not probe.steep():
+            self.add_faults(faults)
+        return not faults
 
     def measure(self, probe: Probe) -> None:
         # A gradient that has passed alone is tried with the others, which is far less work.
@@ -166,6 +215,18 @@ class TargetCheck:
     def rows(self, kind: str) -> Iterator[Row]:
         for wrt in self.names:
             yield Row(self.exact.where, kind, wrt, *self.verdict(wrt))
+
+    def findings(self) -> list[Finding]:
+        last = len(self.faults) - 1
+        faults = enumerate(self.faults.values())
+        return [fault.finding(self.exact, self.remedy if i == last else "") for i, fault in faults]
+
+    def offer_derived(self, derived: Callable[[], "TargetCheck"]) -> None:
+        """Says that a faulty `bprop` can go, if the target passes the check without it."""
+        if self.exact.own_bprop and any(f.method == "bprop" for f in self.faults.values()):
+            check = derived()
+            if all(check.verdict(wrt)[0] in ("passed", "skipped") for wrt in check.names):
+                self.remedy = without_bprop(type(self.exact.parts[0]))
 
     def verdict(self, wrt: str) -> tuple[Verdict, float | None, str]:
         if wrt in self.faults:

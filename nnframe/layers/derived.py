@@ -172,10 +172,10 @@ def snapshot(built: BuiltLayer) -> Callable[[], None]:
     return restore
 
 
-def try_fprop(built: BuiltLayer, traced: bool) -> Any:
+def try_fprop(built: BuiltLayer) -> Any:
     """The outputs for a few made-up rows: of numbers, or else of ids. It changes nothing."""
     context, errors = Context(built.context.device), []
-    context.wanted, several = built.parameters, is_several(built.input_shape)
+    several = is_several(built.input_shape)
     shapes = built.input_shape if several else (built.input_shape,)
     # Each input in turn may be the one that holds ids, and then all of them.
     for ids in [(), *([i] for i in range(len(shapes))), range(len(shapes))]:
@@ -184,11 +184,10 @@ def try_fprop(built: BuiltLayer, traced: bool) -> Any:
             array[...] = np.random.default_rng(i).uniform(0.1, 0.9, array.shape)
         x = [array.astype(np.int64) if i in ids else array for i, array in enumerate(x)]
         restore, call = snapshot(built), DerivedCall(built, context)
-        context.begin(differentiates=traced)
+        context.begin(differentiates=False)
         try:
             with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
-                call.input_grad = True
-                return (call.traced if traced else call.fprop)(tuple(x) if several else x[0], False)
+                return call.fprop(tuple(x) if several else x[0], False)
         except Exception as error:
             errors.append(error)
         finally:
@@ -199,7 +198,7 @@ def try_fprop(built: BuiltLayer, traced: bool) -> Any:
 def probe_shape(built: BuiltLayer) -> Shape:
     """The shape of one output of `fprop`. If that cannot be tried, it is the input's."""
     try:
-        y = try_fprop(built, traced=False)
+        y = try_fprop(built)
     except Exception as error:
         if is_several(built.input_shape):
             shapes = " and ".join(map(str, built.input_shape))

@@ -14,6 +14,8 @@ from nnframe.gradcheck.methods import Method
 from tests.gradcheck.cases import layers as own
 from tests.gradcheck.cases.case import Case, among
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*when train is false")
+
 NOWHERE_SMOOTH = own.Pointwise(lambda x: np.sin(1e12 * x), np.zeros_like)
 
 

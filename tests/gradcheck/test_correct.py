@@ -13,6 +13,9 @@ from tests.gradcheck.cases import layers as own
 from tests.gradcheck.cases.case import Case, among
 from tests.gradcheck.cases.correct import CORRECT, random_case
 from tests.gradcheck.cases.layers import Pointwise
+from tests.gradcheck.cases.mixed import mixed_case
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*when train is false")
 
 
 class Median(nn.Layer):
@@ -162,6 +165,11 @@ def test_a_correct_layer_passes(name):
     assert all(row.wrt == "input" for row in report.rows if row.verdict == "skipped")
 
 
-@pytest.mark.parametrize("seed", [*range(15), 327, 977])  # A knot, and a wave that a step can miss.
-def test_a_random_correct_model_passes(seed):
+@pytest.mark.parametrize("seed", [327, 977])  # A knot, and a wave that a step can miss.
+def test_a_model_that_is_hard_to_measure_passes(seed):
     assert check_model(*random_case(seed).make(seed), seed=seed).findings == []
+
+
+@pytest.mark.parametrize("seed", range(15))
+def test_a_random_correct_model_passes(seed):
+    assert check_model(*mixed_case(seed).make(seed), seed=seed).findings == []

@@ -14,6 +14,8 @@ from tests.gradcheck.cases.case import Case
 from tests.gradcheck.cases.later_bugs import LATER_BUGS
 from tests.gradcheck.cases.layers import Linear, Pointwise
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*when train is false")
+
 BUGS = bugs.BUGS | LATER_BUGS
 SAYS = {
     "dense: W for its transpose": ("input", "is transposed"),
@@ -62,14 +64,15 @@ def test_a_finding_gives_the_layer_the_looks_and_the_line():
     (finding,) = findings(planted(TimesRows()))
     assert finding.message.startswith(
         "layers.1 (TimesRows): bprop's gradient for the input is 8.0 times the numerical one, "
-        "which is the batch size. See "
+        "which is the batch size. Writing `bprop = nn.Layer.bprop` in TimesRows also mends it: the "
+        "gradient is then derived from fprop. See "
     )
     assert finding.message.endswith(f"test_findings.py:{line}.")
 
 
 def test_a_factor_that_only_equals_the_batch_size_is_not_called_that():
     (finding,) = findings(planted(Pointwise(np.sin, lambda x: 8 * np.cos(x))))
-    assert "8.0 times the numerical one. See" in finding.message
+    assert "8.0 times the numerical one. Deleting" in finding.message
 
 
 class WritesToDy(Linear):
