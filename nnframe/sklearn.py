@@ -19,13 +19,16 @@ from nnframe.costs import Cost
 from nnframe.datasets import Table
 from nnframe.datasets.table.files.frames import columns_of
 from nnframe.datasets.table.inference import has_id_name
-from nnframe.datasets.targets import Classes
+from nnframe.datasets.targets import Classes, RawOutputs
 from nnframe.errors import NNFrameError, SettingError, require, suggest
 from nnframe.experiments import Train
 from nnframe.experiments.ranks import alone
+from nnframe.experiments.training.callbacks import Callback
+from nnframe.experiments.training.run import Run
+from nnframe.experiments.training.train import run_training
 from nnframe.layers import Layer
 from nnframe.layers.base import copy_of
-from nnframe.model import MLP
+from nnframe.model import MLP, Graph
 from nnframe.rules import LearningRule
 
 require("sklearn", "scikit-learn", "nnframe.sklearn")
@@ -132,7 +135,7 @@ class _Estimator(BaseEstimator):
             backend=self.backend,
         )
         with _silence(), alone():  # Under mpiexec, each process may fit other rows.
-            result = train.run()
+            result = run_training(train, None, resume=False, watchers=[_RequirePredictions()])
         self.predictor_, self.history_ = result.predictor, result.history
 
     def _kinds(self, table: dict[Any, Any]) -> dict[Any, Any]:
@@ -149,6 +152,12 @@ class _Estimator(BaseEstimator):
     def _model(self) -> MLP | None:
         given: dict[str, Any] = {"cost": self.cost, "learning_rule": self.learning_rule}
         given = {name: value for name, value in given.items() if value is not None}
+        if isinstance(self.layers, Graph):
+            problem = (
+                "takes a list of layers, and no Graph: an estimator has one input and one output. "
+                "Use Parallel and Shared in the list, or give the Graph to Train with a Table."
+            )
+            raise SettingError(problem, ("layers",))
         if self.layers is not None:
             return copy_of(MLP(self.layers, **given))
         for name in given:
@@ -229,6 +238,16 @@ class NNRegressor(RegressorMixin, _Estimator):
     def predict(self, X: Any) -> np.ndarray:
         """The values, in the units of y."""
         return self._ask("predict", X)
+
+
+class _RequirePredictions(Callback, abstract=True):
+    def on_start(self, run: Run) -> None:
+        if isinstance(run.data.target, RawOutputs):
+            problem = (
+                "does not take the outputs for predictions of y, which an estimator must give. If "
+                "they are logits or values, set the cost's task. Otherwise use Train."
+            )
+            raise SettingError(problem, ("cost",))
 
 
 def _targets(y: ArrayLike | None, dtype: type | None) -> np.ndarray:

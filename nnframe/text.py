@@ -11,7 +11,9 @@ HARMLESS = re.compile(r"[+-]?[$€£]?[\d.,]*([eE][+-]?\d+)?%?|[+-]+|[+-]inf")
 
 
 def metric_name(metric: str) -> str:
-    return METRIC_NAMES.get(metric) or metric.replace("_", " ")
+    """A graph's metric starts with the name of its output, which is kept as it is."""
+    output, _, name = metric.rpartition(".")
+    return f"{output} {METRIC_NAMES.get(name) or name.replace('_', ' ')}".lstrip()
 
 
 def capital(text: str) -> str:

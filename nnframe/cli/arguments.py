@@ -78,7 +78,7 @@ def parse(argv: list[str]) -> argparse.Namespace:
 
     sub = command("compare", "compare:compare", "Rank runs, and tell differences from noise.")
     sub.add_argument("runs", type=Path, nargs="+", metavar="DIR", help="runs, or sweeps of them")
-    sub.add_argument("--metric", help="what to rank by (default: accuracy or rmse)")
+    sub.add_argument("--metric", help="what to rank by (default: accuracy, rmse or cost)")
     out(sub, "a .csv file or an .html page to write as well", "FILE")
 
     sub = command("export", "models:export", "Write a model as ONNX, with its preprocessing.")

@@ -61,4 +61,6 @@ def _metric(records: list[Record], asked: str | None) -> str:
         )
     if asked and asked not in known:
         raise NNFrameError(f"--metric: these runs have no {asked!r}. {suggest(asked, known)}")
-    return asked or next((name for name in known if name != "cost"), "cost")
+    own = {name for record in records for name in record.own_metrics}
+    built_in = (name for name in known if name.rpartition(".")[2] != "cost" and name not in own)
+    return asked or next(built_in, "cost")

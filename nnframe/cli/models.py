@@ -15,8 +15,9 @@ from nnframe.backends import CPU
 from nnframe.cli.streams import data_output
 from nnframe.cli.terminal import score_table, table
 from nnframe.component.user_classes import import_class
-from nnframe.datasets.targets import has_target
+from nnframe.datasets.targets import Classes, RawOutputs, Target, has_target
 from nnframe.errors import NNFrameError
+from nnframe.model import Graph
 from nnframe.predictor import Predictor, load
 from nnframe.storage import atomic
 from nnframe.storage.predictions import prediction_columns
@@ -112,10 +113,16 @@ def info(arguments: Namespace) -> None:
         if not has_model:
             return
     predictor = open_model(arguments)
-    first, labels = predictor.models[0], predictor.labels
-    if labels:
-        print(f"Predicts one of {len(labels)} classes: {', '.join(map(str, labels[:20]))}")
-    else:
-        print("Predicts values")
+    first = predictor.models[0]
+    if isinstance(first, Graph):
+        print("Takes", ", ".join(f"{n} {shape}" for n, shape in first.root.layer.shapes.items()))
+    for name, part in predictor.target.named_parts().items():
+        print(f"{name}: predicts {_answers(part)}" if name else f"Predicts {_answers(part)}")
     print(f"Models: {len(predictor.models)}, in {first.backend.dtype}")
     print(first.summary())
+
+
+def _answers(target: Target) -> str:
+    if isinstance(target, Classes):
+        return f"one of {target.width()} classes: {', '.join(map(str, target.labels[:20]))}"
+    return "raw outputs" if isinstance(target, RawOutputs) else "values"

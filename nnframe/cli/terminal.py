@@ -72,6 +72,15 @@ def _cell(value: object) -> str:
 
 
 def score_table(scores: dict[str, dict[str, float]]) -> str:
-    """A row for each set of scores, and a column for each metric."""
-    names = list(dict.fromkeys(name for row in scores.values() for name in row))
-    return table([["", *names], *([title, *map(row.get, names)] for title, row in scores.items())])
+    """A row for each set of scores, and a column for each metric. Each output has its own table."""
+    outputs: dict[str, dict[str, str]] = {}
+    for key in (key for row in scores.values() for key in row):
+        output, _, name = key.rpartition(".")
+        outputs.setdefault(output, {})[key] = name
+    tables = []
+    for output, names in outputs.items():
+        rows = [
+            [title, *map(row.get, names)] for title, row in scores.items() if names.keys() & row
+        ]
+        tables.append(table([[output and f"{output}:", *names.values()], *rows]))
+    return "\n\n".join(tables)

@@ -120,6 +120,14 @@ def describe(kind: Any) -> str:
     return f"a {origin.__name__}" if is_component(origin) else FORMS[origin][1]
 
 
+def implied_types(family: type[HasFields]) -> dict[str, str]:
+    """Where `type` may be left out, the first field tells it: `layers` an MLP, `nodes` a Graph."""
+    if not (family.is_abstract and family.default_type):
+        return {}
+    types = builtin_types(family)
+    return {dataclasses.fields(types[name])[0].name: name for name in [family.default_type, *types]}
+
+
 class Reader:
     """Converts values to what an annotation asks for, or raises `SettingError`.
 
@@ -187,7 +195,9 @@ class Reader:
         if isinstance(config, family):
             return config
         settings: dict[str, Any] = {"type": config} if isinstance(config, str) else dict(config)
-        cls = self._class(settings.pop("type", None), family, key)
+        named = settings.pop("type", None)
+        implied = (name for field, name in implied_types(family).items() if field in settings)
+        cls = self._class(next(implied, None) if named is None else named, family, key)
         # A subclass with its own __init__ may take more than its fields, or fewer.
         accepted = init_parameters(cls)
         kinds = {name: Any for name in accepted if name != "**"} | field_types(cls)

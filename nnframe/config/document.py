@@ -100,13 +100,16 @@ def _read_text(path: Path) -> str:
         return raw.decode("cp1252", errors="replace")
 
 
+def full_path(path: str) -> str:
+    """Messages give a layer's path without `model`, so a user may too."""
+    return f"model.{path}" if path.partition(".")[0] in ("layers", "nodes") else path
+
+
 def assign(data: dict[str, Any], path: str, value: Any) -> Key:
     """Sets the value at a path such as `model.layers.0.nout`, and returns the path as a key."""
-    parts = path.split(".")
+    parts = full_path(path).split(".")
     if len(parts) > yaml_text.MAX_DEPTH:
         raise SettingError(f"the path is deeper than the limit of {yaml_text.MAX_DEPTH} levels.")
-    if parts[0] == "layers":  # Messages give a layer's path without `model`.
-        parts.insert(0, "model")
     node: Any = data
     key: Key = ()
     for i, part in enumerate(parts, 1):

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, get_args, get_origin
 
 from nnframe.backends import CPU
 from nnframe.component import Component, Range, builtin_types, docstrings, field_types
-from nnframe.component.convert import FORMS, is_component, options
+from nnframe.component.convert import FORMS, implied_types, is_component, options
 from nnframe.config.document import HANDED_DOWN
 
 Schema = dict[str, Any]
@@ -56,7 +56,10 @@ class _Definitions(dict[str, Schema]):
                 names[cls] = {"const": own, "description": docstrings.prose(cls)}
                 is_named = {"properties": {"type": {"const": own}}, "required": ["type"]}
                 cases.append({"if": is_named, "then": self.fields(cls)})
-            untyped = self.fields(default) if default else {"required": ["type"]}
+            untyped: Schema = self.fields(default) if default else {"required": ["type"]}
+            for field, own in reversed(implied_types(family).items()):
+                has_field = {"required": [field]}
+                untyped = {"if": has_field, "then": self.fields(types[own]), "else": untyped}
             mapping = {
                 "type": "object",
                 "properties": {"type": {"anyOf": [*names.values(), OWN_CLASS]}},

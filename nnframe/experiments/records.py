@@ -75,7 +75,8 @@ def _with_newer_fields(config: dict[str, Any]) -> dict[str, Any]:
     cls = builtin_types(Component).get(str(dataset.get("type")))
     defaults = default_settings(cls) if cls else {}
     added = {name: value for name, value in defaults.items() if name not in dataset}
-    return config | {"dataset": dataset | added, "refit": bool(config.get("refit"))}
+    newer = {"refit": bool(config.get("refit")), "metrics": config.get("metrics", [])}
+    return config | {"dataset": dataset | added} | newer
 
 
 def _rows_key(record: Record) -> Hashable:

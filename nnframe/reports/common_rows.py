@@ -2,13 +2,16 @@
 
 import csv
 import math
+from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import replace
 from functools import reduce
+from itertools import takewhile
 
 import numpy as np
 
 from nnframe import metrics
+from nnframe.datasets.targets import dotted_name
 from nnframe.reports.groups import Group, Record
 from nnframe.storage.run_directory import HELD_OUT
 from nnframe.text import count, escape_formula, metric_name
@@ -16,24 +19,25 @@ from nnframe.text import count, escape_formula, metric_name
 MIN_SHARE = 0.5  # Runs must have in common this share of the rows of the one that scored fewest.
 DAMAGE = OSError, ValueError, LookupError, csv.Error
 
+Arguments = dict[str, tuple[np.ndarray, ...]]
+
 
 class NotComparable(Exception):
     """Says why the runs cannot be scored on common rows."""
 
 
 class HeldOut:
-    """The lines of one split, by row. Targets and predictions are text, a column for each."""
+    """The lines of one split, by row, as text. `outputs` are the names that targets may have."""
 
-    def __init__(self, head: list[str], cells: np.ndarray) -> None:
-        # An id column may have any name, so the predictions are looked for from the end.
+    def __init__(self, head: list[str], cells: np.ndarray, outputs: Collection[str]) -> None:
         weight = head.index("weight")
-        first = len(head) - 1 - head[::-1].index(head[2].replace("target", "prediction", 1))
-        last = first + weight - 2
-        self.head, self.cells = head, cells
+        self.head, self.cells, self.outputs = head, cells, outputs
         self.rows, self.weights = cells[:, 0].astype(int), cells[:, weight].astype(float)
-        self.targets, self.predictions = cells[:, 2:weight], cells[:, first:last]
-        self.probabilities = cells[:, last:].astype(float)
-        self.labels = [escape_formula(name.removeprefix("probability_")) for name in head[last:]]
+        columns = defaultdict(list)
+        for column in head[2:weight]:
+            owners = (name for name in outputs if f"{column}_".startswith(f"target_{name}_"))
+            columns[max(owners, key=len, default="")].append(column)
+        self.targets = {name: Answers(head, cells, own) for name, own in columns.items()}
 
     @classmethod
     def read(cls, run: Record, split: str) -> "HeldOut":
@@ -44,40 +48,74 @@ class HeldOut:
         lines = sorted((line for line in lines if line[1] == split), key=lambda line: int(line[0]))
         if run.result["held_out_step"] == 1 and len(lines) != run.result["scored"][split]:
             raise ValueError(f"that of {run.name} does not have a line for each {split} row")
-        return cls(head, np.array(lines, object).reshape(-1, len(head)))
+        outputs = {name.rpartition(".")[0] for name in run.result["metrics"][split]}
+        return cls(head, np.array(lines, object).reshape(-1, len(head)), outputs)
 
     def only(self, rows: np.ndarray) -> "HeldOut":
-        return HeldOut(self.head, self.cells[np.isin(self.rows, rows)])
+        return HeldOut(self.head, self.cells[np.isin(self.rows, rows)], self.outputs)
 
     def has_same_targets(self, other: "HeldOut") -> bool:
-        """Whether the targets and the weights agree. Scaling rounds values in the last digits."""
-        if self.targets.shape != other.targets.shape:
-            return False
+        """Whether the targets and the weights agree."""
         if not np.allclose(self.weights * other.weights.sum(), other.weights * self.weights.sum()):
             return False
+        return self.targets.keys() == other.targets.keys() and all(
+            own.has_same_targets(other.targets[name]) for name, own in self.targets.items()
+        )
+
+    def scores(self, names: Collection[str], own: Collection[str]) -> dict[str, float | None]:
+        """The named metrics. These lines cannot give a cost or the user's `own`, which are None."""
+        weights = self.weights if self.weights.any() else np.ones(len(self.rows))
+        scores: dict[str, float | None] = dict.fromkeys(names)
+        for output, answers in self.targets.items():
+            keys = {name: dotted_name(output, name) for name in metrics.__all__}
+            keys = {name: key for name, key in keys.items() if key in names and key not in own}
+            for name, arguments in answers.arguments(keys, weights).items():
+                if np.isfinite(score := getattr(metrics, name)(*arguments)):
+                    scores[keys[name]] = score
+        return scores
+
+
+class Answers:
+    """One output's targets, predictions and probabilities. `columns` name the targets."""
+
+    def __init__(self, head: list[str], cells: np.ndarray, columns: list[str]) -> None:
+        # An id column may have any name, so the predictions are looked for from the end.
+        places = {name: i for i, name in enumerate(head)}
+        names = (column.replace("target", "prediction", 1) for column in columns)
+        predicted = [places[name] for name in names if name in places]  # Raw outputs may lack them.
+        first = predicted[-1] + 1 if predicted else len(head)
+        stem = columns[0].replace("target", "probability", 1)
+        likely = list(takewhile(lambda name: name.startswith("probability"), head[first:]))
+        self.targets = cells[:, [head.index(column) for column in columns]]
+        self.predictions = cells[:, predicted]
+        self.probabilities = cells[:, first : first + len(likely)].astype(float)
+        self.labels = [escape_formula(name.removeprefix(f"{stem}_")) for name in likely]
+
+    def has_same_targets(self, other: "Answers") -> bool:
+        """Scaling rounds values in the last digits."""
         if np.array_equal(self.targets, other.targets):
             return True
-        if self.labels or other.labels:
+        if self.labels or other.labels or self.targets.shape != other.targets.shape:
             return False
-        ours, theirs = self.targets.astype(float), other.targets.astype(float)
+        try:
+            ours, theirs = self.targets.astype(float), other.targets.astype(float)
+        except ValueError:  # They are the labels that go with raw outputs.
+            return False
         return np.allclose(ours, theirs, rtol=0, atol=1e-5 * np.ptp(ours))
 
-    def scores(self, names: Collection[str]) -> dict[str, float | None]:
-        """The named metrics. One that these lines cannot give, such as the cost, is None."""
-        weights = self.weights if self.weights.any() else np.ones(len(self.rows))
-        arguments: dict[str, tuple[np.ndarray, ...]]
+    def arguments(self, names: Collection[str], weights: np.ndarray) -> Arguments:
+        """What each metric takes. The `names` of those that the run had tell the task."""
         if "rmse" in names:
             values = self.targets.astype(float), self.predictions.astype(float), weights
-            arguments = dict.fromkeys(["rmse", "mae", "r2"], values)
-        elif "f1" in names:
-            arguments = self._class_arguments(weights)
-        else:  # Several yes-or-no answers for each row.
+            return dict.fromkeys(["rmse", "mae", "r2"], values)
+        if "f1" in names:
+            return self._class_arguments(weights)
+        if "accuracy" in names:  # There are several yes-or-no answers for each row.
             flags = self.targets.astype(float) > 0.5, self.predictions.astype(float) > 0.5
-            arguments = {"accuracy": (*flags, weights)}
-        found = {name: getattr(metrics, name)(*given) for name, given in arguments.items()}
-        return dict.fromkeys(names) | {name: x for name, x in found.items() if np.isfinite(x)}
+            return {"accuracy": (*flags, weights)}
+        return {}
 
-    def _class_arguments(self, weights: np.ndarray) -> dict[str, tuple[np.ndarray, ...]]:
+    def _class_arguments(self, weights: np.ndarray) -> Arguments:
         real = self.targets != ""  # The others are padding.
         weights = weights[np.nonzero(real)[0]]
         if self.targets.shape[1] > 1:
@@ -139,13 +177,15 @@ def _align(runs: list[Record], split: str, metric: str) -> int:
         common = [table.only(rows) for table in tables]
         if not all(table.has_same_targets(common[0]) for table in common):
             raise NotComparable("their rows have other targets or weights")
+        if not common[0].targets and len({run.result["hashes"]["data"] for run in runs}) > 1:
+            raise NotComparable("they have other data, and no targets to match their rows by")
         for run in runs:
             run.rows_key = runs[0].rows_key
         if all(len(table.rows) == len(rows) for table in tables):
             return 0
         for run, table in zip(runs, common, strict=True):
-            scores = run.result["metrics"] | {split: table.scores(run.result["metrics"][split])}
-            run.result = run.result | {"metrics": scores}
+            scores = table.scores(run.result["metrics"][split], run.own_metrics)
+            run.result = run.result | {"metrics": run.result["metrics"] | {split: scores}}
     except DAMAGE as error:
         raise NotComparable(f"a {HELD_OUT} is damaged ({error})") from error
     if any(run.score(split, metric) is None for run in runs):

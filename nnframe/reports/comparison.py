@@ -5,12 +5,13 @@ import io
 import math
 from typing import Any
 
-from nnframe.metrics import HIGHER_IS_BETTER
+from nnframe.errors import NNFrameError
 from nnframe.reports.common_rows import NotComparable, have_same_test_rows, on_common_rows
 from nnframe.reports.groups import Group
 from nnframe.reports.significance import LARGE, LEVEL, TOO_FEW, UNKNOWN, Verdict, compare_with_best
 from nnframe.text import escape_formula, metric_name, some
 
+COSTS = ("model.cost", "model.costs", "model.cost_weights")
 MAX_SETTINGS = 3  # More columns than this would not fit beside the scores.
 
 
@@ -23,6 +24,7 @@ class Comparison:
             s for s in ("validation", "test") if any(g.scores(s, metric) for g in groups)
         ]
         self.split = self.splits[0] if self.splits else "validation"
+        self._sign = _sign(groups, self.split, metric)
         distinct = [group.deduplicated() for group in groups]
         self._repeating = [a.name for a, b in zip(groups, distinct, strict=True) if a != b]
         complete = [g for g in distinct if not g.failures() and g.scores(self.split, metric)]
@@ -40,7 +42,7 @@ class Comparison:
     def _rank(self, group: Group) -> tuple[Any, ...]:
         """A group that lost a run may have lost its worst, so it stands below the complete ones."""
         mean, cost = (group.mean(self.split, name) for name in (self.metric, "cost"))
-        sign = -1 if self.metric in HIGHER_IS_BETTER else 1
+        sign = self._sign
         figures = [math.inf if math.isnan(x) else float(f"{x:.12g}") for x in (sign * mean, cost)]
         return math.isnan(mean), bool(group.failures()), *figures
 
@@ -79,12 +81,25 @@ class Comparison:
             found.append("The test scores are not known to be on the same rows.")
         if self._obstacle:
             found.append(f"The runs cannot be ranked on the same rows, because {self._obstacle}.")
+        if names := self._with_other_costs():
+            found.append(
+                f"The ranking is by cost, but {some(names)} had another formula for it than "
+                f"{self.best.name}, so a lower one need not be a better model. Rank by a metric."
+            )
         if self._repeating:
             found.append(
                 f"In {some(self._repeating)}, several runs scored the same rows with the same "
                 "seed. They count as one."
             )
         return found
+
+    def _with_other_costs(self) -> list[str]:
+        """If the metric is a cost, the groups whose formula for it is not that of the best."""
+        output, _, name = self.metric.rpartition(".")
+        paths = [f"model.costs.{output}"] if output else COSTS
+        scored = [g for g in self.groups if name == "cost" and g.scores(self.split, self.metric)]
+        costs = [group.completed()[0].select(paths) for group in scored]
+        return [group.name for group, own in zip(scored, costs, strict=True) if own != costs[0]]
 
     def method(self) -> str:
         """Explains how the figures and the verdicts were computed."""
@@ -148,6 +163,18 @@ class Comparison:
             return about | figures | {"p": verdict.p, "verdict": verdict.text}
 
         return list(map(row, self.groups, self.verdicts))
+
+
+def _sign(groups: list[Group], split: str, metric: str) -> int:
+    """The factor that makes the best score the lowest."""
+    runs = [run for group in groups for run in group.runs if run.score(split, metric) is not None]
+    names = {run.higher_is_better(metric): run.name for run in runs}
+    if len(names) > 1:
+        raise NNFrameError(
+            f"A higher {metric} is better in {names[True]}, but worse in {names[False]}, so they "
+            "are different metrics with one name. Rank by another."
+        )
+    return -1 if True in names else 1
 
 
 def as_csv(rows: list[dict[str, Any]]) -> str:

@@ -137,7 +137,8 @@ def _curves(comparison: Comparison) -> Html | None:
     columns = next(run.history[0] for run in trained[0].runs if run.history)
     metric = comparison.metric
     if metric == "cost" or f"validation_{metric}" not in columns:
-        metric = "rmse" if "train_rmse" in columns else "accuracy"
+        shown_first = (key for key in columns if key.endswith(("rmse", "accuracy")))
+        metric = next(shown_first, "train_accuracy").partition("_")[2]
     captions = {
         "train_cost": "Train loss",
         "validation_cost": "Validation loss",

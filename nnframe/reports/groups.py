@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from nnframe.metrics import higher_is_better
 from nnframe.text import as_yaml, number
 
 # Runs that differ only in these repeat one experiment.
@@ -51,6 +52,14 @@ class Record:
     def split_id(self) -> tuple[int | None, ...]:
         """Which of its group's splits it has: the seed of the split, and the fold."""
         return self.split_seed, *(self.settings.get(f"dataset.fold.{i}") for i in (0, 1))
+
+    @property
+    def own_metrics(self) -> dict[str, bool]:
+        """The user's metrics, each with whether higher is better."""
+        return self.result.get("higher_is_better", {})
+
+    def higher_is_better(self, metric: str) -> bool:
+        return self.own_metrics.get(metric, higher_is_better(metric))
 
     def score(self, split: str, metric: str) -> float | None:
         scores = self.result.get("metrics", {}) if self.status == "completed" else {}

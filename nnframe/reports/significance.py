@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nnframe.metrics import HIGHER_IS_BETTER
+from nnframe.metrics import higher_is_better
 from nnframe.reports.groups import Group
 
 COUNTED = ("accuracy", "balanced_accuracy", "f1")  # One row moves these by a whole step.
@@ -35,7 +35,8 @@ def compare_with_best(group: Group, best: Group, split: str, metric: str) -> Ver
         return Verdict(UNKNOWN)
     p, method = test
     ours, theirs = group.mean(split, metric), best.mean(split, metric)
-    error = 1 - theirs if metric in HIGHER_IS_BETTER else abs(theirs)
+    ends_at_one = higher_is_better(metric) and metric not in best.runs[0].own_metrics
+    error = 1 - theirs if ends_at_one else abs(theirs)
     if p < LEVEL:
         word = "worse"
     elif abs(ours - theirs) > LARGE * error:
@@ -53,7 +54,7 @@ def _test(group: Group, best: Group, split: str, metric: str) -> tuple[float, st
         return None
     rows = [run.result["rows"] for run in group.runs]
     scored = fmean(max(each[split], 1) for each in rows)
-    step = 1 / scored if metric in COUNTED else 0
+    step = 1 / scored if metric.rpartition(".")[2] in COUNTED else 0
     a, b = group.by_rows(split, metric), best.by_rows(split, metric)
     if len(a) == 1:
         return welch(ours, theirs, step), WELCH

@@ -10,6 +10,7 @@ import numpy as np
 from nnframe.component import Component, field_types
 from nnframe.component.convert import Reader, to_config
 from nnframe.component.user_classes import type_name
+from nnframe.config.document import full_path
 from nnframe.errors import Key, SettingError, brief, dotted
 from nnframe.experiments.records import default_settings
 from nnframe.text import as_yaml
@@ -104,7 +105,7 @@ def _axes(vary: Mapping[Any, Any], key: Key) -> Iterator[Axis]:
         path = dotted(here[1:])
         if not all(path.split(".")):
             raise SettingError("is not a key path, such as model.layers.0.nout.", here)
-        path = f"model.{path}" if path.startswith("layers") else path
+        path = full_path(path)
         if isinstance(values, list | tuple | range | np.ndarray) and len(values):
             yield Axis(path, here, as_written(list(values)))
         elif isinstance(values, Mapping) and values.keys() & field_types(Between).keys():

@@ -19,6 +19,7 @@ from nnframe.experiments.sweep.worker import Pool
 from nnframe.experiments.training.reporting import title
 from nnframe.experiments.training.scoring import metric_named
 from nnframe.experiments.training.setup import set_up
+from nnframe.metrics import higher_is_better
 from nnframe.reports.comparison import Comparison, as_csv
 from nnframe.reports.comparison_page import Varied, sweep_page
 from nnframe.storage.run_directory import (
@@ -90,7 +91,7 @@ def run_sweep(plan: Plan, path: Path, resume: bool, kept: bool) -> SweepResult:
 def _dry_run(plan: Plan, point: Point) -> dict[str, Any]:
     """Sets one trial up, so that what would fail them all is reported once, with its line.
 
-    It also resolves what the plan leaves to the data: `refit`, `metric` and the number of folds.
+    It also resolves what the plan leaves to the data: `refit`, the metric and the number of folds.
     """
     train = plan.train(plan.trials(0, point)[0])
     train.refit = plan.refit
@@ -112,6 +113,7 @@ def _dry_run(plan: Plan, point: Point) -> dict[str, Any]:
         raise SettingError(problem, ("experiment", "dataset", "validation_pct"))
     plan.metric = plan.metric or run.data.target.headline
     plan.metric = metric_named(plan.metric, run.model, run.data, run.metrics, "metric")
+    plan.higher_is_better = higher_is_better(plan.metric, run.metrics)
     return {"metric": plan.metric, "hashes": run.data.fingerprint()}
 
 

@@ -46,6 +46,7 @@ class Plan:
         self.folder, self.workers = sweep.folder, sweep.workers
         self.threads = experiment.backend.threads if experiment.backend else None
         self.metric = sweep.metric or experiment.monitor or ""  # If empty, the dry run sets it.
+        self.higher_is_better = False  # The dry run sets it.
         ranged = [axis for axis in self.axes if axis.range]
         self.search = sweep.search or ("random" if ranged or sweep.points else "grid")
         self.size = self._size(sweep.points, ranged)
@@ -58,7 +59,8 @@ class Plan:
 
         paths = [axis.path for axis in self.axes]
         inside = any(path.startswith("model.") for path in paths)
-        if inside and not experiment.model and not {"model", "model.layers"} & {*paths}:
+        whole = {"model", "model.layers", "model.nodes"} & {*paths}
+        if inside and not experiment.model and not whole:
             with within("experiment"):
                 experiment = resolve(experiment)  # This fills in the default model.
             self.refit = experiment.refit if self.refit is None else self.refit

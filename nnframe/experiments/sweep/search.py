@@ -15,7 +15,6 @@ from nnframe.experiments.records import FINAL, read_record
 from nnframe.experiments.sweep.axes import Axis
 from nnframe.experiments.sweep.plan import Plan, Point, Trial
 from nnframe.experiments.sweep.worker import Ended, Epoch, Job, Pool
-from nnframe.metrics import HIGHER_IS_BETTER
 from nnframe.reports import plots
 from nnframe.reports.groups import Group, Record
 from nnframe.storage.run_directory import RunDirectory
@@ -32,7 +31,7 @@ class Tuner:
     Points are numbered from 1, in the order in which they were asked for.
     """
 
-    def __init__(self, axes: list[Axis], metric: str, seed: int) -> None:
+    def __init__(self, axes: list[Axis], higher_is_better: bool, seed: int) -> None:
         import optuna
 
         self.optuna, self.axes = optuna, axes
@@ -43,7 +42,7 @@ class Tuner:
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         with warnings.catch_warnings(action="ignore"):  # Optuna 4 calls the liar experimental.
             self.study = optuna.create_study(
-                direction="maximize" if metric in HIGHER_IS_BETTER else "minimize",
+                direction="maximize" if higher_is_better else "minimize",
                 # The liar keeps new points away from those that other workers are still on.
                 sampler=optuna.samplers.TPESampler(seed=seed % 2**32, constant_liar=True),
                 pruner=optuna.pruners.MedianPruner(),
@@ -94,7 +93,7 @@ class Search:
         self.warned: set[str] = set()
         self.tuner = None
         if plan.search == "tpe":  # With the same seed, a resumed search would draw the same again.
-            self.tuner = Tuner(plan.axes, plan.metric, plan.seed + len(points))
+            self.tuner = Tuner(plan.axes, plan.higher_is_better, plan.seed + len(points))
         for n, point in enumerate(points, 1):
             if self.tuner:
                 self.tuner.ask(point)

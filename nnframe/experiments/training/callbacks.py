@@ -10,9 +10,8 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from nnframe.component import Component
+from nnframe.datasets.targets import headlines
 from nnframe.errors import Interrupted
 from nnframe.experiments.ranks import Ranks
 from nnframe.experiments.training.run import Run
@@ -61,7 +60,8 @@ class KeepBest(Callback, abstract=True):
 
     def _rank(self, run: Run, epoch: int) -> tuple[float, float]:
         row, sign = run.history[epoch - 1], run.monitor_sign
-        return np.nan_to_num(sign * row[f"validation_{run.monitor}"]), row["validation_cost"]
+        score = sign * row[f"validation_{run.monitor}"]
+        return math.inf if math.isnan(score) else score, row["validation_cost"]
 
 
 @dataclass
@@ -88,8 +88,10 @@ class StopRefit(Callback, abstract=True):
 
     def on_epoch(self, run: Run) -> None:
         best = self.scored.history[self.scored.best_epoch - 1]
-        key = "train_rmse" if "train_rmse" in best else "train_cost"  # The target was rescaled.
-        behind = run.data.splitter.times is not None and run.history[-1][key] > 1.05 * best[key]
+        # The targets were rescaled, so only an error in their own units compares with the old one.
+        errors = [f"train_{name}" for name in headlines(run.data.target) if name.endswith("rmse")]
+        worse = (run.history[-1][key] > 1.05 * best[key] for key in errors or ["train_cost"])
+        behind = run.data.splitter.times is not None and any(worse)
         if run.epoch == self.scored.epoch or (run.epoch >= best["epoch"] and not behind):
             run.stop()
 

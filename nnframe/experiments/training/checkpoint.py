@@ -10,6 +10,7 @@ import numpy as np
 
 from nnframe.component import self_contained
 from nnframe.config.document import flatten
+from nnframe.datasets.targets import dotted_name
 from nnframe.errors import Interrupted
 from nnframe.experiments.training.callbacks import Callback
 from nnframe.experiments.training.run import Run
@@ -55,7 +56,9 @@ class Checkpoint(NamedTuple):
         The data is judged by its hashes, so a file may move. A field that only a later release has
         is no change, but a component that was not there is.
         """
-        before, now = LATER_SETTINGS | flatten(self.content["settings"]), flatten(settings)
+        saved = self.content["settings"]
+        before = LATER_SETTINGS | flatten(saved | {"metrics": _kept_metrics(saved, settings)})
+        now = flatten(settings | {"metrics": _kept_metrics(settings, saved)})
         same_data = self.content["hashes"] == hashes
         changes = [
             f"{key} was {before.get(key)!r}, and is now {now.get(key)!r}"
@@ -68,6 +71,15 @@ class Checkpoint(NamedTuple):
             files = " or ".join(v for v in values if isinstance(v, str) and os.path.isabs(v))
             changes.insert(0, f"the data in {files or 'the dataset'} is not what it was")
         return changes
+
+
+def _kept_metrics(settings: dict[str, Any], other: dict[str, Any]) -> dict[str, Any]:
+    """The metrics that both have. One may come or go, but its column must keep its meaning."""
+    ours, theirs = (
+        {dotted_name(m["output"], m["type"].rpartition(":")[2]): m for m in each.get("metrics", [])}
+        for each in (settings, other)
+    )
+    return {name: metric for name, metric in ours.items() if name in theirs}
 
 
 class Checkpointer(Callback, AbstractContextManager, abstract=True):

@@ -1,5 +1,6 @@
 """The report of one training run."""
 
+import itertools
 import math
 from collections import Counter
 from dataclasses import dataclass
@@ -10,9 +11,20 @@ import numpy as np
 
 from nnframe.backends.cpu import random_stream
 from nnframe.config import yaml_text
-from nnframe.datasets.targets import Classes, NamedTargets, RawOutputs, Target, Values
+from nnframe.datasets.targets import (
+    Classes,
+    NamedTargets,
+    RawOutputs,
+    Target,
+    Values,
+    dotted_name,
+    headlines,
+)
+from nnframe.experiments.training.drawing import cost_text, drawing, shape_text
 from nnframe.experiments.training.result import Result
 from nnframe.experiments.training.run import Run
+from nnframe.metrics import higher_is_better
+from nnframe.model import Graph
 from nnframe.model.base import Model, outline
 from nnframe.reports import markup, plots
 from nnframe.reports.markup import Html, join, note, section, table, tag
@@ -25,6 +37,7 @@ MAX_MISTAKES = 15
 MAX_DOTS = 1000
 MAX_TARGETS = 6
 MAX_BARS = 15
+MAX_CURVES = 14
 
 # The budget for importances counts passes of a row, and not seconds, so that a run is repeatable.
 SHARE = 0.1  # They get this share of the passes made in training, which cost three times as much.
@@ -45,6 +58,8 @@ class RunReport:
 
     def __post_init__(self) -> None:
         self.history, self.metric = self.run.history, self.run.data.target.headline
+        keys = dict.fromkeys(key for row in self.history for key in row)
+        self.keys = [key for key in keys if key.partition("_")[0] in SPLIT_COLOURS]
         self.metrics = self.record.get("metrics", {})
         self.split = "test" if "test" in self.metrics else "validation"
         self.best = self.record.get("best_epoch", self.run.best_epoch)
@@ -56,7 +71,7 @@ class RunReport:
         rows = ", ".join(f"{n:,} {split}" for split, n in self.record["rows"].items() if n)
         if self.members > 1:
             rows += f", for each of {self.members} models"
-        error = self.record.get("error")
+        error, model = self.record.get("error"), self.run.model
         relied_on = self.result and _importance(self.run, self.result.evaluation.models)
         return markup.page(
             "Training report",
@@ -68,19 +83,27 @@ class RunReport:
             section("Training", note(no_plots) if no_plots else self._curves(), self._epochs()),
             tag("div.pair", self._predictions(plotted=not no_plots), relied_on),
             section("Columns, as inferred", self._columns()),
+            section("Graph", drawing(model)) if isinstance(model, Graph) else None,
             tag("div.pair", section("Model", self._model()), self._gradient_check()),
             section("Settings", self._settings()),
         )
 
     def _headlines(self) -> list[tuple[str, str, str]]:
-        record, name, facts = self.record, metric_name(self.metric), []
+        record, facts = self.record, []
+        own = [metric.key for metric in self.run.metrics]
+        names = headlines(self.run.data.target) or ["cost", *own]
         for split, scores in reversed(self.metrics.items()):
-            remark = count(record["rows"][split], "row")
+            rows = count(record["rows"][split], "row")
             if split == "validation" and self.members > 1:
-                remark = "out of fold"
-            if split == self.split and (linear := record["baselines"].get("linear")):
-                remark = f"linear baseline {number(linear[self.metric])}"
-            facts.append((f"{capital(split)} {name}", number(scores[self.metric]), remark))
+                rows = "out of fold"
+            linear = record["baselines"].get("linear", {}) if split == self.split else {}
+            for name in names[:MAX_TARGETS]:
+                remark = f"linear baseline {number(linear[name])}" if name in linear else rows
+                facts.append(
+                    (f"{capital(split)} {metric_name(name)}", number(scores[name]), remark)
+                )
+            if names[1:]:  # There is room for one split only.
+                break
         if self.best:
             facts.append(("Best epoch", f"{self.best:,}", f"of {len(self.history):,}"))
         facts.append(("Time", duration(record["seconds"]), count(record["threads"], "thread")))
@@ -91,7 +114,7 @@ class RunReport:
             return None
         baselines, columns = self.record["baselines"], dict(reversed(self.metrics.items()))
         columns |= {f"{name} baseline": scores for name, scores in reversed(baselines.items())}
-        names = sorted(self.metrics[self.split], key=lambda name: name == "cost")
+        names = sorted(self.metrics[self.split], key=self._place_of)
         rows = [
             [capital(metric_name(n)), *(number(s[n]) if n in s else "" for s in columns.values())]
             for n in names
@@ -109,6 +132,12 @@ class RunReport:
         listed = table([head, *rows], range(1, len(head)), names.index(self.metric))
         return join(listed, note(remarks.strip()))
 
+    def _place_of(self, metric: str) -> tuple[int, bool]:
+        """An output's metrics stand together, before its cost. The whole model's come last."""
+        output, _, name = metric.rpartition(".")
+        outputs = [*self.run.data.target.named_parts(), output]
+        return outputs.index(output), name == "cost"
+
     def _curves(self) -> Html | None:
         if not self.history:
             return None
@@ -122,25 +151,29 @@ class RunReport:
             curves = [
                 Curve(values(f"{split}_{metric}"), colour, best if split == "validation" else 0)
                 for split, colour in splits.items()
+                if f"{split}_{metric}" in self.keys
             ]
-            return plots.by_epoch(curves, best, log=metric != "accuracy")
+            return plots.by_epoch(curves, best, log=not higher_is_better(metric, self.run.metrics))
 
         mark = f"repeating-linear-gradient(90deg, {plots.TEXT} 0 4px, #fff 0 6px)"
         rate = plots.by_epoch([Curve(values("learning_rate"), plots.TEXT)])
-        figures = [
-            markup.figure("Loss", both("cost")),
-            markup.figure(capital(metric_name(self.metric)), both(self.metric)),
-            markup.figure("Learning rate", rate),
-        ]
+        names = list(dict.fromkeys(key.partition("_")[2] for key in self.keys))[:MAX_CURVES]
+        validated = (key for key in self.keys if key.startswith("validation_"))
+        scores = {*self.run.data.target.metrics(), *(key.partition("_")[2] for key in validated)}
+        captions = {
+            name: capital(metric_name(name)) if name in scores else f"Added cost: {name}"
+            for name in names
+        } | {"cost": "Loss"}
+        figures = [markup.figure(caption, both(name)) for name, caption in captions.items()]
+        figures.append(markup.figure("Learning rate", rate))
         legend = markup.legend([*splits.items(), (f"best epoch: {best}", mark)])
         return join(legend, markup.grid(figures))
 
     def _epochs(self) -> Html | None:
         if not self.history:
             return None
-        best, last = self.best, len(self.history)
+        best, last, keys = self.best, len(self.history), self.keys
         epochs = sorted({*range(1, last, -(-last // 100)), best or 1, last})
-        keys = [key for key in self.history[0] if key.startswith(("train_", "validation_"))]
         rows = [[n, *(number(self.history[n - 1].get(key)) for key in keys)] for n in epochs]
         head = ["Epoch", *(capital(key.replace("_", " ")) for key in keys)]
         marked = epochs.index(best) if best else None
@@ -150,14 +183,17 @@ class RunReport:
         if not self.result or self.split not in self.result.evaluation.outputs:
             return None
         outputs, rows = self.result.evaluation.outputs[self.split]
-        target, y = self.run.data.target, self.run.data.y[rows]
-        if isinstance(target, Classes):
-            labels = list(map(str, target.labels))
-            return _confusion(self.split, y[y >= 0], target.indices(outputs)[y >= 0], labels)
-        if isinstance(target, Values) and plotted:
-            actual, predicted = (target.decode(v).reshape(-1, target.width()) for v in (y, outputs))
-            return _against_actual(self.split, actual, predicted, target.names)
-        return None
+        split, pieces, sections = self.split, self.run.data.target.split(outputs), []
+        for name, part in self.run.data.parts().items():
+            target, y, own = part.target, part.y[rows], pieces[name]
+            if isinstance(target, Classes):
+                chosen, labels = target.indices(own)[y >= 0], list(map(str, target.labels))
+                sections.append(_confusion(split, name, y[y >= 0], chosen, labels))
+            elif isinstance(target, Values) and plotted:
+                actual, predicted = (target.decode(v).reshape(-1, target.width()) for v in (y, own))
+                names = [name] if name and target.width() == 1 else target.names
+                sections.append(_against_actual(split, name, actual, predicted, names))
+        return join(sections)
 
     def _columns(self) -> Html | None:
         rows = [(each["column"], each["kind"], each["reason"]) for each in self.run.data.columns]
@@ -165,8 +201,8 @@ class RunReport:
 
     def _model(self) -> Html:
         model, layers = self.run.model, outline(self.run.model.root)
-        rows = [(name, " × ".join(map(str, shape)), f"{n:,}") for name, shape, n in layers]
-        costs = [type(cost).__name__ for cost in model.named_costs().values() if cost]
+        rows = [(name, shape_text(shape), f"{n:,}") for name, shape, n in layers]
+        costs = [cost_text(head) for head in model.heads().values() if head.cost]
         remark = (
             f"{count(sum(n for _, _, n in layers), 'parameter')}. "
             f"{type(model.learning_rule).__name__} minimizes {' + '.join(costs)}, "
@@ -222,9 +258,9 @@ def title(dataset: dict[str, Any]) -> str:
 def _task(target: Target) -> str:
     width = target.width()
     if isinstance(target, NamedTargets):
-        return f"The outputs {some(list(target.parts))}"
+        return some([f"{name}: {_task(part).lower()}" for name, part in target.parts.items()], 6)
     if isinstance(target, RawOutputs):
-        return "Outputs that their own cost interprets"
+        return "Raw outputs"
     if isinstance(target, Classes):
         return f"Classification into {width:,} classes"
     if isinstance(target, Values):
@@ -232,8 +268,12 @@ def _task(target: Target) -> str:
     return count(width, "yes-or-no answer")
 
 
+def _of(title: str, output: str) -> str:
+    return f"{title}: {output}" if output else title
+
+
 def _confusion(
-    split: str, actual: np.ndarray, predicted: np.ndarray, labels: list[str]
+    split: str, output: str, actual: np.ndarray, predicted: np.ndarray, labels: list[str]
 ) -> Html | None:
     pairs, counts = np.unique(actual * len(labels) + predicted, return_counts=True)
     cells = {divmod(int(pair), len(labels)): int(n) for pair, n in zip(pairs, counts, strict=True)}
@@ -242,10 +282,11 @@ def _confusion(
     tally = f"{mistakes:,} of {len(actual):,} {split} predictions are wrong."
     if len(labels) <= MAX_MATRIX:
         shade = "The shade is a cell's share of its row."
-        return section("Confusion matrix", _matrix(labels, cells), note(f"{tally} {shade}"))
+        title = _of("Confusion matrix", output)
+        return section(title, _matrix(labels, cells), note(f"{tally} {shade}"))
     rows = [(labels[a], labels[b], f"{cells[a, b]:,}") for a, b in wrong[:MAX_MISTAKES]]
     listed = table([("Actual", "Predicted", "Times"), *rows], [2])
-    return section("Commonest mistakes", listed if rows else None, note(tally))
+    return section(_of("Commonest mistakes", output), listed if rows else None, note(tally))
 
 
 def _matrix(labels: list[str], cells: dict[tuple[int, int], int]) -> Html:
@@ -278,7 +319,7 @@ def _cell(times: int, share: float, right: bool) -> Html:
 
 
 def _against_actual(
-    split: str, actual: np.ndarray, predicted: np.ndarray, names: list[str]
+    split: str, output: str, actual: np.ndarray, predicted: np.ndarray, names: list[str]
 ) -> Html | None:
     step = -(-len(actual) // MAX_DOTS)
     xs, ys = actual[::step].T.tolist(), predicted[::step].T.tolist()
@@ -290,35 +331,40 @@ def _against_actual(
     caption = f"{shown}{count(len(actual), f'{split} row')}. The line is no error."
     if len(names) > MAX_TARGETS:
         caption += f" These are the first {MAX_TARGETS} of {len(names)} targets."
-    return section("Predicted against actual", markup.grid(figures), note(caption))
+    return section(_of("Predicted against actual", output), markup.grid(figures), note(caption))
 
 
 def _importance(run: Run, models: list[Model]) -> Html | None:
     """Permutation importance (Breiman, 2001). All inputs of a table's column move together."""
     data, title = run.data, "What the model relies on"
     slices = getattr(data.encoder, "slices", None)
-    if not (slices and isinstance(data.target, Classes | Values)):
+    metrics = {
+        name: "log_loss" if isinstance(part, Classes) else "rmse"
+        for name, part in data.target.named_parts().items()
+        if isinstance(part, Classes | Values)
+    }
+    if not (slices and metrics):
         return None
     split, rows = "test", data.rows["test"]
     if not len(rows):  # The other members have trained on these rows.
         split, rows, models = "validation", run.plan.members[0].held_out, models[:1]
     if len(rows) < 2:
         return None
-    metric = "log_loss" if isinstance(data.target, Classes) else "rmse"
     affordable = min(_budget(run) // (len(slices) + 1), MAX_ROWS * len(models))
     if affordable < MIN_ROWS:
         return section(title, note("Shuffling so many columns would have slowed the run."))
     models = models[: affordable // MIN_ROWS]
-    width = max(data.x.shape[1], data.target.width())
+    width = max(data.x.shape[1], math.prod(run.model.root.output_shape))
     size = min(affordable // len(models), REPEATS * len(rows), MAX_VALUES // width + 2)
 
     rng = random_stream(run.model.backend.rng_seed, "importance")
     sample = np.resize(rng.permutation(rows), size)  # Few rows are each shuffled several times.
     x, y, order = data.inputs(sample), data.y[sample], rng.permutation(size)
 
-    def score() -> float:
-        outputs = sum(model.infer(x)[0] for model in models) / len(models)
-        return data.target.score(np.asarray(outputs), y, data.weights_of(sample), metric)[metric]
+    def score() -> np.ndarray:
+        outputs = np.asarray(sum(model.infer(x)[0] for model in models) / len(models))
+        keys, weights = itertools.starmap(dotted_name, metrics.items()), data.weights_of(sample)
+        return np.array([data.target.score(outputs, y, weights, key)[key] for key in keys])
 
     intact, rises = score(), {}
     for column, part in slices.items():
@@ -326,12 +372,16 @@ def _importance(run: Run, models: list[Model]) -> Html | None:
         x[:, part] = original[order]
         rises[column] = score() - intact
         x[:, part] = original
-    remark = (
-        f"Permutation importance: the rise in {metric_name(metric)} when a column is shuffled "
-        f"among {count(min(size, len(rows)), f'{split} row')}. Columns that carry the same "
-        "information share their importance."
-    )
-    return section(title, _bars(rises), note(remark))
+    sections = []
+    for i, (output, metric) in enumerate(metrics.items()):
+        remark = (
+            f"Permutation importance: the rise in {metric_name(metric)} when a column is shuffled "
+            f"among {count(min(size, len(rows)), f'{split} row')}. Columns that carry the same "
+            "information share their importance."
+        )
+        bars = _bars({column: rise[i] for column, rise in rises.items()})
+        sections.append(section(_of(title, output), bars, note(remark)))
+    return join(sections)
 
 
 def _bars(rises: dict[str, float]) -> Html:

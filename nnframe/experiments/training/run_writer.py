@@ -22,7 +22,15 @@ from nnframe.version import __version__
 
 REFIT = ".refit"  # This folder holds a refit's checkpoints until it has finished.
 # These keys of result.json describe the saved model, and stay until another model replaces it.
-SCORE_KEYS = ("epochs_done", "best_epoch", "scored", "refit", "metrics", "baselines")
+SCORE_KEYS = (
+    "epochs_done",
+    "best_epoch",
+    "scored",
+    "refit",
+    "metrics",
+    "higher_is_better",
+    "baselines",
+)
 
 
 class RunWriter:
@@ -150,6 +158,8 @@ class RunWriter:
             "refit": result.refit,
             "metrics": result.metrics,
         }
+        if own := self.run.metrics:  # `compare` then needs no class of the user's.
+            self.record["higher_is_better"] = {each.key: each.higher_is_better for each in own}
         if not result.refit:
             self.held_out.write(self.directory.path / HELD_OUT, self.run.data.target, outputs)
 

@@ -87,23 +87,35 @@ Layers = dict[str, tuple[str | None, set[str]]]  # By path: the layer's name, an
 
 
 def _layers(tensors: dict[str, Any], config: dict[str, Any]) -> Layers:
-    """The layers that have weights, first to last."""
+    """The layers that have weights, first to last. Those of a graph follow its `nodes`."""
     settings, names = flatten(config), defaultdict(set)
-    for tensor in sorted(tensors, key=lambda name: re.sub(r"\d+", lambda n: n[0].zfill(9), name)):
+    nodes = [f"nodes.{name}.layers." for name in config.get("nodes", ())]
+
+    def place(tensor: str) -> tuple[int, str]:
+        node = next((i for i, prefix in enumerate(nodes) if tensor.startswith(prefix)), 0)
+        return node, re.sub(r"\d+", lambda n: n[0].zfill(9), tensor)
+
+    for tensor in sorted(tensors, key=place):
         path, _, name = tensor.rpartition(".")
         names[path].add(name)
     return {path: (settings.get(f"{path}.name"), own) for path, own in names.items()}
 
 
 def _match(ours: Layers, theirs: Layers) -> dict[str, str]:
-    """Pairs layers by a name that is unique, and the rest in order among those of their kind."""
+    """Pairs layers by a name that is unique, and the rest in order among those of their kind.
+
+    A graph's nodes have no order. So between two graphs the rest must be in nodes of one name.
+    """
     counts = [Counter(name for name, _ in layers.values()) for layers in (ours, theirs)]
     by_name = {n: p for p, (n, _) in theirs.items() if n and counts[0][n] == counts[1][n] == 1}
     pairs = {path: by_name[name] for path, (name, _) in ours.items() if name in by_name}
     for path, (_, tensors) in ours.items():
         alike = (p for p, (_, own) in theirs.items() if own ^ tensors <= {"bias"})
-        if path not in pairs and (
-            source := next((p for p in alike if p not in pairs.values()), "")
-        ):
+        free = (p for p in alike if p not in pairs.values() and _may_pair(path, p))
+        if path not in pairs and (source := next(free, "")):
             pairs[path] = source
     return {path: pairs[path] for path in ours if path in pairs}
+
+
+def _may_pair(*paths: str) -> bool:
+    return len({path.partition(".layers.")[0] for path in paths if path.startswith("nodes.")}) < 2
