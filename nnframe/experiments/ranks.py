@@ -148,7 +148,12 @@ class MPIRanks(Ranks):
     def _agree(self, run: Pass, parameters: Sequence[Parameter]) -> None:
         """A user's layer may branch on its rows, and so reach other parameters on each rank."""
         kinds = [type(p.grad) for p in parameters]
-        all_kinds, all_added = zip(*self.gather((kinds, run.added_costs)), strict=True)
+        generators = [built.layer.rng.bit_generator for built in run.root.walk()]
+        own = kinds, run.added_costs, [generator.state for generator in generators]
+        all_kinds, all_added, all_states = zip(*self.gather(own), strict=True)
+        # A larger share of the rows draws more, and a checkpoint holds only rank 0's generators.
+        for generator, state in zip(generators, all_states[0], strict=True):
+            generator.state = state
         run.added_costs = Counter()
         for added in all_added:
             run.added_costs.update(added)

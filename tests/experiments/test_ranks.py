@@ -61,6 +61,61 @@ def test_two_ranks_then_three_match_one_process(cli):
     assert_same_weights("runs/exp-1", "five-epochs")
 
 
+GRAPH = """\
+dataset: {type: Table, path: t.csv, target: [same, gap], validation_pct: 30, test_pct: 0}
+epochs: 2
+batch_size: 16
+backend: {dtype: float64}
+gradient_check: false
+model:
+  nodes:
+    a: {inputs: left, layers: [{type: Dense, nout: 4, activation: tanh, name: tower}]}
+    b: {inputs: right, layers: [{type: Shared, layer: tower}, own.py:Small]}
+    same: {inputs: [a, b], layers: [Multiply, Dense]}
+    gap: {inputs: [a, b], layers: [Concat, Dense]}
+  costs: {same: CrossEntropy, gap: Huber}
+  cost_weights: {gap: 0.5}
+  learning_rule: {learning_rate: 0.05, clip_norm: 0.5}
+"""
+
+
+def test_a_graph_with_a_derived_layer_and_an_added_cost_matches_one_process(cli, monkeypatch):
+    Path("matplotlib.py").write_text("raise ImportError")  # Plots would double the time.
+    monkeypatch.setattr("nnframe.reports.plots.available", lambda: False)
+    Path("own.py").write_text(
+        "import nnframe\n"
+        "class Small(nnframe.Layer):\n"
+        "    def fprop(self, x, train):\n"
+        "        self.add_cost('size', (x**2).sum(axis=1))\n"
+        "        return x * x\n"
+    )
+    pairs = np.random.default_rng(0).normal(size=(70, 2))
+    rows = [f"{a},{b},{a * b > 0},{abs(a - b)}" for a, b in pairs]
+    Path("t.csv").write_text("\n".join(["left,right,same,gap", *rows]))
+    Path("exp.yaml").write_text(GRAPH)
+    assert cli("run", "exp.yaml", "--out", "one").status == 0
+    assert mpiexec(2, "run", "exp.yaml", "--out", "two").returncode == 0
+    assert_same_weights("one", "two")
+    one, two = (np.loadtxt(f"{run}/history.csv", str, delimiter=",") for run in ("one", "two"))
+    assert "train_size" in two[0]
+    np.testing.assert_allclose(two[1:].astype(float), one[1:].astype(float), atol=1e-9)
+
+
+def test_ranks_keep_one_stream_although_their_shares_draw_different_amounts():
+    Path("matplotlib.py").write_text("raise ImportError")
+    Path("own.py").write_text(
+        "import nnframe\n"
+        "from mpi4py.MPI import COMM_WORLD\n"
+        "class Noise(nnframe.Layer):\n"
+        "    def fprop(self, x, train):\n"
+        "        if train:\n"
+        "            assert len(set(COMM_WORLD.allgather(self.rng.random()))) == 1\n"
+        "        return x + self.rng.normal(size=x.shape) if train else x\n"
+    )
+    done = mpiexec(2, "run", "exp.yaml", "batch_size=15", "model.layers=[own.py:Noise, Dense]")
+    assert done.returncode == 0, done.stderr
+
+
 def test_error_on_one_rank_ends_them_all():
     Path("own.py").write_text(
         "import os, nnframe\n"
