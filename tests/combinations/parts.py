@@ -4,7 +4,19 @@ import json
 import signal
 from pathlib import Path
 
+import numpy as np
+
 import nnframe as nn
+
+
+class Sample(nn.Layer):
+    """Its gradient is derived. It draws noise, and adds a cost whose mean is known."""
+
+    def fprop(self, x, train):
+        mean, log_variance = np.split(x, 2, axis=1)
+        self.add_cost("kl", 0.01 * (mean**2 + np.exp(log_variance) - log_variance).sum(axis=1))
+        self.add_cost("fee", np.full(len(x), 0.25))
+        return mean + train * np.exp(log_variance / 2) * self.rng.normal(size=mean.shape)
 
 
 class Witness(nn.Callback):

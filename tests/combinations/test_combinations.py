@@ -33,26 +33,33 @@ FACTORS = {
     "resume": [False, True],
     "ranks": [1, 2],
     "refit": [False, True],
-    "model": ["default", "layers"],
+    "model": ["default", "layers", "graph", "derived"],
 }
 GAP = 2
+REFUSED = {  # A run with one of these pairs never starts, so it could cover no other.
+    (("weights", "balanced"), ("task", "values")): "is for classes",
+    (("weights", "balanced"), ("model", "graph")): "is for a model with one output",
+}
 
 
 def pairwise_cases():
-    """Of many seeded draws, it keeps taking the one that covers the most new pairs."""
-    rng = random.Random(0)
-    draws = [{name: rng.choice(values) for name, values in FACTORS.items()} for _ in range(300)]
+    """Of many seeded draws, it keeps taking the one that covers the most new pairs for its time."""
+    rng, cases = random.Random(0), []
+    draws = [{name: rng.choice(values) for name, values in FACTORS.items()} for _ in range(1000)]
+    draws = [draw for draw in draws if not any({*pair} <= draw.items() for pair in REFUSED)]
     pairs = [set(itertools.combinations(draw.items(), 2)) for draw in draws]
+    times = [1 + (draw["ranks"] > 1) / 4 + draw["resume"] / 4 for draw in draws]
     left = {
         ((a, x), (b, y))
         for a, b in itertools.combinations(FACTORS, 2)
         for x, y in itertools.product(FACTORS[a], FACTORS[b])
-    }
+    } - REFUSED.keys()
     assert left <= set().union(*pairs)
     while left:
-        best = max(range(len(draws)), key=lambda i: len(pairs[i] & left))
+        best = max(range(len(draws)), key=lambda i: len(pairs[i] & left) / times[i])
         left -= pairs[best]
-        yield draws[best]
+        cases.append(draws[best])
+    return cases
 
 
 def make_table(task):
@@ -73,6 +80,17 @@ def make_table(task):
     return table
 
 
+def graph(hidden):
+    """Two columns go through one tower, and there are two outputs."""
+    nodes = {
+        "left": {"inputs": "a", "layers": [{"type": "Sequential", "layers": hidden, "name": "t"}]},
+        "right": {"inputs": "b", "layers": [{"type": "Shared", "layer": "t"}]},
+        "y": {"inputs": ["left", "right", "x"], "layers": ["Concat", "Dense"]},
+        "z": {"inputs": ["left", "right"], "layers": ["Multiply", "Dense"]},
+    }
+    return {"nodes": nodes, "costs": {"y": None, "z": "Huber"}, "cost_weights": {"z": 0.5}}
+
+
 def experiment(case):
     by = {"group": {"group": "site"}, "time": {"time": "day"}}
     by["both"] = by["group"] | by["time"]
@@ -83,7 +101,13 @@ def experiment(case):
     dataset |= {"weight": "w"} if case["weights"] == "column" else {"drop": ["w"]}
     dataset |= {"class_weights": "balanced"} if case["weights"] == "balanced" else {}
     hidden = [{"type": "Dense", "nout": 8, "activation": "tanh"}, "BatchNorm", "Dropout"]
-    models = {"default": None, "layers": {"layers": [*hidden, "Dense"]}}
+    models = {
+        "default": None,
+        "layers": {"layers": [*hidden, "Dense"]},
+        "graph": graph(hidden),
+        "derived": {"layers": [hidden[0], f"{PARTS}:Sample", "Dense"]},
+    }
+    dataset |= {"target": ["y", "z"]} if case["model"] == "graph" else {}
     return {
         "dataset": dataset,
         "model": models[case["model"]],
@@ -113,25 +137,43 @@ def command(cli, monkeypatch):
     return run
 
 
-@pytest.mark.parametrize("case", pairwise_cases(), ids=lambda c: "-".join(map(str, c.values())))
-def test_a_run_keeps_its_promises(case, command):
+def write_files(case):
     table = make_table(case["task"])
+    if case["model"] == "graph":
+        table["z"] = (50 + table.a * table.b).round(3)
     table.to_csv("table.csv", index=False)
     Path("exp.yaml").write_text(json.dumps(experiment(case)))
+    return table
+
+
+@pytest.mark.parametrize("pair", REFUSED)
+def test_settings_that_cannot_meet_are_refused_by_name(pair, cli):
+    write_files({name: values[0] for name, values in FACTORS.items()} | dict(pair))
+    done = cli("run", "exp.yaml")
+    assert done.status == 2 and f"dataset.class_weights: {REFUSED[pair]}" in done.err
+
+
+@pytest.mark.parametrize("case", pairwise_cases(), ids=lambda c: "-".join(map(str, c.values())))
+def test_a_run_keeps_its_promises(case, command):
+    table = write_files(case)
     inputs = contents(".")
 
     status, _, err = command(case["ranks"], "run", "exp.yaml", "--out", "run")
-    if (case["weights"], case["task"]) == ("balanced", "values"):
-        assert status == 2 and "dataset.class_weights: is for classes" in err
-        return
     assert status == 0, err
     held_out = pd.read_csv("run/held_out.csv")
     result = json.loads(Path("run/result.json").read_text())
     check_rows(case, table, held_out)
-    check_metrics(table, held_out, result, weighted=case["weights"] == "column")
+    for output in ["y", "z"] if case["model"] == "graph" else [""]:
+        check_metrics(table, held_out, result, output, weighted=case["weights"] == "column")
+    if case["model"] == "graph":
+        for scores in result["metrics"].values():
+            assert scores["cost"] == pytest.approx(scores["y.cost"] + 0.5 * scores["z.cost"])
+    if case["model"] == "derived":
+        assert list(pd.read_csv("run/history.csv").train_fee) == pytest.approx([0.25] * 3, rel=1e-5)
 
     outputs = contents("run")
-    predicted = pd.read_csv(io.StringIO(command(1, "predict", "run", "table.csv")[1]))
+    printed = command(1, "predict", "run", "table.csv", "--class", f"{PARTS}:Sample")[1]
+    predicted = pd.read_csv(io.StringIO(printed))
     test = held_out[held_out.split == "test"]
     ours, theirs = test[predicted.columns], predicted.loc[test.row].set_index(test.index)
     if case["refit"]:
@@ -179,15 +221,20 @@ def check_rows(case, table, held_out):
                 assert past.day.max() < later.day.min() and between.drop(scored).sum() >= GAP
 
 
-def check_metrics(table, held_out, result, weighted):
-    source = table.loc[held_out.row]
-    assert held_out.target.tolist() == source.y.tolist()
+def check_metrics(table, held_out, result, output, weighted):
+    source, prefix = table.loc[held_out.row], output and f"{output}."
+    if output:  # Its columns get the names that an MLP's have.
+        other = held_out.filter(regex=f"^[a-z]+_(?!{output})[yz](_|$)")
+        held_out = held_out.drop(columns=other.columns)
+        held_out = held_out.rename(columns=lambda name: name.replace(f"_{output}", "", 1))
+    assert held_out.target.tolist() == source[output or "y"].tolist()
     assert held_out.order_id.tolist() == source.order_id.tolist()
     for split, rows in held_out.groupby("split"):
         weights = table.w[rows.row].to_numpy()
         assert (rows.weight == (weights if weighted and weights.any() else 1)).all()
         for name, expected in peer_metrics(rows).items():
-            assert result["metrics"][split][name] == pytest.approx(expected, rel=1e-5), name
+            score = result["metrics"][split][prefix + name]
+            assert score == pytest.approx(expected, rel=1e-5), name
 
 
 def peer_metrics(rows):
