@@ -181,3 +181,31 @@ def test_fitting_leaves_the_settings_fit_for_another_estimator(penguins):
 def test_bad_input_is_named(settings, y, weights, message):
     with pytest.raises(NNFrameError, match=message):
         NNClassifier(**settings).fit(np.eye(4), y, weights)
+
+
+class Squared(nnframe.Layer):
+    def fprop(self, x, train):
+        self.add_cost("size", 1e-3 * (x**2).sum(axis=1))
+        return x**2
+
+
+class Unit(nnframe.Cost):
+    def fprop(self, outputs):
+        return ((outputs**2).sum(axis=1) - 1) ** 2
+
+
+def test_layers_may_be_derived_or_shared_and_add_costs():
+    x = np.random.default_rng(0).normal(size=(300, 2))
+    layers = [Dense(2, name="mix"), nnframe.Shared("mix"), Squared(), Dense()]
+    fitted = clone(small(NNRegressor).set_params(layers=layers)).fit(x, y := (x**2).sum(axis=1))
+    assert fitted.score(x, y) > 0.9 and fitted.history_[0]["train_size"] > 0
+
+
+@pytest.mark.parametrize("kind", [NNClassifier, NNRegressor])
+def test_a_graph_and_raw_outputs_are_refused_by_name(kind):
+    x, y = np.random.default_rng(0).normal(size=(40, 2)), np.arange(40) % 2
+    graph = nnframe.Graph({"y": nnframe.Node("x", [Dense()])}, {"y": None})
+    with pytest.raises(NNFrameError, match="layers: takes a list of layers, and no Graph"):
+        kind(graph).fit(x, y)
+    with pytest.raises(NNFrameError, match="cost: does not take the outputs for predictions"):
+        kind([Dense(3)], cost=Unit()).fit(x, y)

@@ -137,7 +137,8 @@ def _box(box: Box) -> Html:
     left, right, texts = round(box.x - box.width / 2), round(box.x + box.width / 2), []
     for i, line in enumerate(box.lines, 1):
         y, style = box.top + LINE * i - 1, line.colour and f"fill:{line.colour};font-weight:700"
-        words = shortened(line.left, MAX_TEXT), tag("title", line.left)
+        shown = shortened(line.left, MAX_TEXT)
+        words = shown, tag("title", line.left) if shown != line.left else None
         texts.append(tag("text", words, x=left + PADDING, y=y, style=style))
         texts.append(tag("text.right", line.right, x=right - PADDING, y=y))
     frame = tag("rect", x=left, y=box.top, width=right - left, height=box.height, rx=6)

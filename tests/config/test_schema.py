@@ -22,6 +22,9 @@ GOOD = [
     "backend: {dtype: float64}",
     "backend: CPU",
     "model: {type: MLP, layers: [Dense, {type: Dense, activation: null}]}",
+    "model: {nodes: {a: {inputs: x, layers: [Dense]}}, costs: {a: null}}",
+    "model: {type: Graph, nodes: {a: {inputs: [x, y], layers: [Add]}}, costs: {a: Huber}}",
+    "{metrics: [{type: 'own.py:Hits', output: a}], monitor: a.hits}",
     "layers: [{type: Parallel, branches: [Dense, [Flatten, {type: Residual, inner: [Dropout]}]]}]",
     "layers: [{type: Conv2D, nout: 2, size: [3, 5], padding: same}]",
     "layers: [{type: Dropout, rate: 0}]",
@@ -46,6 +49,12 @@ BAD = [
     "dataset: {path: a.csv, target: b}",
     "dataset: {type: Table, path: a.csv}",
     "model: {cost: Huber}",
+    "model: {nodes: {a: {inputs: x}}}",
+    "model: {nodes: {a: {layers: [Dense]}}, costs: {a: null}}",
+    "model: {nodes: {a: {inputs: x}}, costs: {a: Dense}}",
+    "model: {nodes: {a: {inputs: x}}, costs: {a: null}, cost_weights: {a: -1}}",
+    "model: {type: MLP, nodes: {a: {inputs: x}}, costs: {a: null}}",
+    "model: {layers: [], nodes: {a: {inputs: x}}, costs: {a: null}}",
     "layers: Dense",
     "layers: [Dnese]",
     "layers: [Adam]",
@@ -74,6 +83,7 @@ def verdicts(text, folder):
     (folder / "own.py").write_text(
         "import dataclasses, nnframe\n"
         "@dataclasses.dataclass\nclass Gain(nnframe.Layer):\n    start: float = 1\n"
+        "class Hits(nnframe.Metric):\n    higher_is_better = True\n"
     )
     document = Document.read(folder / "exp.yaml")
     valid = VALIDATOR.is_valid(document.data)

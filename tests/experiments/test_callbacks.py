@@ -70,9 +70,7 @@ def test_a_class_weight_changed_in_place_holds_from_the_next_step(kernels):
     [
         lambda layer: layer.learning_rate_factors.update(weights=0.0),
         lambda layer: setattr(layer, "learning_rate_factors", {"weights": 0.0}),
-        lambda layer: layer.constraints.update(
-            weights=lambda _, w=layer.weights.value + 0: w
-        ),
+        lambda layer: layer.constraints.update(weights=lambda _, w=layer.weights.value + 0: w),
     ],
 )
 def test_a_layers_options_for_its_parameters_hold_from_the_next_step(kernels, halt):

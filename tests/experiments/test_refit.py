@@ -26,6 +26,22 @@ def test_the_default_model_learns_a_level_that_only_the_newest_days_have():
     assert result.predictor.predict({"day": days[-1:]}) == pytest.approx([150], abs=3)
 
 
+def test_a_graphs_refit_under_a_time_split_goes_by_the_error_in_the_targets_units():
+    """The late jump raises the error, but it widens the target's scale too, and so not the cost."""
+    t, noise = np.arange(200) + 0.5, np.random.default_rng(0).normal(size=(3, 200))
+    columns = {"t": t, "a": noise[0], "y": noise[1] + 100 * (t > 190), "z": noise[2]}
+    table = nn.Table(columns, ["y", "z"], split={"time": "t"})
+    nodes = {name: nn.Node("x", [nn.Dense(initializer="Constant")]) for name in "yz"}
+
+    class Epochs(nn.Callback):
+        def on_end(self, run):
+            self.done = run.epoch
+
+    model = nn.Graph(nodes, {"y": None, "z": None}, learning_rule=nn.SGD(0))
+    result = nn.Train(table, model, 4, refit=True, callbacks=[seen := Epochs()]).run()
+    assert (result.best_epoch, seen.done) == (1, 4)
+
+
 def test_a_refit_is_a_run_on_every_row_for_the_best_epochs():
     model = line()
     result = nn.Train(nn.Arrays(X, Y, test_pct=20), model, 30, batch_size=120, refit=True).run()

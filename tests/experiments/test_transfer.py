@@ -60,3 +60,26 @@ def test_a_model_with_a_users_layer_needs_no_class_handed_in(cli, root, with_mod
         (file := Path("bare.yaml")).write_text(f"dataset: {table}")
     done = cli("run", file, "epochs=1", "init_from=first", "--out", "second")
     assert done.status == 0 and "gives layers.0, layers.1, layers.2." in done.err
+
+
+def test_a_graph_takes_each_nodes_own_weights_in_whatever_order_they_are_written(tmp_path):
+    data = nn.Arrays(X, X, seed=0)
+
+    def run(names, rate, **options):
+        nodes = {name: nn.Node("x", dense(None)) for name in names}
+        nodes["y"] = nn.Node(sorted(names), [nn.Add()])
+        model = nn.Graph(nodes, {"y": None}, learning_rule=nn.SGD(rate))
+        return nn.Train(data, model, 1, **options).run().predictor.models[0].state_dict()
+
+    saved = run(["a", "b"], 0.01, out=tmp_path)
+    taken = run(["b", "c"], 0, init_from=tmp_path, seed=1)
+    a, b, c = (f"nodes.{name}.layers.0.weights" for name in "abc")
+    assert np.array_equal(taken[b], saved[b]) and not np.array_equal(taken[c], saved[a])
+
+
+def test_a_graph_takes_an_mlps_weights_in_the_order_of_its_nodes(tmp_path):
+    saved = train(dense(None, None), 0.01, out=tmp_path)
+    nodes = {"trunk": nn.Node("x", dense(None)), "head": nn.Node("trunk", dense(None))}
+    model = nn.Graph(nodes, {"head": None}, learning_rule=nn.SGD(0))
+    result = nn.Train(nn.Arrays(X, X), model, 1, init_from=tmp_path).run()
+    np.testing.assert_allclose(result.predictor.predict(X), saved.predict(X), atol=1e-6)

@@ -2,21 +2,25 @@
 
 import csv
 import html
+import itertools
 import json
 import os
 import re
 import shutil
 import subprocess
 import sys
+from xml.etree import ElementTree
 
 import numpy as np
 import pytest
 
+import nnframe as nn
 from nnframe import MLP, SGD, Adam, Arrays, Dense, ExperimentFailed, Sweep, Table, Train
 from nnframe.experiments.records import read_records
 from nnframe.reports.comparison import Comparison
 from nnframe.reports.comparison_page import comparison_page
 from nnframe.reports.groups import grouped
+from nnframe.text import number
 
 SCRIPT, MATHS, LONG = "<script>f()</script>", r"$x$ & $\bad{$", "a_very_long_name_" * 9
 LABELS = ["<img src=x>", "$y$", "日本語"]
@@ -72,6 +76,79 @@ def classes(table):
 @pytest.fixture(scope="module")
 def values(table):
     return train(table, MATHS, drop=["label"]).run(table.parent / "values")
+
+
+class Small(nn.Layer):
+    def fprop(self, x, train):
+        self.add_cost("kl", 0.01 * (x**2).sum(axis=1))
+        return x
+
+
+@pytest.fixture(scope="module")
+def graph(table):
+    nodes = {
+        "<img src=a>": nn.Node(SCRIPT, [Dense(8, "tanh", name="<b>")]),
+        "twin": nn.Node(LONG, [nn.Shared("<b>"), Small()]),
+        "label": nn.Node(["<img src=a>", "twin"], [nn.Add(), Dense()]),
+        MATHS: nn.Node(["<img src=a>", "colour"], [nn.Concat(), Dense()]),
+    }
+    model = nn.Graph(nodes, {"label": None, MATHS: nn.Huber()}, {MATHS: 0.5}, Adam(0.05))
+    data = Table(table, ["label", MATHS])
+    return Train(data, model, epochs=3, batch_size=32).run(table.parent / "graph")
+
+
+def test_a_graphs_page_has_each_output(table, graph):
+    page, scores = text(table.parent / "graph"), graph.metrics["test"]
+    for part in (
+        f"Test label accuracy {scores['label.accuracy']:.4f}",
+        f"{MATHS} R² {scores[f'{MATHS}.r2']:.4f}",
+        "Confusion matrix: label",
+        f"What the model relies on: {MATHS}",
+        "CrossEntropy + 0.5 × Huber",
+        "Train kl",
+    ):
+        assert part in page
+
+
+def test_the_drawing_has_an_arrow_for_each_input_of_a_node_and_no_boxes_overlap(table, graph):
+    page = (table.parent / "graph/report.html").read_text(encoding="utf-8")
+    svg = ElementTree.fromstring(re.search('(?s)<svg[^>]*"diagram".*?</svg>', page)[0])
+    boxes = {
+        group.findtext("text/title", group.findtext("text")): [
+            float(group.find("rect").get(key)) for key in ("x", "y", "width", "height")
+        ]
+        for group in svg.iter("g")
+    }
+    tips = [re.match(r"M(\S+) (\d+)", p.get("d")).groups() for p in svg.findall("*[@class='tip']")]
+    arrows = {
+        name: sum(x < float(tip[0]) < x + width and float(tip[1]) == y for tip in tips)
+        for name, (x, y, width, _) in boxes.items()
+    }
+    inputs = dict.fromkeys([SCRIPT, LONG, "colour"], 0)
+    assert arrows == inputs | {"<img src=a>": 1, "twin": 1, "label": 2, MATHS: 2}
+    for a, b in itertools.combinations(boxes.values(), 2):
+        assert any(a[i] + a[i + 2] < b[i] or b[i] + b[i + 2] < a[i] for i in (0, 1))
+
+
+class Gaussian(nn.Cost):
+    def fprop(self, outputs, targets):
+        mean, log_scale = outputs[:, 0], outputs[:, 1]
+        return log_scale + ((mean - targets[:, 0]) / np.exp(log_scale)) ** 2 / 2
+
+
+class Unit(nn.Cost):
+    def fprop(self, outputs):
+        return ((outputs**2).sum(axis=1) - 1) ** 2
+
+
+@pytest.mark.parametrize("cost", [Gaussian, Unit])
+def test_raw_outputs_are_reported_by_their_cost_alone(cost, tmp_path):
+    x = np.random.default_rng(0).normal(size=(60, 3))
+    data = Arrays(x, x[:, 0]) if cost is Gaussian else Arrays(x)
+    result = Train(data, MLP([Dense(2)], cost()), epochs=2).run(tmp_path)
+    page, expected = text(tmp_path), number(result.metrics["validation"]["cost"])
+    assert "Raw outputs" in page and f"Validation cost {expected}" in page
+    assert "baseline" not in page and "R²" not in page
 
 
 def test_the_page_has_every_part(table, classes):
@@ -135,7 +212,9 @@ def test_very_many_classes_get_a_list_of_mistakes(tmp_path):
     assert "Commonest mistakes" in text(tmp_path)
 
 
-def test_in_a_browser_text_stays_text_and_nothing_overflows(table, classes, values, tmp_path):
+def test_in_a_browser_text_stays_text_and_nothing_overflows(
+    table, classes, values, graph, tmp_path
+):
     pytest.importorskip("matplotlib")
     names = "chromium", "chromium-browser", "google-chrome"
     browser = next(filter(None, map(shutil.which, names)), None) or pytest.skip("no Chromium")
@@ -147,6 +226,7 @@ def test_in_a_browser_text_stays_text_and_nothing_overflows(table, classes, valu
     }
     records = [record for name in pages for record in read_records(table.parent / name)]
     pages["comparison"] = comparison_page(Comparison(grouped(records), "accuracy"))
+    pages["graph"] = (table.parent / "graph/report.html").read_text(encoding="utf-8")
     frames = [
         f'<iframe name="{name}" width="{width}" srcdoc="{html.escape(page)}"></iframe>'
         for name, page in pages.items()
@@ -165,6 +245,7 @@ def test_in_a_browser_text_stays_text_and_nothing_overflows(table, classes, valu
     expected = {  # The number of plots, text on the page, and text in the plots.
         "classes": (3, [SCRIPT, *LABELS], ["epoch"]),
         "values": (4, [SCRIPT, MATHS], [f"actual {MATHS}"]),
+        "graph": (9, ["<img src=a>", "Added cost: kl"], [f"actual {MATHS}", "<img src=a>"]),
         "sweep": (4, ["<script>", "$x$"], ["<script>", "$x$"]),
         "comparison": (3, [MATHS, "different data"], ["epoch"]),
     }
