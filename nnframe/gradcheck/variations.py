@@ -88,15 +88,17 @@ def reseeded(target: CheckTarget, point: Point) -> Iterator[Point]:
 
 def redrawn(target: CheckTarget, point: Point) -> Iterator[Point]:
     """The draws most likely to have taken a rare branch: outputs that recur, or that stand out."""
-    by_distance: dict[float, list[Point]] = {}
-    count = TRIED_SEEDS
+    count, alike = TRIED_SEEDS, dict[tuple[float, float], list[Point]]()
     if point.x.size > WIDE:
         point, count = target.with_inputs(point, lambda x: x[:2]), TRIED_SEEDS // 3
     with contextlib.suppress(CallFailed):
-        y = None
+        usual = target.outputs(point)
         for other in reseeded(target, point):
-            y = target.outputs(point) if y is None else y
-            by_distance.setdefault(norm(target.outputs(other) - y), []).append(other)
-    usual = np.median(list(by_distance) or 0)
-    ranked = sorted(by_distance, key=lambda d: (len(by_distance[d]) == 1, -abs(d - usual)))
-    return (by_distance[distance][0] for distance in ranked[:count])
+            y = target.outputs(other)
+            alike.setdefault((norm(y), norm(y - usual)), []).append(other)
+    if alike:
+        gaps = abs(np.array(list(alike)) - np.median(list(alike), axis=0))
+        oddness = (gaps / (np.median(gaps, axis=0) + 1e-9)).max(axis=1)
+        groups = list(alike.values())
+        for i in np.lexsort((-oddness, [len(group) == 1 for group in groups]))[:count]:
+            yield groups[i][0]
