@@ -202,6 +202,8 @@ class OpCost(Cost, abstract=True):
 
     def bprop(self, dloss: np.ndarray) -> np.ndarray:
         """Takes one weight for each row's loss, and returns d cost / d outputs."""
+        if "_slopes" not in vars(self):
+            raise NNFrameError(f"Call {type(self).__name__}'s own fprop before its bprop.")
         return (self._slopes.T * dloss).T.astype(self._slopes.dtype, order="C")
 
 

@@ -239,6 +239,9 @@ def set_gradients(pairs: Iterable[tuple[Any, Parameter]]) -> list[Parameter]:
             p.check_rows(grad)
         elif grad is not None:
             p.checked(grad, "gradient")
+    for i, (grad, p) in enumerate(pairs):  # Another parameter's gradient is about to be replaced.
+        if isinstance(grad, np.ndarray) and np.may_share_memory(grad, p.store.grads):
+            pairs[i] = grad.copy(), p
     for grad, p in pairs:
         if p.trainable:
             p.grad = grad

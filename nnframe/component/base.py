@@ -48,6 +48,8 @@ class Component(HasFields):
         # @dataclass leaves these alone only if it finds them in the class itself.
         cls.__eq__, cls.__hash__ = object.__eq__, object.__hash__  # type: ignore[method-assign]
         if builtin:
+            if (taken := BUILTINS.get(cls.__name__, cls)).__module__ != cls.__module__:
+                raise NNFrameError(f"{taken.__module__} already has a built-in {cls.__name__}.")
             BUILTINS[cls.__name__], cls.self_contained = cls, True
         for name in declared_fields(cls):
             if name not in cls.__dataclass_fields__ and _is_method(cls.__mro__[1], name):
@@ -69,9 +71,12 @@ class Component(HasFields):
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         self, fields = super().__new__(cls), field_types(cls)
         named = [p.name for p in init_parameters(cls).values() if p.kind < p.VAR_POSITIONAL]
-        given = dict(zip(named or fields, args, strict=False)) | kwargs
+        named = named or [name for name in fields if not cls.__dataclass_fields__[name].kw_only]
+        given = dict(zip(named, args, strict=False)) | kwargs
         self.given_fields = set(given)
         others = {name: value for name, value in given.items() if name not in fields}
+        if unnamed := args[len(named) :]:
+            others["*args"] = unnamed
         self.init_arguments = to_config(others, lambda value, key: value)
         return self
 
@@ -114,8 +119,11 @@ def declares(component: object, capability: str) -> bool:
 
 
 def self_contained(value: Any) -> bool:
-    """Whether every component within declares that it is."""
-    return all(declares(part, "self_contained") for part in components(value))
+    """Whether every component within declares that it is, and none is given a function."""
+    parts = list(components(value))
+    fields = [getattr(part, name, None) for part in parts for name in field_types(type(part))]
+    functions = any(callable(field) and not isinstance(field, Component) for field in fields)
+    return not functions and all(declares(part, "self_contained") for part in parts)
 
 
 def internal(member: T) -> T:

@@ -14,6 +14,7 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 import numpy as np
 
 from nnframe.component.fields import (
+    BUILTINS,
     C,
     HasFields,
     Range,
@@ -22,7 +23,7 @@ from nnframe.component.fields import (
     init_parameters,
 )
 from nnframe.component.user_classes import import_class, type_name
-from nnframe.errors import Key, NNFrameError, SettingError, brief, suggest, within
+from nnframe.errors import Key, NNFrameError, SettingError, brief, suggest, warn, within
 
 # Each annotation maps to the types that it accepts, and to its name in messages.
 FORMS: dict[Any, tuple[Any, str]] = {
@@ -46,6 +47,13 @@ def refuse(value: object, key: Key) -> Any:
         f"holds {what}, which cannot be saved. Use a number, or a component such as a schedule or "
         "a constraint: a dataclass of your own will do.",
         key,
+    )
+
+
+def warn_of_lost_function(setting: str) -> None:
+    warn(
+        f"A callback had set {setting} to a function, which a checkpoint cannot hold. Unless its "
+        "on_start sets that again, this run now differs from one that never stopped."
     )
 
 
@@ -89,6 +97,14 @@ def components(value: Any) -> Iterator[Any]:
 
 def is_component(kind: Any) -> bool:
     return isinstance(kind, type) and issubclass(kind, HasFields)
+
+
+def _kind_of(argument: Any) -> Any:
+    """What to read an argument of `__init__` as, when no field's annotation says."""
+    if isinstance(argument, list) and argument and all(_kind_of(a) is HasFields for a in argument):
+        return list[HasFields]
+    name = str(argument.get("type")) if isinstance(argument, dict) else ""
+    return HasFields if name in BUILTINS or ":" in name else Any
 
 
 def options(kind: Any) -> tuple[Any, ...]:
@@ -200,7 +216,8 @@ class Reader:
         cls = self._class(next(implied, None) if named is None else named, family, key)
         # A subclass with its own __init__ may take more than its fields, or fewer.
         accepted = init_parameters(cls)
-        kinds = {name: Any for name in accepted if name != "**"} | field_types(cls)
+        arguments = [name for name in accepted if name != "**"]
+        kinds = {name: _kind_of(settings.get(name)) for name in arguments} | field_types(cls)
         for name in settings:
             if name not in kinds:
                 raise SettingError(
@@ -232,7 +249,10 @@ class Reader:
         for name, kind in field_types(type(component)).items():
             value = getattr(component, name)
             if name in config and not self._update_within(value, config[name]):
-                setattr(component, name, self.convert(config[name], kind, (name,)))
+                if config[name] is None and type(None) not in options(kind):
+                    warn_of_lost_function(name)
+                else:
+                    setattr(component, name, self.convert(config[name], kind, (name,)))
 
     def _update_within(self, value: Any, config: Any) -> bool:
         """Returns whether `value` now agrees with `config`."""

@@ -138,6 +138,8 @@ class Layer(Component, abstract=True):
                 raise NNFrameError(
                     f"{old.name} cannot be replaced. To change its numbers, assign to its value."
                 )
+            if isinstance(value, Parameter) and not built.handwritten:
+                raise NNFrameError(f"{built.label} cannot take {value.name}. Use nn.Shared.")
             if name in self.__dataclass_fields__:
                 built.context.version += 1
         super().__setattr__(name, value)
@@ -158,14 +160,14 @@ def _routed(name: str, method: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _inner_calls(built: BuiltLayer, method: str) -> InnerCalls:
-    """Those of the running layer. A layer that is called outside a model's pass has its own."""
+    """Where a call is recorded: with the running layer or, outside a pass, with `built`."""
     running = RUNNING.get()
     if running and running.built.context is built.context:
         return running.inner
-    if method == "fprop" or built.loose_calls is None:
-        built.loose_calls = InnerCalls(Context(built.context.device))
-        built.loose_calls.context.wanted = built.parameters
-    return built.loose_calls
+    if method == "fprop" or built.direct_calls is None:
+        built.direct_calls = InnerCalls(Context(built.context.device))
+        built.direct_calls.context.wanted = built.parameters
+    return built.direct_calls
 
 
 class OpLayer(Layer, abstract=True):
@@ -274,7 +276,10 @@ def build_layer(
     if not isinstance(layer, Layer):
         layer = Sequential(list(layer))
     elif layer.owning_model not in (None, context.owner):
-        layer = copy_of(layer)
+        original, layer, holder = layer, copy_of(layer), parent
+        while holder:  # It may go on to call the layer by the attribute that it was given in.
+            vars(holder.layer).update(with_copies(vars(holder.layer), {id(original): layer}))
+            holder = holder.parent
     if layer in context.paths:
         raise NNFrameError(
             f"holds one {type(layer).__name__} twice, as {context.paths[layer]} and as {path}. "
@@ -288,6 +293,7 @@ def build_layer(
         context,
         tuple(shape),
         _call_type(cls),
+        _op_forward(cls),
         updates_itself=cls.update is not Layer.update,
         rounds=context.device.dtype == np.float16,
         implicit=implicit,
@@ -324,6 +330,12 @@ def _call_type(cls: type[Layer]) -> type[HandwrittenCall] | None:
     return DerivedCall if inspect.unwrap(cls.bprop) is Layer.bprop else HandwrittenCall
 
 
+def _op_forward(cls: type[Layer]) -> Callable[..., Forward] | None:
+    """The `forward` of an `OpLayer`. A subclass with its own `fprop` may reuse that name."""
+    bases = [base for base in cls.__mro__ if issubclass(base, OpLayer) and not _call_type(base)]
+    return bases[0].forward if bases else None
+
+
 def _check_parameters(built: BuiltLayer) -> None:
     built.set_parameter_options()
     known = {p for layer in built.context.paths for p in layer.built_layer.params.values()}
@@ -336,6 +348,17 @@ def _check_parameters(built: BuiltLayer) -> None:
                     f"keeps a Parameter in self.{name} that the model does not know, so it would "
                     "never be trained. Make it with self.param(name, value)."
                 )
+
+
+def with_copies(value: Any, copies: dict[int, Any]) -> Any:
+    """`value` with the `copies`, by their originals' ids, at any depth of lists and dicts."""
+    if type(value) not in (list, tuple, dict):
+        return copies.get(id(value), value)
+    old = value if isinstance(value, dict) else dict(enumerate(value))
+    new = {key: with_copies(item, copies) for key, item in old.items()}
+    if all(new[key] is item for key, item in old.items()):
+        return value
+    return new if isinstance(value, dict) else type(value)(new.values())
 
 
 def copy_of(original: T, weights: bool = False, slots: bool = False) -> T:
@@ -351,8 +374,7 @@ def copy_of(original: T, weights: bool = False, slots: bool = False) -> T:
     for part in parts:
         if isinstance(part, LearningRule):
             for value in vars(part).values():
-                live = callable(value) or (isinstance(value, np.ndarray) and not value.ndim)
-                if live and not isinstance(value, Component):
+                if inspect.isroutine(value) or (isinstance(value, np.ndarray) and not value.ndim):
                     memo[id(value)] = value
             if not slots:
                 memo[id(part.rule_state)] = None

@@ -62,7 +62,7 @@ class BuildContext:
         rank: This process's place among those that train the model together.
         budget: When loading, how many numbers the file holds.
         draw_limit: A parameter with more values starts at zero, as it is about to be replaced.
-        owner: The token of the model.
+        owner: What `owning_model` is set to in the model's layers, rules and schedules.
         columns: For a graph on a table, the range of a row that each column fills.
     """
 
@@ -103,6 +103,7 @@ class BuiltLayer:
         input_shape: That of one sample. A layer with several inputs has a tuple of shapes.
         call_type: The class that runs a call of its own `fprop`, or None for an `OpLayer`'s
             `forward`.
+        forward: That function, if it is an `OpLayer`.
         updates_itself: Whether it overrides `update`.
         rounds: Whether its outputs are rounded to float16.
         implicit: Whether it stands for a plain list of layers, and so is left out of summaries.
@@ -114,6 +115,7 @@ class BuiltLayer:
     context: BuildContext
     input_shape: Any
     call_type: Any
+    forward: Any
     updates_itself: bool
     rounds: bool
     implicit: bool = False
@@ -124,7 +126,7 @@ class BuiltLayer:
         self.traceable: bool | Exception | None = None  # Once tried: True, or why it is not.
         self.output_shape: Shape = ()
         self.finished = False
-        self.loose_calls: Any = None  # Its calls from outside a model's pass.
+        self.direct_calls: Any = None  # Its calls from outside a model's pass.
         self.params: dict[str, Parameter] = {}
         self.states: dict[str, State] = {}
         self.children: dict[str, BuiltLayer] = {}
@@ -135,7 +137,7 @@ class BuiltLayer:
         self.sharers: list[BuiltLayer] = []  # The `Shared` layers that call this one.
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"loose_calls": None}
+        return vars(self) | {"direct_calls": None}
 
     @property
     def label(self) -> str:

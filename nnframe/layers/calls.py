@@ -4,6 +4,8 @@ That function holds all that the call must remember, so a layer may be called an
 """
 
 import copy
+import random
+from collections import Counter, deque
 from collections.abc import Callable, Collection
 from contextlib import suppress
 from contextvars import ContextVar
@@ -67,7 +69,7 @@ class Context(Workspace):
         if call_type:
             y, backward = call_type(built, self).forward(x, train)
         else:
-            y, backward = built.layer.forward(x, train, self)
+            y, backward = built.forward(built.layer, x, train, self)
         if built.rounds and y.dtype.kind == "f":
             self.ops.round_to_half(self.floats(y), y := self.empty(y.shape))
         if not self.differentiates:
@@ -152,6 +154,7 @@ def add_gradients(a: Any, b: Any) -> Any:
     return sparse.to_dense(len(dense)) + dense
 
 
+GENERATORS = np.random.Generator, np.random.RandomState, random.Random
 RUNNING: "ContextVar[HandwrittenCall | None]" = ContextVar("running", default=None)
 
 
@@ -167,7 +170,8 @@ class HandwrittenCall:
     def __init__(self, built: BuiltLayer, context: Context) -> None:
         self.built, self.context, self.layer = built, context, built.layer
         self.inner = InnerCalls(context, built)
-        self.attributes: dict[str, Any] | None = None  # Its own, once a later call replaces them.
+        # When a later call is about to overwrite the layer's attributes, a copy is kept here.
+        self.attributes: dict[str, Any] = {}
 
     def fprop(self, x: Any, train: bool) -> Any:
         earlier = self.context.last_calls.get(self.built)
@@ -177,13 +181,19 @@ class HandwrittenCall:
         return self._run(self.layer.fprop, x, train)
 
     def bprop(self, dy: np.ndarray, input_grad: bool) -> Any:
-        attributes = vars(self.layer)
-        counters = {name: n for name, n in attributes.items() if type(n) in (int, float)}
-        attributes.update(self.attributes or {}, needs_input_grad=input_grad)
+        attributes, latest = vars(self.layer), dict(vars(self.layer))
+        attributes.update(self.attributes, needs_input_grad=input_grad)
+        lengths = {n: len(v) for n, v in self.attributes.items() if isinstance(v, list | deque)}
         try:
-            return self._run(self.layer.bprop, dy)
+            dx = self._run(self.layer.bprop, dy)
+            self.inner.finish()
+            return dx
         finally:
-            attributes.update(counters if self.attributes else {})
+            # The layer goes on from its latest call, but for what bprop has assigned or popped.
+            for name, value in self.attributes.items():
+                popped = name in lengths and len(value) != lengths[name]
+                if attributes.get(name) is value and name in latest and not popped:
+                    attributes[name] = latest[name]
 
     def add_cost(self, name: str, values: Any) -> None:
         raise NNFrameError(
@@ -219,20 +229,23 @@ class HandwrittenCall:
 class InnerCalls:
     """The `fprop` and `bprop` that a user's code calls, on a child or through `super()`.
 
-    A `bprop` belongs to the latest `fprop` that has had none. Those of several calls add up their
-    gradients, unless a new `fprop` comes between: then the caller is summing them itself.
+    Each `bprop` undoes the latest `fprop` that is still pending, and leaves that call's own
+    gradients in the parameters. `finish` adds them up, unless the caller has done so itself.
     """
 
     def __init__(self, context: Context, caller: BuiltLayer | None = None) -> None:
         self.context, self.caller = context, caller
         self.pending: dict[BuiltLayer, list[Backward]] = {}
         self.latest: dict[BuiltLayer, Backward] = {}  # The last one to have run.
-        self.unwinding: set[BuiltLayer] = set()
+        self.unwinding: set[BuiltLayer] = set()  # These have had a bprop since their last fprop.
+        self.uses: Counter[Parameter] = Counter()
+        self.gradients: dict[Parameter, tuple[Any, Any]] = {}  # The last call's, and the sum.
 
     def fprop(self, built: BuiltLayer, x: Any, train: bool) -> np.ndarray:
         y, backward = self.call(built, x, train)
         self.pending.setdefault(built, []).append(backward)
         self.unwinding.discard(built)
+        self.uses.update(built.parameters)
         return np.array(in_precision(y, built))
 
     def call(self, built: BuiltLayer, x: Any, train: bool) -> Forward:
@@ -250,15 +263,30 @@ class InnerCalls:
         pending = self.pending.get(built)
         if not pending and built not in self.latest:
             raise NNFrameError(f"{built.label}: bprop must follow its fprop. Call that first.")
-        again = built in self.latest and not (pending and built in self.unwinding)
-        if again or self.caller is None:
-            for parameter in built.parameters:
-                parameter.current_grad = None
+        # A second bprop for one fprop, or one after a new fprop, starts the sums afresh.
+        afresh = built in self.latest and not (pending and built in self.unwinding)
+        for p in built.parameters:
+            p.current_grad = None
+            if afresh:
+                self.gradients.pop(p, None)
         backward = self.latest[built] = pending.pop() if pending else self.latest[built]
         self.unwinding.add(built)
         needed = built is not self.caller or built.layer.needs_input_grad
         dx = backward(np.ascontiguousarray(dy, self.context.dtype), needed)
+        for p in built.parameters:
+            if self.uses[p] > 1:
+                own, earlier = copy.deepcopy(p.grad), self.gradients.get(p, (None, None))[1]
+                self.gradients[p] = own, add_gradients(earlier, own)
         return each(copy.copy, dx)
+
+    def finish(self) -> None:
+        for p, (last, total) in self.gradients.items():
+            if np.array_equal(_values(p.grad), _values(last)):
+                p.grad = total
+
+
+def _values(gradient: Any) -> Any:
+    return gradient.values if isinstance(gradient, SparseRows) else gradient
 
 
 def kept_by_calls(built: BuiltLayer) -> dict[str, Any]:
@@ -266,7 +294,7 @@ def kept_by_calls(built: BuiltLayer) -> dict[str, Any]:
     owned = [built, *built.parameters, *built.states.values(), *(b.layer for b in built.walk())]
     shared, kept = {id(part): part for part in owned}, {}
     for name, value in vars(built.layer).items():
-        if name not in built.layer.__dataclass_fields__ and not hasattr(value, "random"):
+        if name not in built.layer.__dataclass_fields__ and not isinstance(value, GENERATORS):
             with suppress(TypeError, copy.Error):
                 value = copy.deepcopy(value, shared)
             kept[name] = value

@@ -17,9 +17,10 @@ from nnframe.component import Component, field_types, internal
 from nnframe.component.convert import components
 from nnframe.costs import Cost, OpCost
 from nnframe.errors import NNFrameError, brief
-from nnframe.layers.base import Layer, Sequential, build_layer, copy_of
+from nnframe.layers.base import Layer, Sequential, build_layer, copy_of, with_copies
 from nnframe.layers.built import BuildContext, BuiltLayer, Update
 from nnframe.layers.containers import check_shared_names
+from nnframe.layers.nodes import Node
 from nnframe.model.heads import Heads, check_all_targets, has_cost
 from nnframe.model.passes import PassPool
 from nnframe.model.state import Tensors, holders, rules_of, weights_of
@@ -61,9 +62,7 @@ class Model(Component, abstract=True):
         passes.drop_pending()
         if not train:
             return self._returned(self._infer(x)[0])
-        run = passes.take()
-        passes.pending = run, (outputs := run.forward(x.copy(), True, self.root.trainable()))
-        return self._returned(self._own_copy(outputs))
+        return self._returned(self._own_copy(passes.forward(x.copy(), self.root.trainable())))
 
     def bprop(
         self, targets: ArrayLike | None = None, *, weights: Any = None, grad_loss: Any = None
@@ -212,7 +211,7 @@ class Model(Component, abstract=True):
         self.output_shape, self._passes = root.output_shape, PassPool(root)
         self.row_values = sum(math.prod(built.output_shape) for built in root.walk())
         self.predict_rows = min(PREDICT_VALUES // self.row_values + 1, PREDICT_ROWS)
-        self.initialized = True
+        self.initialized, self._built_layers = True, self._listed_layers()
 
     @internal
     def infer(self, x: Any) -> tuple[np.ndarray, Any]:
@@ -243,9 +242,22 @@ class Model(Component, abstract=True):
         duplicate.initialized = self.initialized and duplicate.owning_model is not None
         return duplicate
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, value)
+        if name == "learning_rule" and self.initialized:
+            _claim_parts(self)
+
     def _check_built(self) -> None:
         if not self.initialized:
             raise NNFrameError("The model is not built yet. Call initialize(CPU(), input_shape).")
+        if self._listed_layers() != self._built_layers:
+            raise NNFrameError(
+                "The model's layers were replaced after it was built. Call initialize again. To "
+                "keep weights, take state_dict() first, and load it with strict=False."
+            )
+
+    def _listed_layers(self) -> list[Layer]:
+        raise NotImplementedError
 
     def _check_samples(self, x: np.ndarray, shape: Shape, who: str) -> None:
         if x.shape[1:] != shape or not x.ndim or x.dtype.kind not in "biuf":
@@ -353,36 +365,27 @@ def warn_of_useless_settings(model: Model) -> None:
             )
     names = {p.name.rpartition(".")[2] for p in model.parameters()}
     for rule in rules_of(model.root):
-        if (excluded := rule.exclude_from_weight_decay) and not names.intersection(excluded):
+        if unknown := set(rule.exclude_from_weight_decay) - names - {"bias", "gain"}:
             warnings.warn(
-                f"exclude_from_weight_decay is {excluded}, but the parameters are called "
-                f"{some(sorted(names), 10)}. So all of them decay.",
+                f"exclude_from_weight_decay has {sorted(unknown)}, which excludes nothing: the "
+                f"parameters are called {some(sorted(names), 10)}.",
                 stacklevel=3,
             )
 
 
 def _claim_parts(model: Model) -> None:
-    """Marks the model's layers, rules and schedules as its own. It copies those of another."""
+    """Marks the model's layers, nodes, rules and schedules as its own, and copies another's."""
 
     def parts() -> list[Any]:
-        return [p for p in components(model) if isinstance(p, Layer | LearningRule | Schedule)]
+        kinds = Layer, Node, LearningRule, Schedule
+        return [part for part in components(model) if isinstance(part, kinds)]
 
     foreign = [part for part in parts() if part.owning_model not in (None, model.owning_model)]
-    copies = dict(zip(foreign, copy_of(foreign), strict=True))
-
-    def replaced(value: Any) -> Any:
-        if not any(part in copies for part in components(value)):
-            return value
-        if isinstance(value, dict):
-            return {key: replaced(item) for key, item in value.items()}
-        if not isinstance(value, Component):
-            return type(value)(map(replaced, value))
-        if value not in copies:
-            for name in field_types(type(value)):
-                setattr(value, name, replaced(getattr(value, name)))
-        return copies.get(value, value)
-
-    replaced(model)
+    copies = dict(zip(map(id, foreign), copy_of(foreign), strict=True))
+    for part in [part for part in components(model) if id(part) not in copies]:
+        fields = {name: getattr(part, name, None) for name in field_types(type(part))}
+        if (replaced := with_copies(fields, copies)) is not fields:
+            vars(part).update(replaced)
     for part in parts():
         part.owning_model = model.owning_model
 

@@ -4,10 +4,12 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
-from nnframe.component.convert import to_config
+from nnframe.component.convert import Reader, components, to_config
+from nnframe.component.fields import BUILTINS
 from nnframe.datasets.encoders import ArrayEncoder, Encoder
 from nnframe.datasets.named import NamedEncoder
 from nnframe.datasets.targets import Classes, Flags, NamedTargets, Target, Values
+from nnframe.errors import NNFrameError
 from nnframe.model.heads import Head
 from nnframe.model.state import holders
 from nnframe.storage import tensor_file
@@ -40,6 +42,23 @@ def save_models(
     for config in users_types(content["model"]):
         config["type"] = PureWindowsPath(config["type"]).name  # It takes both kinds of slash.
     tensor_file.save(path, "model", tensors, content)
+
+
+def check_reopens(model: Any) -> None:
+    """Refuses a layer whose `__init__` could not make it again from what a model file holds."""
+    layers = [built.layer for built in model.root.walk()]
+    reader = Reader(map(type, components(layers)))
+    for layer in components(model):
+        if layer in layers and type(layer) not in BUILTINS.values():
+            config = to_config(layer)
+            try:
+                if to_config(reader.component(config, type(layer), ())) != config:
+                    raise NNFrameError("its __init__ changes the settings that it is given.")
+            except NNFrameError as error:
+                raise layer.built_layer.problem(
+                    f"could not be opened once saved: {error} Make it a dataclass, with a field "
+                    "for each setting."
+                ) from None
 
 
 def member_prefix(member: int) -> str:

@@ -90,6 +90,9 @@ class Graph(Model, builtin=True):
             return [name for name in input_shape if name not in read]
         return [] if WHOLE_ROW in read.keys() - columns else [n for n in columns if n not in read]
 
+    def _listed_layers(self) -> list[Layer]:
+        return [layer for node in self.nodes.values() for layer in node.layers]
+
     def _check_names(self) -> None:
         if not self.costs:
             raise SettingError("must name at least one node, as the output.", ("costs",))

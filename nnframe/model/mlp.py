@@ -3,11 +3,14 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
 from nnframe.component import internal
 from nnframe.costs import Cost
 from nnframe.errors import NNFrameError
 from nnframe.layers.base import Layer, Sequential, as_shape, copy_of
-from nnframe.layers.built import BuildContext
+from nnframe.layers.built import BuildContext, BuiltLayer
+from nnframe.layers.derived import try_fprop
 from nnframe.model.base import Model
 from nnframe.model.heads import Head, Heads
 from nnframe.model.state import holders, weights_of
@@ -48,6 +51,8 @@ class MLP(Model, builtin=True):
             for new, old in zip(ours.parameters, theirs.parameters, strict=True):
                 new.trainable, new.constraint = old.trainable, old.constraint
                 new.learning_rate_factor = old.learning_rate_factor
+            for new_layer, old_layer in zip(ours.walk(), theirs.walk(), strict=True):
+                _check_same_outputs(new_layer, old_layer)
         return part
 
     @internal
@@ -62,8 +67,27 @@ class MLP(Model, builtin=True):
     def set_cost(self, name: str, cost: Cost) -> None:
         self.cost = cost
 
+    def _listed_layers(self) -> list[Layer]:
+        return list(self.layers)
+
     def _root_layer(self, context: BuildContext, input_shape: Any) -> tuple[Layer, str]:
         if isinstance(input_shape, dict):
             raise NNFrameError(f"An MLP takes one input, not {list(input_shape)}. Use a Graph.")
         self.input_shape = as_shape(input_shape)
         return Sequential(self.layers), "layers"
+
+
+def _check_same_outputs(new: BuiltLayer, old: BuiltLayer) -> None:
+    """A slice renumbers its layers, and what `build` draws from `rng` follows the number."""
+    if not old.handwritten:
+        return
+    new.layer.rng.bit_generator.state = old.layer.rng.bit_generator.state
+    try:
+        ours, theirs = (try_fprop(built, traced=False) for built in (new, old))
+    except Exception:  # It cannot run on made-up rows.
+        return
+    if not np.array_equal(ours, theirs, equal_nan=True):
+        raise NNFrameError(
+            f"{old.label} would give other outputs in a slice, since it depends on numbers that "
+            "it keeps on self. Keep them with self.state(name, array)."
+        )

@@ -9,7 +9,7 @@ import numpy as np
 
 from nnframe.backends.system import fork_safe_lock
 from nnframe.layers.built import BuiltLayer
-from nnframe.layers.calls import Context, Hook
+from nnframe.layers.calls import Context, Forward, Hook, InnerCalls
 from nnframe.model.heads import Heads, call_costs, has_cost
 from nnframe.parameter import Parameter
 
@@ -98,8 +98,26 @@ class PassPool(list[Pass]):
             assert self.root
             return Pass(self.root)
 
+    def forward(self, x: np.ndarray, wanted: Sequence[Parameter]) -> np.ndarray:
+        """Leaves a pass pending. The model's `bprop` may follow, or that of each layer in turn."""
+
+        def remember(built: BuiltLayer, x: Any, call: Callable[[], Forward]) -> Forward:
+            y, backward = call()
+            built.direct_calls = InnerCalls(run.context)
+            built.direct_calls.pending[built] = [backward]
+            return y, backward
+
+        run = self.take()
+        run.context.hook = remember
+        self.pending = run, run.forward(x, True, wanted)
+        run.context.hook = None
+        return self.pending[1]
+
     def drop_pending(self) -> None:
         if pending := self.pending:
+            for built in pending[0].root.walk():
+                if built.direct_calls and built.direct_calls.context is pending[0].context:
+                    built.direct_calls = None
             self.pending = None
             self.append(pending[0])
 

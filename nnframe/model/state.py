@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from nnframe.component.convert import to_config, warn_of_lost_function
+from nnframe.constraints import Constraint
 from nnframe.layers.built import BuiltLayer, State
 from nnframe.parameter import Parameter
 from nnframe.rules import LearningRule
@@ -20,7 +22,7 @@ def holders(root: BuiltLayer) -> dict[str, Parameter | State]:
 
 
 def weights_of(root: BuiltLayer) -> Tensors:
-    """Views of those. Of float16 they are the float32 masters."""
+    """Views of the parameters and the running state. For float16, of the float32 masters."""
     return {n: h.master if isinstance(h, Parameter) else h.value for n, h in holders(root).items()}
 
 
@@ -33,6 +35,10 @@ def options_of(root: BuiltLayer) -> dict[str, list[Any]]:
     return {p.name: [p.trainable, p.learning_rate_factor] for p in root.parameters}
 
 
+def _constraints_of(root: BuiltLayer) -> dict[str, Any]:
+    return {p.name: to_config(p.constraint, lambda value, key: "function") for p in root.parameters}
+
+
 def get_training_state(root: BuiltLayer) -> tuple[Tensors, dict[str, Any]]:
     """All that the next step depends on: arrays, and plain data."""
     tensors, rules = prefixed("weights/", weights_of(root)), []
@@ -43,24 +49,36 @@ def get_training_state(root: BuiltLayer) -> tuple[Tensors, dict[str, Any]]:
                 tensors[f"rules/{i}/{p.name}/{name}"] = slot
         schedules = {name: each.get_state() for name, each in schedules_of(rule).items()}
         rules.append({"step": rule.global_step, "rate": state.last_rate, "schedules": schedules})
+        rules[-1]["layers"] = [b.path for b in root.walk() if b.layer.learning_rule is rule]
     generators = {built.path: built.layer.rng.bit_generator.state for built in root.walk()}
-    return tensors, {"generators": generators, "rules": rules, "parameters": options_of(root)}
+    options = {"parameters": options_of(root), "constraints": _constraints_of(root)}
+    return tensors, {"generators": generators, "rules": rules, **options}
 
 
 def set_training_state(root: BuiltLayer, tensors: Tensors, plain: dict[str, Any]) -> None:
     for name, holder in holders(root).items():
         holder.value = tensors[f"weights/{name}"]
+    layers, constraints = {built.path: built.layer for built in root.walk()}, _constraints_of(root)
     for built in root.walk():
         built.layer.rng.bit_generator.state = plain["generators"][built.path]
+        built.set_parameter_options()
     for p in root.parameters:
         if p.name in plain.get("parameters", ()):
             p.trainable, p.learning_rate_factor = plain["parameters"][p.name]
+        if (saved := plain.get("constraints", constraints)[p.name]) != constraints[p.name]:
+            if saved == "function":
+                warn_of_lost_function(f"the constraint of {p.name}")
+            else:
+                p.constraint = saved and Constraint.from_config(saved)
+    for saved in plain["rules"]:  # A callback may have given one rule to several layers.
+        for path in saved.get("layers", [])[1:]:
+            layers[path].learning_rule = layers[saved["layers"][0]].learning_rule
     for i, (rule, saved) in enumerate(zip(rules_of(root), plain["rules"], strict=True)):
         rule.reset()
         rule.global_step, rule.rule_state.last_rate = saved["step"], saved["rate"]
         for name, schedule in schedules_of(rule).items():
-            schedule.begin_run(0, 1, 0)  # It notes its first state.
-            schedule.set_state(saved["schedules"][name])
+            schedule.begin_run(0, 1, 0)  # This lets `forget_runs` restore its initial state.
+            schedule.set_state(saved["schedules"].get(name, schedule.get_state()))
         for p in root.parameters:
             if slots := under(f"rules/{i}/{p.name}/", tensors):
                 for name, slot in zip(slots, rule.rule_state.slots(p, list(slots)), strict=True):

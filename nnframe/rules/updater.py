@@ -4,6 +4,7 @@ import dis
 import itertools
 import math
 from collections.abc import Sequence
+from types import CodeType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -35,7 +36,7 @@ class RuleState:
         return [parameter.part_of(flat) for flat in self.flat_slots(parameter.store, names)]
 
 
-class Piece(NamedTuple):
+class ParameterGroup(NamedTuple):
     """What one call of a rule's formula works on."""
 
     first: Parameter
@@ -53,8 +54,8 @@ class Updater:
         excluded = rule.exclude_from_weight_decay
         self.undecayed = {p for p in parameters if p.name.rpartition(".")[2] in excluded}
         self.dense: list[Parameter] = []
-        self.pieces: list[Piece] = []
-        self.state: RuleState | None = None  # The pieces' slots belong to it.
+        self.groups: list[ParameterGroup] = []
+        self.state: RuleState | None = None  # The groups' slots belong to it.
 
     def step(self) -> bool:
         """Returns whether any parameter had a gradient."""
@@ -65,15 +66,15 @@ class Updater:
             return False
         rate, state = rule.begin_step(), rule.rule_state
         if dense != self.dense or state is not self.state:
-            self.dense, self.state, self.pieces = dense, state, self._join(dense)
-        pieces = self.pieces
+            self.dense, self.state, self.groups = dense, state, self._join(dense)
+        groups = self.groups
         if sparse:
             gathered = [self._gather(p, grad) for p, grad in sparse.items()]
-            pieces = pieces + gathered
+            groups = groups + gathered
         if rule.clip_value or rule.clip_norm:
-            pieces = self._clip(pieces)
+            groups = self._clip(groups)
 
-        for first, w, g, slots in pieces:
+        for first, w, g, slots in groups:
             state.ops, own_rate = first.store.ops, rate * first.learning_rate_factor
             if first in self.undecayed:
                 self._step_without_decay(w, g, own_rate, slots)
@@ -117,48 +118,47 @@ class Updater:
             dense.append(p)
         return {}
 
-    def _join(self, dense: list[Parameter]) -> list[Piece]:
-        pieces = [Piece(p, p.master, p.grad_buffer, self._slots(p)) for p in dense]
+    def _join(self, dense: list[Parameter]) -> list[ParameterGroup]:
+        groups = [ParameterGroup(p, p.master, p.grad_buffer, self._slots(p)) for p in dense]
         if not declares(self.rule, "elementwise"):
-            return pieces
+            return groups
 
         def alike(a: Parameter, b: Parameter) -> bool:
             same_decay = (a in self.undecayed) == (b in self.undecayed)
             return same_decay and a.learning_rate_factor == b.learning_rate_factor
 
-        pieces = []
+        groups = []
         for p, span in contiguous_runs(dense, alike):
             slots = self.rule.rule_state.flat_slots(p.store, self.rule.get_slot_names())
             flat = [array[span] for array in (p.store.values, p.store.grads, *slots)]
-            pieces.append(Piece(p, flat[0], flat[1], flat[2:]))
-        return pieces
+            groups.append(ParameterGroup(p, flat[0], flat[1], flat[2:]))
+        return groups
 
-    def _gather(self, p: Parameter, grad: SparseRows) -> Piece:
+    def _gather(self, p: Parameter, grad: SparseRows) -> ParameterGroup:
         slots = [slot.take(grad.indices, axis=0) for slot in self._slots(p)]
-        return Piece(p, p.master.take(grad.indices, axis=0), grad.values, slots)
+        return ParameterGroup(p, p.master.take(grad.indices, axis=0), grad.values, slots)
 
-    def _clip(self, pieces: list[Piece]) -> list[Piece]:
+    def _clip(self, groups: list[ParameterGroup]) -> list[ParameterGroup]:
         if limit := self.rule.clip_value:
-            pieces = [piece._replace(g=np.clip(piece.g, -limit, limit)) for piece in pieces]
+            groups = [group._replace(g=np.clip(group.g, -limit, limit)) for group in groups]
         if limit := self.rule.clip_norm:
-            norm = math.sqrt(sum(p.store.ops.dot(g.ravel(), g.ravel()) for p, _, g, _ in pieces))
+            norm = math.sqrt(sum(p.store.ops.dot(g.ravel(), g.ravel()) for p, _, g, _ in groups))
             if norm > limit:
-                pieces = [piece._replace(g=piece.g * (limit / norm)) for piece in pieces]
-        return pieces
+                groups = [group._replace(g=group.g * (limit / norm)) for group in groups]
+        return groups
 
 
 def _step_and_check(rule: Any, w: np.ndarray, g: np.ndarray, rate: float, slots: list) -> None:
     """Refuses a formula that makes a new array where it must change the one that it was given."""
     code = getattr(rule.step, "__code__", None)
     names = code.co_varnames[1 : code.co_argcount] if code else ()
-    arrays = dict(zip(names, [w, None, None, *slots], strict=False))
+    arrays = dict(zip(rule.get_slot_names(), slots, strict=True))
+    arrays |= zip(names, [w, None, None, *slots], strict=False)
     before = {name: array.copy() for name, array in arrays.items() if array is not None}
     result = rule.step(w, g, rate, *slots)
-    suspects = set(names[:1] if np.shape(result) == w.shape and result is not None else ())
-    for last, store in itertools.pairwise(dis.get_instructions(code) if code else ()):
-        in_place = last.opname == "BINARY_OP" and last.argrepr.endswith("=")
-        if store.opname.startswith("STORE_FAST") and not in_place:
-            suspects.add(store.argrepr.partition(",")[0])
+    suspects = _rebound_names(code) if code else set()
+    if np.shape(result) == w.shape and result is not None and not np.may_share_memory(result, w):
+        suspects.update(names[:1])
     for name in sorted(suspects & before.keys()):
         if rate and g.any() and np.array_equal(before[name], arrays[name]):
             raise NNFrameError(
@@ -166,6 +166,18 @@ def _step_and_check(rule: Any, w: np.ndarray, g: np.ndarray, rate: float, slots:
                 f"it is assigned or returned. Change it in place, as in {name} -= ... or "
                 f"{name}[...] = ..."
             )
+
+
+def _rebound_names(code: CodeType) -> set[str]:
+    """The variables that a function assigns a new array to. A call may only be making a view."""
+    views = {"reshape", "ravel", "view"}.intersection(code.co_names)
+    return {
+        store.argrepr.partition(",")[0]
+        for last, store in itertools.pairwise(dis.get_instructions(code))
+        if store.opname.startswith("STORE_FAST")
+        if (last.opname == "BINARY_OP" and not last.argrepr.endswith("="))
+        or (last.opname.startswith("CALL") and not views)
+    }
 
 
 def _finish(p: Parameter, rows: Any) -> None:

@@ -190,3 +190,41 @@ def test_a_signal_after_the_last_step_stops_the_run(tmp_path):
     with pytest.raises(KeyboardInterrupt, match="nnframe resume"):
         nn.Train(nn.UniformRandom(128, 0, 2, 2), epochs=1, callbacks=[Late()]).run(tmp_path)
     assert result(tmp_path)["status"] == "interrupted"
+
+
+def share_a_rule(model):
+    model.layers[0].learning_rule = model.layers[1].learning_rule = nn.Adam(0.1)
+
+
+def constrain(model):
+    model.layers[0].weights.constraint = nn.NonNegative()
+
+
+def changing(change):
+    class Changes(nn.Callback):
+        def on_step(self, run):
+            if run.step == 2:
+                change(run.model)
+
+    x, model = np.random.default_rng(0).normal(size=(100, 3)), nn.MLP([nn.Dense(4), nn.Dense()])
+    return nn.Train(nn.Arrays(x, x), model, 2, batch_size=10, callbacks=[Changes()])
+
+
+@pytest.mark.parametrize("change", [share_a_rule, constrain])
+def test_what_a_callback_changed_holds_across_a_resume(stop_at, change, tmp_path):
+    whole = changing(change).run()
+    stop_at(4)
+    with pytest.raises(KeyboardInterrupt):
+        changing(change).run(tmp_path)
+    assert changing(change).resume(tmp_path).history == whole.history
+
+
+def test_a_function_that_a_callback_set_is_lost_with_a_warning(stop_at, tmp_path):
+    def change(model):
+        model.learning_rule.learning_rate = lambda: 0.1
+
+    stop_at(4)
+    with pytest.raises(KeyboardInterrupt):
+        changing(change).run(tmp_path)
+    with pytest.warns(UserWarning, match="set learning_rate to a function"):
+        changing(change).resume(tmp_path)

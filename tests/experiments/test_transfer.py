@@ -32,6 +32,7 @@ def dense(*names):
     "layers, expected",
     [
         (lambda: [nn.Dropout(), *dense(None, None, None)], [0, 1, 2]),
+        (lambda: [nn.Scale(), *dense(None, None, None)], [None, 0, 1, 2]),
         (lambda: dense("c", None, "a"), [2, 1, 0]),
         (lambda: dense("c", "c", "new"), [0, 1, 2]),
         (lambda: dense(None, None, None, None), [0, 1, 2, None]),
@@ -83,3 +84,17 @@ def test_a_graph_takes_an_mlps_weights_in_the_order_of_its_nodes(tmp_path):
     model = nn.Graph(nodes, {"head": None}, learning_rule=nn.SGD(0))
     result = nn.Train(nn.Arrays(X, X), model, 1, init_from=tmp_path).run()
     np.testing.assert_allclose(result.predictor.predict(X), saved.predict(X), atol=1e-6)
+
+
+@pytest.mark.parametrize("first, then", [(1, 3), (3, 4), (3, 1)])
+def test_members_that_start_from_other_folds_are_warned_of(first, then, tmp_path):
+    train(dense(None), ensemble=first, out=tmp_path)
+    with pytest.warns(UserWarning, match="trained on rows that this run scores"):
+        train(dense(None), ensemble=then, init_from=tmp_path)
+
+
+def test_an_ensemble_of_a_trained_model_is_warned_of():
+    experiment = nn.Train(nn.Arrays(X, X), nn.MLP(dense(None)), 1, ensemble=3)
+    experiment.run()
+    with pytest.warns(UserWarning, match="already trained"):
+        experiment.run()

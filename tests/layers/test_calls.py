@@ -120,3 +120,63 @@ def test_the_caller_may_change_x_between_fprop_and_bprop(cell):
     x[:] = 0
     model.bprop()
     assert model.parameters()[0].grad == pytest.approx(X.T @ (1 - y**2), abs=1e-4)
+
+
+class SumsForItsChild(Twice):
+    """Adds up its child's gradients itself, as a layer had to in the first release."""
+
+    def bprop(self, dy):
+        (weights,), total = self.cell.parameters(), 0
+        for _ in range(2):
+            dy = self.cell.bprop(dy)
+            total = total + weights.grad
+        weights.grad = total
+        return dy
+
+
+class KeepsAStack(TanhDense):
+    def build(self, shape):
+        self.stack, self.depth, self.rows_seen = [], 0, np.zeros(1)
+        return super().build(shape)
+
+    def fprop(self, x, train):
+        self.stack.append((x, super().fprop(x, train)))
+        self.depth += 1
+        self.rows_seen += len(x)
+        return self.y
+
+    def bprop(self, dy):
+        self.x, self.y = self.stack.pop()
+        self.depth -= 1
+        return super().bprop(dy)
+
+
+@pytest.mark.parametrize("cell", [TanhDense, KeepsAStack])
+def test_a_parent_may_add_up_its_childs_gradients_itself(cell):
+    model = nn.MLP([nn.Dense(3), SumsForItsChild(cell()), nn.Dense()])
+    assert nn.GradientChecker(model=model).run().passed
+
+
+def test_a_child_called_twice_goes_on_from_its_last_call():
+    model = built(Twice(cell := KeepsAStack()))
+    for _ in range(3):
+        model.minimize(X)
+    assert (cell.stack, cell.depth, cell.rows_seen) == ([], 0, 3 * 2 * len(X))
+
+
+@cells
+def test_the_layers_bprop_may_follow_the_models_fprop(cell):
+    model = built(cell())
+    y = model.fprop(X, train=True)
+    dx = model.layers[0].bprop(DY)
+    assert model.parameters()[0].grad == pytest.approx(X.T @ (DY * (1 - y**2)), abs=1e-4)
+    assert dx == pytest.approx(DY * (1 - y**2) @ model.parameters()[0].value.T, abs=1e-4)
+
+
+def test_a_subclass_may_have_a_method_called_forward():
+    class HasHelper(Subclass):
+        def forward(self, x):
+            raise AssertionError
+
+    model = built(HasHelper(3, use_bias=False))
+    assert model.predict(X) == pytest.approx(np.tanh(X @ model.parameters()[0].value), abs=1e-5)

@@ -114,6 +114,7 @@ def test_layers_and_rules_belong_to_the_first_model_that_builds_them():
 
 
 @pytest.mark.parametrize("ensemble", [1, 2])
+@pytest.mark.filterwarnings("ignore:Every member starts")
 def test_train_works_in_place_and_its_result_holds_copies(ensemble):
     train = nn.Train(nn.Arrays(X, Y), model := nn.MLP(layers()), 2, ensemble=ensemble)
     result = train.run()
@@ -242,3 +243,101 @@ def test_exporting_needs_none_of_them_either(own_training, cli):
     assert cli("export", "run", "model.onnx").status == 0
     (values,) = runtime.InferenceSession("model.onnx").run(None, {"x": np.float32(X)})
     assert values == pytest.approx(own_training.predict(X), abs=1e-5)
+
+
+class Wrapper(nn.Layer):
+    def __init__(self, inner):
+        super().__init__()
+        self.inner = inner
+
+    def build(self, shape):
+        return self.child("inner", self.inner, shape).output_shape
+
+    def fprop(self, x, train):
+        return self.inner.fprop(x, train)
+
+
+def test_a_wrapper_calls_its_own_copy_of_another_models_layer():
+    first = built([Wrapper(inner := nn.Dense(2))])
+    before = as_bytes(first)
+    second = trained(built([Wrapper(inner)]))
+    assert as_bytes(first) == before
+    assert as_bytes(second) == as_bytes(trained(first))
+
+
+def test_a_layer_that_is_an_argument_of_init_is_saved(tmp_path):
+    model = trained(built([Wrapper(nn.Dense(2, "tanh"))]))
+    model.save(tmp_path / "m")
+    assert np.array_equal(nn.load(tmp_path / "m", [Wrapper]).models[0].predict(X), model.predict(X))
+
+
+class TakesMany(nn.Layer):
+    def __init__(self, *factors):
+        super().__init__()
+        self.factor = sum(factors)
+
+    def fprop(self, x, train):
+        return x * self.factor
+
+
+class Doubles(nn.Dense):
+    def __init__(self, nout, **options):
+        super().__init__(2 * nout, **options)
+
+
+@pytest.mark.parametrize("kind", [TakesMany, Doubles])
+def test_a_layer_that_would_not_open_as_it_was_is_refused_before_training(kind, tmp_path):
+    with pytest.raises(nn.NNFrameError, match="could not be opened once saved"):
+        nn.Train(nn.Arrays(X, Y), nn.MLP([kind(3), nn.Dense()]), 1).run(tmp_path)
+
+
+def test_a_rule_that_is_assigned_from_another_model_is_copied():
+    first, second = built(layers()), built(layers())
+    second.learning_rule = first.learning_rule
+    trained(second)
+    assert (first.learning_rule.global_step, second.learning_rule.global_step) == (0, 3)
+
+
+def test_each_member_has_its_own_copy_of_a_rate_that_counts():
+    class Counts:
+        calls = 0
+
+        def __call__(self):
+            self.calls += 1
+            return 0.1
+
+    model = nn.MLP([nn.Dense()], learning_rule=nn.SGD(Counts()))
+    result = nn.Train(nn.Arrays(X, Y), model, 4, batch_size=60, ensemble=3).run()
+    assert [m.learning_rule.learning_rate.calls for m in result.predictor.models] == [4, 4, 4]
+
+
+def test_replacing_a_layer_or_a_missing_bias_of_a_built_model_is_refused():
+    model = built([nn.Dense(4), nn.Dense(4, use_bias=False)])
+    with pytest.raises(nn.NNFrameError, match=r"cannot take layers\.0\.bias"):
+        model.layers[1].bias = model.layers[0].bias
+    model.layers[0] = nn.Dense(4, "tanh")
+    with pytest.raises(nn.NNFrameError, match="replaced after it was built"):
+        model.predict(X)
+
+
+def test_a_slice_that_would_draw_other_numbers_is_refused():
+    class Projects(nn.Layer):
+        def build(self, shape):
+            self.matrix = self.rng.normal(size=(4, 4))
+
+        def fprop(self, x, train):
+            return x @ self.matrix
+
+    model = built([nn.Dense(4), Projects()])
+    assert np.array_equal(model[:].predict(X), model.predict(X))
+    with pytest.raises(nn.NNFrameError, match="other outputs in a slice"):
+        model[1:]
+
+
+def test_gradients_may_be_swapped_between_parameters():
+    model = built([nn.Dense(4), nn.Dense(4)], nn.SGD(1.0))
+    model.compute_gradients(X, Y)
+    p, q = model.layers[0].bias, model.layers[1].bias
+    expected = -p.grad
+    model.apply_gradients([(q.grad, p), (p.grad, q)])
+    assert np.array_equal(q.value, expected)

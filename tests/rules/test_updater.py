@@ -31,7 +31,29 @@ class RebindsSlot(nn.LearningRule):
         w -= rate * mean
 
 
-@pytest.mark.parametrize("kind, name", [(Rebinds, "w"), (Returns, "w"), (RebindsSlot, "mean")])
+class UnpacksSlots(RebindsSlot):
+    def step(self, w, g, rate, *slots):
+        (mean,) = slots
+        mean = 0.9 * mean + g
+        w -= rate * mean
+
+
+class Accumulates(RebindsSlot):
+    def step(self, w, g, rate, mean):
+        w = w.reshape(mean.shape)
+        mean += g
+        if self.global_step % 2:
+            w -= rate * mean
+        return w
+
+
+def test_a_formula_may_leave_a_view_of_the_weights_alone_for_a_step():
+    assert stepped(Accumulates()) == [1, 1]
+
+
+@pytest.mark.parametrize(
+    "kind, name", [(Rebinds, "w"), (Returns, "w"), (RebindsSlot, "mean"), (UnpacksSlots, "mean")]
+)
 def test_a_formula_that_loses_its_result_is_refused(kind, name):
     with pytest.raises(nn.NNFrameError, match=f"leaves {name} as it was.* in place"):
         stepped(kind())
@@ -61,7 +83,7 @@ def test_excluded_parameters_do_not_decay(kind):
 
 
 def test_excluding_a_name_that_no_parameter_has_warns():
-    with pytest.warns(UserWarning, match="all of them decay"):
+    with pytest.warns(UserWarning, match="excludes nothing"):
         stepped(nn.AdamW(exclude_from_weight_decay=["biases"]))
 
 

@@ -10,6 +10,8 @@ Array = np.ndarray
 
 
 def as_matrix(array: Array) -> Array:
+    if array.ndim == 2:
+        return array
     return array.reshape(math.prod(array.shape[:-1]), array.shape[-1])
 
 

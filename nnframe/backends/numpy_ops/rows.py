@@ -11,6 +11,17 @@ Array = np.ndarray
 LOSSES = {"squared": 0, "absolute": 1, "huber": 2, "logistic": 3}  # The kernels number them alike.
 
 
+def _cross_entropy(
+    logits: Array, targets: Array, class_weights: Array | None, losses: Array, slopes: Array
+) -> None:
+    if class_weights is not None:
+        targets = targets * class_weights
+    shifted = logits - logits.max(axis=-1, keepdims=True)
+    log_p = shifted - np.log(np.exp(shifted).sum(axis=-1, keepdims=True))
+    losses[...] = -(targets * log_p).sum(axis=tuple(range(1, logits.ndim)))
+    slopes[...] = np.exp(log_p) * targets.sum(axis=-1, keepdims=True) - targets
+
+
 class RowOps:
     def gather(self, source: Array, index: Array, out: Array, /) -> None:
         """out = source[index]. The index is int64; the rows may have any dtype."""
@@ -37,8 +48,11 @@ class RowOps:
         /,
     ) -> None:
         """Each row's loss, and its derivative by that row's logits. A label of -1 gives zeros."""
-        one_hot = (labels[:, None] == np.arange(logits.shape[1])).astype(float)
-        RowOps.soft_cross_entropy(self, logits, one_hot, class_weights, smoothing, losses, slopes)
+        targets = labels[:, None] == np.arange(logits.shape[1])
+        if smoothing:
+            real = labels[:, None] != -1
+            targets = (targets * (1 - smoothing) + smoothing / logits.shape[1]) * real
+        _cross_entropy(logits, targets, class_weights, losses, slopes)
 
     def soft_cross_entropy(
         self,
@@ -53,14 +67,8 @@ class RowOps:
         """The same against probabilities, as a mean over a row's steps that are not all zeros."""
         real = probabilities.any(axis=-1, keepdims=True)
         targets = (probabilities * (1 - smoothing) + smoothing / logits.shape[-1]) * real
-        if class_weights is not None:
-            targets *= class_weights
-        steps = tuple(range(1, logits.ndim))
-        targets /= np.maximum(real.sum(axis=steps, keepdims=True), 1)
-        shifted = logits - logits.max(axis=-1, keepdims=True)
-        log_p = shifted - np.log(np.exp(shifted).sum(axis=-1, keepdims=True))
-        losses[...] = -(targets * log_p).sum(axis=steps)
-        slopes[...] = np.exp(log_p) * targets.sum(axis=-1, keepdims=True) - targets
+        targets /= np.maximum(real.sum(axis=tuple(range(1, logits.ndim)), keepdims=True), 1)
+        _cross_entropy(logits, targets, class_weights, losses, slopes)
 
     def average_steps(
         self, labels: Array, step_losses: Array, losses: Array, slopes: Array, /

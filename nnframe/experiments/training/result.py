@@ -112,9 +112,9 @@ def _calibrated(
     y, outputs, weights = target.metric_inputs(y, outputs, weights)
     logits = target.logits(outputs)
     # As Platt (1999) did, count one row as wrong: without errors the best temperature would be 0.
-    doubt = 1 / (len(y) + 2)
+    smoothing = 1 / (len(y) + 2)
     true = logits[np.arange(len(y)), y].astype(float)
-    wanted = np.average((1 - doubt) * true + doubt * logits.mean(1, float), weights=weights)
+    wanted = np.average((1 - smoothing) * true + smoothing * logits.mean(1, float), weights=weights)
 
     def expected_logits(block: np.ndarray) -> np.ndarray:
         return (target.probabilities(block) * block).sum(axis=1)

@@ -28,8 +28,8 @@ from nnframe.model.state import (
 from nnframe.rules.base import schedules_of
 
 TRAIN_SAMPLE = 1000  # This many training rows are scored after each epoch, for the history.
-STRETCH = 32  # An ensemble's members take this many steps before the threads meet again.
-TURN = 2  # A thread moves on after this many, so that five members keep two cores busy to the end.
+SYNC_STEPS = 32  # An ensemble's members take this many steps before the threads meet again.
+TASK_STEPS = 2  # A thread moves on after this many, so that five members keep two cores busy.
 
 
 @dataclasses.dataclass
@@ -39,7 +39,7 @@ class Start:
     settings: dict[str, Any]  # The model's config, before any callback changed it.
     parameters: dict[str, list[Any]]  # Whether each is trainable, and its factor of the rate.
     fresh: bool = True  # Whether the model was built for this run.
-    callbacks: list[Any] | None = None  # Their states.
+    callbacks: list[Any] | None = None  # These are the states of the user's callbacks.
 
 
 class Run:
@@ -125,7 +125,7 @@ class Run:
         """Members share nothing, so their results do not depend on which thread takes a step."""
         from concurrent.futures import ThreadPoolExecutor
 
-        goal = self._longest.steps_taken + STRETCH
+        goal = self._longest.steps_taken + SYNC_STEPS
         waiting = deque((member, min(goal, member.epoch_steps)) for member in self.members)
         pool = vars(self).get("_pool") or ThreadPoolExecutor(self._at_once)
         self._pool, others = pool, [pool.submit(_work, waiting) for _ in range(self._at_once - 1)]
@@ -254,7 +254,7 @@ def _work(waiting: deque[tuple[Member, int]]) -> None:
             member, goal = waiting.popleft()
         except IndexError:
             return
-        for _ in range(min(TURN, goal - member.steps_taken)):
+        for _ in range(min(TASK_STEPS, goal - member.steps_taken)):
             member.step()
         if member.steps_taken < goal:
             waiting.append((member, goal))

@@ -32,7 +32,7 @@ from nnframe.experiments.training.transfer import Source
 from nnframe.layers.base import copy_of
 from nnframe.metrics import Metric
 from nnframe.model.base import Model
-from nnframe.model.state import prefixed, under
+from nnframe.model.state import prefixed, rules_of, under
 
 log = logging.getLogger("nnframe")
 
@@ -104,7 +104,13 @@ def set_up(given: TrainSettings, checkpoint: Checkpoint | None) -> tuple[Any, Ru
         raise SettingError("needs validation rows. Set dataset.validation_pct.", ("patience",))
     if source:
         source.start(run.models)
-        source.warn_of_seen_rows(data)
+        source.warn_of_seen_rows(data, plan)
+    if plan.out_of_fold and not checkpoint and any(r.global_step for r in rules_of(run.model.root)):
+        warnings.warn(
+            "Every member starts from one model that is already trained. If it trained on these "
+            "rows, the validation scores are too good. Start from a new model, or use ensemble=1.",
+            stacklevel=1,
+        )
     if train.refit and (source or not fresh):
         for i, model in enumerate(run.models):
             run.first_weights |= prefixed(f"{i}/", model.state_dict())

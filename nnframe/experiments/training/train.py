@@ -29,6 +29,7 @@ from nnframe.experiments.training.run_writer import RunWriter
 from nnframe.experiments.training.setup import TrainSettings, set_up, set_up_refit
 from nnframe.experiments.training.step import Diverged
 from nnframe.experiments.training.tensorboard import TensorBoard
+from nnframe.model.file import check_reopens
 from nnframe.storage.run_directory import RunDirectory
 
 log = logging.getLogger("nnframe")
@@ -73,6 +74,8 @@ def run_training(
         train, run = set_up(given, checkpoint)
         stack.enter_context(run.model.root.context.device.running())
         if writer:
+            with _seeded_global_generator(0):  # A user's __init__ may draw from it.
+                check_reopens(run.model)
             writer.begin(saved_settings(train), derived_fields(given), run, train.callbacks)
         if checkpoint:
             checkpoint.restore(run, train.callbacks)

@@ -6,11 +6,13 @@ import warnings
 from collections import Counter, defaultdict
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from nnframe.component.convert import components, to_config
+from nnframe.component.fields import BUILTINS
 from nnframe.config.document import Document, flatten
 from nnframe.datasets.data import Data
+from nnframe.datasets.splits import SplitPlan
 from nnframe.errors import NNFrameError, SettingError
 from nnframe.model.base import Model
 from nnframe.model.file import users_types
@@ -50,7 +52,7 @@ class Source(ModelFile):
             taken: Tensors = {}
             sources = {}
             for path, source in _match(ours, _layers(saved, self.content.model)).items():
-                for name in ours[path][1]:
+                for name in ours[path].tensors:
                     array = saved.get(f"{source}.{name}")
                     if array is not None and array.shape == own[f"{path}.{name}"].value.shape:
                         taken[f"{path}.{name}"], sources[path] = array, source
@@ -65,25 +67,38 @@ class Source(ModelFile):
         if unused := sorted({name.rpartition(".")[0] for name in saved} - {*sources.values()}):
             log.info(f"init_from leaves out the saved {', '.join(unused)}.")
 
-    def warn_of_seen_rows(self, data: Data) -> None:
+    def warn_of_seen_rows(self, data: Data, plan: SplitPlan) -> None:
         """A model that trained on these very rows makes their scores too good."""
         with suppress(NNFrameError, KeyError):
             result = RunDirectory(self.path.parent).read_result()
             hashes, rows = data.fingerprint(), sum(map(len, data.rows.values()))
             same_data = result["hashes"]["data"] == hashes["data"]
             same_data |= result.get("refit", False) and sum(result["rows"].values()) == rows
-            if same_data and (
-                result.get("refit") or result["hashes"]["splits"] != hashes["splits"]
-            ):
+            other_splits = result["hashes"]["splits"] != hashes["splits"]
+            if len(plan.members) != (saved := len(self.content.seeds)):  # Their folds may differ.
+                other_splits |= plan.out_of_fold or data.splitter.plan(saved).out_of_fold
+            if same_data and (result.get("refit") or other_splits):
                 warnings.warn(
                     "The model in init_from seems to have trained on rows that this run scores, "
-                    "so the scores are too good. Start from a run with the same split and "
-                    "refit=false, or score other rows with test_path.",
+                    "so the scores are too good. Start from a run with the same split, the same "
+                    "ensemble and refit=false, or score other rows with test_path.",
                     stacklevel=1,
                 )
 
 
-Layers = dict[str, tuple[str | None, set[str]]]  # By path: the layer's name, and its tensors'.
+class Weighted(NamedTuple):
+    """A layer that has weights."""
+
+    name: str | None
+    type: str | None  # It is None for a user's class, which may stand in for any other.
+    tensors: set[str]
+
+    def is_like(self, other: "Weighted") -> bool:
+        same_type = not (self.type and other.type) or self.type == other.type
+        return same_type and self.tensors ^ other.tensors <= {"bias"}
+
+
+Layers = dict[str, Weighted]  # The key is the path.
 
 
 def _layers(tensors: dict[str, Any], config: dict[str, Any]) -> Layers:
@@ -98,7 +113,8 @@ def _layers(tensors: dict[str, Any], config: dict[str, Any]) -> Layers:
     for tensor in sorted(tensors, key=place):
         path, _, name = tensor.rpartition(".")
         names[path].add(name)
-    return {path: (settings.get(f"{path}.name"), own) for path, own in names.items()}
+    kinds = {path: kind for path in names if (kind := settings.get(f"{path}.type")) in BUILTINS}
+    return {p: Weighted(settings.get(f"{p}.name"), kinds.get(p), own) for p, own in names.items()}
 
 
 def _match(ours: Layers, theirs: Layers) -> dict[str, str]:
@@ -106,14 +122,13 @@ def _match(ours: Layers, theirs: Layers) -> dict[str, str]:
 
     A graph's nodes have no order. So between two graphs the rest must be in nodes of one name.
     """
-    counts = [Counter(name for name, _ in layers.values()) for layers in (ours, theirs)]
-    by_name = {n: p for p, (n, _) in theirs.items() if n and counts[0][n] == counts[1][n] == 1}
-    pairs = {path: by_name[name] for path, (name, _) in ours.items() if name in by_name}
-    for path, (_, tensors) in ours.items():
-        alike = (p for p, (_, own) in theirs.items() if own ^ tensors <= {"bias"})
-        free = (p for p in alike if p not in pairs.values() and _may_pair(path, p))
-        if path not in pairs and (source := next(free, "")):
-            pairs[path] = source
+    counts = [Counter(layer.name for layer in layers.values()) for layers in (ours, theirs)]
+    by_name = {n: p for p, (n, *_) in theirs.items() if n and counts[0][n] == counts[1][n] == 1}
+    pairs = {path: by_name[layer.name] for path, layer in ours.items() if layer.name in by_name}
+    for path, layer in ours.items():
+        alike = (p for p in theirs if theirs[p].is_like(layer) and _may_pair(path, p))
+        if path not in pairs and (free := [p for p in alike if p not in pairs.values()]):
+            pairs[path] = free[0]
     return {path: pairs[path] for path in ours if path in pairs}
 
 
