@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import gc
 import logging
 import warnings
 from dataclasses import KW_ONLY, dataclass, field
@@ -35,6 +36,8 @@ from nnframe.model.base import Model
 from nnframe.model.state import prefixed, rules_of, under
 
 log = logging.getLogger("nnframe")
+
+LARGE_MODEL = 2**20  # With more weights, a run takes long enough to collect garbage first.
 
 
 @dataclass
@@ -92,6 +95,8 @@ def set_up(given: TrainSettings, checkpoint: Checkpoint | None) -> tuple[Any, Ru
     data = train.dataset.data
     _require_same_on_every_rank(train, data)
     check_labels_fit(data)
+    if sum(p.size for p in train.model.parameters()) > LARGE_MODEL:
+        gc.collect()  # Earlier runs' models are in cycles, whose size Python does not see.
     memory = check_run_fits(train, resumed=checkpoint is not None)
     with within("dataset"):
         plan = data.plan if train.ensemble == 1 else data.splitter.plan(train.ensemble)
