@@ -37,9 +37,8 @@ def _pad(x: np.ndarray, start: int) -> np.ndarray:
     x = x.copy()
     if x.ndim > 1 and x.shape[1] > start + 1:
         stop = (x.shape[1] + start + 1) // 2
-        if x.dtype.kind != "f":  # Where 0 is not the padding id, the commonest last one may be.
-            ids, counts = np.unique(x[:, -1], return_counts=True)
-            x[1::3, start:stop] = ids[counts.argmax()]
+        # The roll brings the batch's own padding here, whatever id marks it.
+        x[:, start:] = np.roll(x[:, start:], stop - start, axis=1)
         x[::3, start:stop] = 0
     return x
 
