@@ -15,14 +15,14 @@ from nnframe.backends import CPU
 from nnframe.cli.streams import data_output
 from nnframe.cli.terminal import score_table, table
 from nnframe.component.user_classes import import_class
-from nnframe.datasets.targets import Classes, RawOutputs, Target, has_target
+from nnframe.datasets.targets import Classes, Flags, RawOutputs, Target, has_target
 from nnframe.errors import NNFrameError
 from nnframe.model import Graph
 from nnframe.predictor import Predictor, load
 from nnframe.storage import atomic
 from nnframe.storage.predictions import prediction_columns
 from nnframe.storage.run_directory import RESULT, RunDirectory
-from nnframe.text import escape_formula
+from nnframe.text import count, escape_formula
 from nnframe.version import __version__
 
 log = logging.getLogger("nnframe")
@@ -47,7 +47,7 @@ def predict(arguments: Namespace) -> None:
 
 def _predict(arguments: Namespace) -> None:
     predictor = open_model(arguments)
-    target, count = predictor.target, 0
+    target, written = predictor.target, 0
     known: list[tuple[np.ndarray, np.ndarray]] = []
     with atomic.writing(arguments.out, text=True) if arguments.out else data_output() as file:
         writer = csv.writer(file, lineterminator="\n")
@@ -58,7 +58,7 @@ def _predict(arguments: Namespace) -> None:
             if number == 0:
                 writer.writerow(escape_formula(name) for name, _ in columns)
             writer.writerows(zip(*(cells for _, cells in columns), strict=True))
-            count += len(outputs)
+            written += len(outputs)
             room = sum(kept.size for kept, _ in known) < SCORED_VALUES
             if chunk.y is not None and room and target.metrics():
                 there = has_target(chunk.y)
@@ -67,7 +67,7 @@ def _predict(arguments: Namespace) -> None:
         outputs, y = map(np.concatenate, zip(*known, strict=True))
         print(score_table({f"{scored:,} rows": target.score(outputs, y, None)}), file=sys.stderr)
     if arguments.out:
-        log.info(f"Wrote {count:,} predictions to {arguments.out}")
+        log.info(f"Wrote {written:,} predictions to {arguments.out}")
 
 
 def export(arguments: Namespace) -> None:
@@ -125,4 +125,6 @@ def info(arguments: Namespace) -> None:
 def _answers(target: Target) -> str:
     if isinstance(target, Classes):
         return f"one of {target.width()} classes: {', '.join(map(str, target.labels[:20]))}"
+    if isinstance(target, Flags):
+        return count(target.width(), "yes-or-no answer")
     return "raw outputs" if isinstance(target, RawOutputs) else "values"

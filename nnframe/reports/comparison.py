@@ -77,6 +77,8 @@ class Comparison:
             for caveat, effect in effects.items()
             if (names := [group.name for group in self.groups if self._caveat(group) == caveat])
         ]
+        if self.best.completed() and not self.splits:
+            found.append(f"No run has a finite {self.metric}, so they are ranked by their cost.")
         if not self._same_test_rows:
             found.append("The test scores are not known to be on the same rows.")
         if self._obstacle:

@@ -158,6 +158,19 @@ def test_compare_scores_each_output_anew_on_the_common_rows(cli):
     assert "not comparable" in cli("compare", "one", "five", "--metric", "gap.far").out
 
 
+def test_compare_warns_of_a_metric_that_is_never_finite(cli):
+    Path("own.py").write_text(OWN.replace("return np.average", "return np.nan * np.average"))
+    cli("run", "exp.yaml", "epochs=1", "--out", "run")
+    assert "No run has a finite gap.far" in cli("compare", "run", "--metric", "gap.far").err
+
+
+def test_info_tells_yes_or_no_answers_from_values(cli):
+    x = np.random.default_rng(0).normal(size=(40, 3))
+    model = nn.MLP([nn.Dense()], nn.BinaryCrossEntropy())
+    nn.Train(nn.Arrays(x, (x > 0).astype(int)), model, 1).run("run")
+    assert "Predicts 3 yes-or-no answers" in cli("info", "run").out
+
+
 def test_a_metric_may_be_added_on_resuming(cli):
     cli("run", "exp.yaml", "metrics=[]", "--out", "run")
     assert cli("resume", "run", "epochs=5", "metrics=[{type: own.py:Far, output: gap}]").status == 0

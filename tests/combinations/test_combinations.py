@@ -181,7 +181,9 @@ def test_a_run_keeps_its_promises(case, command):
         trained = json.loads(Path("refit.json").read_text())
         assert [sorted(rows) for rows, _ in trained] == [list(range(238))] * case["ensemble"]
     else:
-        pd.testing.assert_frame_equal(ours, theirs, rtol=1e-5)
+        # BLAS sums batches of another size in another order, which can tip a float16's last bit.
+        rtol = 2e-3 if (case["dtype"], case["kernels"]) == ("float16", "numpy") else 1e-5
+        pd.testing.assert_frame_equal(ours, theirs, rtol=rtol)
 
     if case["resume"]:
         stops = ["interrupt", "interrupt-refit"] if case["refit"] else ["interrupt"]
