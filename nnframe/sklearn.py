@@ -25,7 +25,6 @@ from nnframe.experiments import Train
 from nnframe.experiments.ranks import alone
 from nnframe.experiments.training.callbacks import Callback
 from nnframe.experiments.training.run import Run
-from nnframe.experiments.training.train import run_training
 from nnframe.layers import Layer
 from nnframe.layers.base import copy_of
 from nnframe.model import MLP, Graph
@@ -133,9 +132,10 @@ class _Estimator(BaseEstimator):
             ensemble=self.ensemble,
             gradient_check=self.gradient_check,
             backend=self.backend,
+            callbacks=[_RequirePredictions()],
         )
         with _silence(), alone():  # Under mpiexec, each process may fit other rows.
-            result = run_training(train, None, resume=False, watchers=[_RequirePredictions()])
+            result = train.run()
         self.predictor_, self.history_ = result.predictor, result.history
 
     def _kinds(self, table: dict[Any, Any]) -> dict[Any, Any]:
@@ -241,6 +241,8 @@ class NNRegressor(RegressorMixin, _Estimator):
 
 
 class _RequirePredictions(Callback, abstract=True):
+    self_contained = True
+
     def on_start(self, run: Run) -> None:
         if isinstance(run.data.target, RawOutputs):
             problem = (
