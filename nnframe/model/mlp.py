@@ -83,7 +83,7 @@ def _check_same_outputs(new: BuiltLayer, old: BuiltLayer) -> None:
         return
     new.layer.rng.bit_generator.state = old.layer.rng.bit_generator.state
     try:
-        ours, theirs = (try_fprop(built, traced=False) for built in (new, old))
+        ours, theirs = (try_fprop(built) for built in (new, old))
     except Exception:  # It cannot run on made-up rows.
         return
     if not np.array_equal(ours, theirs, equal_nan=True):
