@@ -124,9 +124,8 @@ class Parameter:
         self.current_grad: np.ndarray | SparseRows | None = None
         dtype = value.dtype if value.dtype.kind == "f" else float
         self.place(Store(padded(self.size), dtype, NumpyOps()), 0)
-        if value.size and (
-            any(value.strides) or value.flat[0] != 0
-        ):  # Untouched zeros take no memory.
+        # Zeros that are never written take no memory.
+        if value.size and (any(value.strides) or value.flat[0] != 0):
             self.value = value
 
     def __repr__(self) -> str:
@@ -240,6 +239,9 @@ def set_gradients(pairs: Iterable[tuple[Any, Parameter]]) -> list[Parameter]:
             p.check_rows(grad)
         elif grad is not None:
             p.checked(grad, "gradient")
+    for i, (grad, p) in enumerate(pairs):  # Another parameter's gradient is about to be replaced.
+        if isinstance(grad, np.ndarray) and np.may_share_memory(grad, p.store.grads):
+            pairs[i] = grad.copy(), p
     for grad, p in pairs:
         if p.trainable:
             p.grad = grad

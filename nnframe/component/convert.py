@@ -14,6 +14,7 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 import numpy as np
 
 from nnframe.component.fields import (
+    BUILTINS,
     C,
     FolderOrName,
     HasFields,
@@ -23,7 +24,7 @@ from nnframe.component.fields import (
     init_parameters,
 )
 from nnframe.component.user_classes import import_class, type_name
-from nnframe.errors import Key, NNFrameError, SettingError, brief, suggest, within
+from nnframe.errors import Key, NNFrameError, SettingError, brief, suggest, warn, within
 
 # Each annotation maps to the types that it accepts, and to its name in messages.
 FORMS: dict[Any, tuple[Any, str]] = {
@@ -47,6 +48,13 @@ def refuse(value: object, key: Key) -> Any:
         f"holds {what}, which cannot be saved. Use a number, or a component such as a schedule or "
         "a constraint: a dataclass of your own will do.",
         key,
+    )
+
+
+def warn_of_lost_function(setting: str) -> None:
+    warn(
+        f"A callback had set {setting} to a function, which a checkpoint cannot hold. Unless its "
+        "on_start sets that again, this run now differs from one that never stopped."
     )
 
 
@@ -92,6 +100,14 @@ def is_component(kind: Any) -> bool:
     return isinstance(kind, type) and issubclass(kind, HasFields)
 
 
+def _kind_of(argument: Any) -> Any:
+    """What to read an argument of `__init__` as, when no field's annotation says."""
+    if isinstance(argument, list) and argument and all(_kind_of(a) is HasFields for a in argument):
+        return list[HasFields]
+    name = str(argument.get("type")) if isinstance(argument, dict) else ""
+    return HasFields if name in BUILTINS or ":" in name else Any
+
+
 def options(kind: Any) -> tuple[Any, ...]:
     return get_args(kind) if get_origin(kind) in (Union, types.UnionType) else (kind,)
 
@@ -121,6 +137,14 @@ def describe(kind: Any) -> str:
     if origin is Literal:
         return "one of " + ", ".join(map(str, get_args(kind)))
     return f"a {origin.__name__}" if is_component(origin) else FORMS[origin][1]
+
+
+def implied_types(family: type[HasFields]) -> dict[str, str]:
+    """Where `type` may be left out, the first field tells it: `layers` an MLP, `nodes` a Graph."""
+    if not (family.is_abstract and family.default_type):
+        return {}
+    types = builtin_types(family)
+    return {dataclasses.fields(types[name])[0].name: name for name in [family.default_type, *types]}
 
 
 class Reader:
@@ -194,10 +218,13 @@ class Reader:
         if isinstance(config, family):
             return config
         settings: dict[str, Any] = {"type": config} if isinstance(config, str) else dict(config)
-        cls = self._class(settings.pop("type", None), family, key)
+        named = settings.pop("type", None)
+        implied = (name for field, name in implied_types(family).items() if field in settings)
+        cls = self._class(next(implied, None) if named is None else named, family, key)
         # A subclass with its own __init__ may take more than its fields, or fewer.
         accepted = init_parameters(cls)
-        kinds = {name: Any for name in accepted if name != "**"} | field_types(cls)
+        arguments = [name for name in accepted if name != "**"]
+        kinds = {name: _kind_of(settings.get(name)) for name in arguments} | field_types(cls)
         for name in settings:
             if name not in kinds:
                 raise SettingError(
@@ -229,7 +256,10 @@ class Reader:
         for name, kind in field_types(type(component)).items():
             value = getattr(component, name)
             if name in config and not self._update_within(value, config[name]):
-                setattr(component, name, self.convert(config[name], kind, (name,)))
+                if config[name] is None and type(None) not in options(kind):
+                    warn_of_lost_function(name)
+                else:
+                    setattr(component, name, self.convert(config[name], kind, (name,)))
 
     def _update_within(self, value: Any, config: Any) -> bool:
         """Returns whether `value` now agrees with `config`."""

@@ -13,10 +13,16 @@ from nnframe.backends import CPU
 from nnframe.backends.cpu import Device
 from nnframe.backends.memory import Shape, check_fits
 from nnframe.component.base import declares
-from nnframe.errors import Key, NNFrameError, SettingError
+from nnframe.errors import Key, NNFrameError, SettingError, suggest
 from nnframe.parameter import Parameter
 from nnframe.rules import LearningRule
 from nnframe.rules.updater import Updater
+
+# Each of these fields of a layer sets an attribute of its parameters, which has this default.
+PARAMETER_OPTIONS = {
+    "constraints": ("constraint", None),
+    "learning_rate_factors": ("learning_rate_factor", 1.0),
+}
 
 
 class State:
@@ -57,7 +63,7 @@ class BuildContext:
         rank: This process's place among those that train the model together.
         budget: When loading, how many numbers the file holds.
         draw_limit: A parameter with more values starts at zero, as it is about to be replaced.
-        owner: The token of the model.
+        owner: What `owning_model` is set to in the model's layers, rules and schedules.
         columns: For a graph on a table, the range of a row that each column fills.
         blueprints: When loading, what the file says of each `Pretrained` layer, by its path.
     """
@@ -105,6 +111,7 @@ class BuiltLayer:
         input_shape: That of one sample. A layer with several inputs has a tuple of shapes.
         call_type: The class that runs a call of its own `fprop`, or None for an `OpLayer`'s
             `forward`.
+        forward: That function, if it is an `OpLayer`.
         updates_itself: Whether it overrides `update`.
         rounds: Whether its outputs are rounded to float16.
         implicit: Whether it stands for a plain list of layers, and so is left out of summaries.
@@ -116,6 +123,7 @@ class BuiltLayer:
     context: BuildContext
     input_shape: Any
     call_type: Any
+    forward: Any
     updates_itself: bool
     rounds: bool
     implicit: bool = False
@@ -126,17 +134,18 @@ class BuiltLayer:
         self.traceable: bool | Exception | None = None  # Once tried: True, or why it is not.
         self.output_shape: Shape = ()
         self.finished = False
-        self.loose_calls: Any = None  # Its calls from outside a model's pass.
+        self.direct_calls: Any = None  # Its calls from outside a model's pass.
         self.params: dict[str, Parameter] = {}
         self.states: dict[str, State] = {}
         self.children: dict[str, BuiltLayer] = {}
+        self.options_set: dict[str, dict[str, Any]] = {field: {} for field in PARAMETER_OPTIONS}
         self.parameters: list[Parameter] = []  # Those of every layer in `reach`.
         self.upstream: list[BuiltLayer] = []  # The siblings whose outputs lead to its input.
         self.source: BuiltLayer | None = None  # For a `Shared` layer, the one that it calls.
         self.sharers: list[BuiltLayer] = []  # The `Shared` layers that call this one.
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"loose_calls": None}
+        return vars(self) | {"direct_calls": None}
 
     @property
     def label(self) -> str:
@@ -214,6 +223,18 @@ class BuiltLayer:
         unfrozen = [built for built in self.walk() if not built.frozen]
         return [p for built in unfrozen for p in built.params.values() if p.trainable]
 
+    def set_parameter_options(self) -> None:
+        """Gives the parameters what has changed in the layer's fields since the last call."""
+        for setting, (option, default) in PARAMETER_OPTIONS.items():
+            before, now = self.options_set[setting], getattr(self.layer, setting)
+            for name in {**before, **now}:
+                if name not in self.params:
+                    hint = suggest(name, self.params)
+                    raise self.problem(f"has no parameter {name!r}, which {setting} names. {hint}")
+                if now.get(name) is not before.get(name):
+                    setattr(self.params[name], option, now.get(name, default))
+            self.options_set[setting] = dict(now)
+
     def claim(self, name: str) -> str:
         """The path of a new part."""
         if name in self.params or name in self.states or name in self.children:
@@ -257,6 +278,7 @@ class Update:
         self.updaters = [Updater(*pair) for pair in self.by_rule.items()]
 
     def _collect(self, built: BuiltLayer) -> None:
+        built.set_parameter_options()
         if own := [p for p in built.params.values() if p in self.wanted]:
             self.by_rule.setdefault(built.rule, []).extend(own)
         for child in built.children.values():

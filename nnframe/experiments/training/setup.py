@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import gc
 import logging
 import warnings
 from dataclasses import KW_ONLY, dataclass, field
@@ -33,9 +34,11 @@ from nnframe.experiments.training.transfer import Source
 from nnframe.layers.base import copy_of
 from nnframe.metrics import Metric
 from nnframe.model.base import Model
-from nnframe.model.state import prefixed, under
+from nnframe.model.state import prefixed, rules_of, under
 
 log = logging.getLogger("nnframe")
+
+LARGE_MODEL = 2**20  # With more weights, a run takes long enough to collect garbage first.
 
 
 @dataclass
@@ -94,6 +97,8 @@ def set_up(given: TrainSettings, checkpoint: Checkpoint | None) -> tuple[Any, Ru
     _require_same_on_every_rank(train, data)
     check_text_run(train, data)
     check_labels_fit(data)
+    if sum(p.size for p in train.model.parameters()) > LARGE_MODEL:
+        gc.collect()  # Earlier runs' models are in cycles, whose size Python does not see.
     memory = check_run_fits(train, resumed=checkpoint is not None)
     with within("dataset"):
         plan = data.plan if train.ensemble == 1 else data.splitter.plan(train.ensemble)
@@ -106,7 +111,13 @@ def set_up(given: TrainSettings, checkpoint: Checkpoint | None) -> tuple[Any, Ru
         raise SettingError("needs validation rows. Set dataset.validation_pct.", ("patience",))
     if source:
         source.start(run.models)
-        source.warn_of_seen_rows(data)
+        source.warn_of_seen_rows(data, plan)
+    if plan.out_of_fold and not checkpoint and any(r.global_step for r in rules_of(run.model.root)):
+        warnings.warn(
+            "Every member starts from one model that is already trained. If it trained on these "
+            "rows, the validation scores are too good. Start from a new model, or use ensemble=1.",
+            stacklevel=1,
+        )
     if train.refit and (source or not fresh):
         for i, model in enumerate(run.models):
             run.first_weights |= prefixed(f"{i}/", model.state_dict())
