@@ -13,6 +13,7 @@ from nnframe.errors import NNFrameError
 from nnframe.layers.built import BuiltLayer
 from nnframe.layers.calls import Forward
 from nnframe.layers.nodes import Nodes
+from nnframe.layers.packing import History
 from nnframe.model.base import Model
 from nnframe.model.passes import Pass
 from nnframe.pretrained import Pretrained
@@ -139,25 +140,42 @@ class CachedReader:
     """
 
     def __init__(self, model: Model) -> None:
-        self.model, self.run = model, Pass(model.root, self._hook)
-        stacks = [b.layer for b in model.root.walk() if isinstance(b.layer, nn.Transformer)]
-        limits = [each.table.shape[0] if each.table else each.max_steps for each in stacks]
-        self.window = min(filter(None, limits), default=_steps(model))
-        self.first = self.read = 0  # The cache holds the tokens between these two.
-        self.run.context.cache, self.last = {}, model.root
+        self.model, self.run, self.last = model, Pass(model.root, self._hook), model.root
         while isinstance(self.last.layer, CHAINS) and self.last.children:
             self.last = list(self.last.children.values())[-1]
+        stacks = [b.layer for b in model.root.walk() if isinstance(b.layer, nn.Transformer)]
+        self.window = min(filter(None, (s.step_limit() for s in stacks)), default=_steps(model))
+        self._start(0)
 
     def next_logits(self, ids: list[int]) -> np.ndarray:
         if len(ids) - self.first > self.window:
-            kept = (self.window + 1) // 2 if self.read else self.window
-            self.first = self.read = len(ids) - kept
-            self.run.context.cache = {}
+            self._start(len(ids) - ((self.window + 1) // 2 if self.read else self.window))
         for start in range(self.read, len(ids), PROMPT_STEPS):
-            x = self.model.checked_inputs(np.array([ids[start : start + PROMPT_STEPS]]))
-            logits = self.run.forward(x, False)
-        self.read = len(ids)
-        return logits[0, -1]
+            self._read(ids[start : start + PROMPT_STEPS])
+        return self.logits
+
+    def _start(self, first: int) -> None:
+        self.first = self.read = first  # The cache holds the tokens between these two.
+        self.replay_until = 0
+        self.cache: dict[BuiltLayer, History] = {}
+        self.run.context.cache = self.cache
+
+    def _read(self, ids: list[int]) -> None:
+        """One token after another is replayed from a tape, until the cache must grow."""
+        x, steps = self.model.checked_inputs(np.array([ids])), len(ids)
+        self.read += steps
+        if steps == 1 and self.read <= self.replay_until:
+            self.x[...] = x
+            self.tape.play()
+            return
+
+        def forward() -> None:
+            self.logits = self.run.forward(x, False)[0, -1]
+
+        self.x, self.tape, self.replay_until = x, self.run.context.ops.record(forward), 0
+        if steps == 1 and self.tape and self.run.context.replayable:
+            room = min((history.capacity for history in self.cache.values()), default=self.window)
+            self.replay_until = self.first + room
 
     def _hook(self, built: BuiltLayer, x: Any, call: Callable[[], Forward]) -> Forward:
         """Of a prompt, only the last step's logits are needed."""

@@ -37,9 +37,9 @@ def test_tokens_are_drawn_by_their_chances(options, expected):
     assert ((shares > 0) == (np.array(expected) > 0)).all()
 
 
-def random_model(middle):
+def random_model(middle, dtype="float32"):
     model = nn.MLP([nn.Embedding(30, 8, initializer=nn.Normal(0, 1)), *middle, nn.Dense(30)])
-    model.initialize(nn.CPU(dtype="float64"), STEPS)
+    model.initialize(nn.CPU(dtype=dtype), STEPS)
     return model
 
 
@@ -64,11 +64,34 @@ def test_greedy_tokens_are_those_of_running_the_model_on_the_whole_text(
     assert ids[len(prompt) :] == likeliest[len(prompt) - 1 :].tolist()
 
 
+@pytest.mark.parametrize(
+    "dtype, tolerance", [("float16", 2e-2), ("float32", 1e-5), ("float64", 1e-12)]
+)
+@pytest.mark.parametrize("positions", ["rotary", "learned"])
+def test_the_cache_gives_the_same_logits_while_it_grows(positions, dtype, tolerance):
+    model = random_model(
+        [nn.Transformer(2, 2, causal=True, positions=positions, max_steps=70)], dtype
+    )
+    reader, ids = generation.CachedReader(model), np.random.default_rng(0).integers(30, size=70)
+    ours = [reader.next_logits(ids[: i + 1].tolist()).copy() for i in range(len(ids))]
+    np.testing.assert_allclose(ours, model.predict([ids])[0], atol=tolerance)
+
+
+def test_a_graph_generates():
+    layers = [nn.Embedding(30, 8), nn.Transformer(1, 2, causal=True), nn.Dense(30)]
+    graph = nn.Graph({"next": nn.Node("ids", layers)}, {"next": nn.CrossEntropy()})
+    graph.initialize(None, {"ids": (STEPS,)})
+    ids = [3, *continue_ids([graph], [3], sampling(STEPS))]
+    assert ids[1:] == graph.predict({"ids": [ids[:-1]]})["next"][0].argmax(axis=-1).tolist()
+
+
 def test_past_its_window_a_model_starts_again_from_the_later_half():
     model = random_model([nn.Transformer(1, 2, causal=True, positions="learned")])
     reader, ids = generation.CachedReader(model), [*range(20)]
     for seen in STEPS, STEPS // 2, STEPS // 2 + 1:
-        np.testing.assert_allclose(reader.next_logits(ids), model.predict([ids[-seen:]])[0, -1])
+        np.testing.assert_allclose(
+            reader.next_logits(ids), model.predict([ids[-seen:]])[0, -1], atol=1e-5
+        )
         ids.append(len(ids))
 
 

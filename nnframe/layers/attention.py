@@ -117,7 +117,7 @@ class Attention(OpLayer, builtin=True):
         self._rotate(queries, packing, undo=False)
         if packing.history:
             memory = packing.remember(self, queries[:, self.heads * self.size :])
-        spans = np.concatenate([packing.spans, packings[-1].memory_spans], axis=1)
+        spans = np.hstack([p.spans for p in packings]) if packings[1:] else packing.with_memory
         seed = draw_seed(self, rate, context)
         settings = self.size, self.shared, self.causal, rate, seed
         mixed = context.empty((len(queries), self.heads * self.size))
@@ -135,7 +135,8 @@ class Attention(OpLayer, builtin=True):
 
     def _rotate(self, projected: np.ndarray, packing: Packing, undo: bool) -> None:
         if self.rotary_base:
-            length = 1 << packing.longest.bit_length()  # Few tables then serve all lengths.
+            longest = packing.history.capacity if packing.history else packing.longest
+            length = 1 << longest.bit_length()  # Few tables then serve all lengths.
             table = rotary_table(length, self.size, self.rotary_base, projected.dtype)
             heads = self.heads + self.shared
             packing.context.ops.rotate(packing.positions, table, heads, undo, projected)

@@ -30,7 +30,7 @@ class Packing:
 
     Attributes:
         spans: Each sequence's first row and number of rows.
-        memory_spans: The same for its keys and values, which may lie in the `history`.
+        with_memory: Those two, and the same for its keys and values, which may lie in `history`.
         sequences: For each packed step, the row of the batch that it comes from.
         positions: For each packed step, how many real steps of its sequence came before it.
         longest: The most real steps that a sequence has, with those in the `history`.
@@ -44,23 +44,27 @@ class Packing:
         history: History | None = None,
     ) -> None:
         self.context, self.shape, self.history = context, x.shape[:2], history
-        if mask is not None or history:
+        if mask is not None:
             context.replayable = False  # The shapes of the ops depend on the data.
         real = np.ones(self.shape, bool) if mask is None else mask != 0
         lengths = real.sum(axis=1, dtype=np.int64)
         starts = lengths.cumsum() - lengths
         self.index = None if real.all() else np.flatnonzero(real)
-        self.spans = self.memory_spans = np.stack([starts, lengths], axis=1)
+        self.spans = np.stack([starts, lengths], axis=1)
+        self.with_memory = np.tile(self.spans, 2)
         self.sequences = np.arange(len(x)).repeat(lengths)
         self.positions = np.arange(len(self.sequences)) - starts[self.sequences]
-        if history:
-            self.positions += history.lengths[self.sequences]
-            lengths = history.lengths = history.lengths + lengths
-        self.longest = int(lengths.max(initial=0))
+        self.longest = int((lengths + history.lengths if history else lengths).max(initial=0))
         if history:
             if history.capacity < self.longest:
                 history.capacity = 2 * self.longest
-            self.memory_spans = np.stack([np.arange(len(x)) * history.capacity, lengths], axis=1)
+            self.with_memory[:, 2] = np.arange(len(x)) * history.capacity
+            context.ops.call(self._follow, history, self.positions.copy())
+
+    def _follow(self, history: History, positions: np.ndarray) -> None:
+        """Places the steps after those before. A tape may repeat it while `capacity` lasts."""
+        self.positions[...] = positions + history.lengths[self.sequences]
+        self.with_memory[:, 3] = history.lengths = history.lengths + self.spans[:, 1]
 
     def pack(self, x: np.ndarray) -> np.ndarray:
         """From (rows, steps, width) to (real steps, width)."""
@@ -90,7 +94,7 @@ class Packing:
             memory = self.history.memories[owner] = np.zeros(shape, new.dtype)
             if old is not None:
                 memory[:, : old.shape[1]] = old
-        memory[self.sequences, self.positions] = new
+        self.context.ops.call(memory.__setitem__, (self.sequences, self.positions), new)
         return memory.reshape(-1, shape[2])
 
 

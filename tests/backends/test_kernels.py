@@ -528,6 +528,15 @@ def test_a_rows_output_does_not_depend_on_its_batch(ops):
         np.testing.assert_array_equal(alone[0], y[row])
 
 
+@pytest.mark.parametrize("nin, nout", [(3, 5), (37, 64), (2100, 1031)])
+def test_a_rows_product_with_transposed_weights_does_not_depend_on_its_batch(ops, nin, nout):
+    w, dz = np.split(np.random.default_rng(0).normal(size=(nin + 2, nout)).astype("f"), [nin])
+    ops.dense_grad(out(2, nin), w, dz, 1.0, None, None, both := out(2, nin))
+    ops.dense_grad(out(1, nin), w, dz[1:], 1.0, None, None, alone := out(1, nin))
+    np.testing.assert_array_equal(alone[0], both[1])
+    np.testing.assert_allclose(alone[0], w.astype(float) @ dz[1], atol=1e-3)
+
+
 def test_a_window_whose_patches_miss_the_image_is_refused(ops):
     x, sound = np.ones((1, 4, 4, 1), np.float32), [2, 2, 2, 2, 0, 0]
     for place, bad in (0, 0), (1, 2**62), (2, 4), (3, 0), (3, 2**62), (4, 2), (5, -1):

@@ -1,5 +1,5 @@
-// This kernel multiplies a single row by a row-major matrix (GEMV). The time goes into reading the
-// matrix, which is fastest along its rows, so there are no tiles. The bits are those of a tile.
+// These kernels multiply a single row by a matrix (GEMV). The time goes into reading the matrix,
+// which is fastest in the order that it is stored, so there are no tiles. The bits are a tile's.
 #pragma once
 
 #include "pack.h"
@@ -16,15 +16,42 @@ INLINE void add_rows_of_b(Floats *sums, const float *a, Matrix b, int rows, long
     }
 }
 
+INLINE void sum_by_rows(Floats *sums, const float *a, Matrix b, long depth, long cols) {
+    long i = 0;
+    memset(sums, 0, round_up(cols, LANES) * sizeof(float));
+    for (; i + ROWS_AT_ONCE <= depth; i += ROWS_AT_ONCE)
+        add_rows_of_b(sums, a + i, submatrix(b, i, 0), ROWS_AT_ONCE, cols);
+    for (; i < depth; i++) add_rows_of_b(sums, a + i, submatrix(b, i, 0), 1, cols);
+}
+
+// Here b is column-major, as tied output weights are. The columns are too short for the processor
+// to prefetch them, so the next ones are asked for in one run.
+INLINE void sum_by_columns(Floats *sums, const float *a, Matrix b, long depth, long cols) {
+    for (long j = 0; j < cols; j += LANES) {
+        const float *next = submatrix(b, 0, j + LANES < cols ? j + LANES : j).data;
+        Floats sum = {0};
+        for (long p = 0; p < depth; p += LANES) {
+            UNROLLED for (int i = 0; i < LANES * LANES; i += LINE)
+                __builtin_prefetch(next + p * LANES + i, 0, 2);
+            Floats rows[LANES];
+            load_columns(rows, submatrix(b, p, j).data, b.col_stride, cols - j, depth - p);
+            UNROLLED for (int i = 0; i < LANES; i++) {
+                if (p + i < depth) sum = multiply_add(broadcast(a + p + i), rows[i], sum);
+            }
+        }
+        *sums++ = sum;
+    }
+}
+
 static void multiply_row_span(const void *job, Span span) {
     const Product p = *(const Product *)job;
-    const Matrix b = row_major(p.b.data + span.begin, p.b.row_stride);
-    long cols = span.end - span.begin, i = 0;
+    const Matrix b = submatrix(p.b, 0, span.begin);
+    long cols = span.end - span.begin;
     Floats sums[MAX_ROW_SPAN / LANES];
-    memset(sums, 0, round_up(cols, LANES) * sizeof(float));
-    for (; i + ROWS_AT_ONCE <= p.k; i += ROWS_AT_ONCE)
-        add_rows_of_b(sums, p.a.data + i, submatrix(b, i, 0), ROWS_AT_ONCE, cols);
-    for (; i < p.k; i++) add_rows_of_b(sums, p.a.data + i, submatrix(b, i, 0), 1, cols);
+    if (b.col_stride == 1)
+        sum_by_rows(sums, p.a.data, row_major(b.data, b.row_stride), p.k, cols);
+    else
+        sum_by_columns(sums, p.a.data, b, p.k, cols);
 
     float *y = p.y + span.begin, *z = p.z ? p.z + span.begin : y;
     for (long j = 0, n; (n = cols - j) > 0; j += LANES) {

@@ -172,7 +172,7 @@ static void multiply_tiles(Call *call, const Product *p) {
 }
 
 static void multiply_shallow(Call *call, const Product *p) {
-    if (p->m == 1 && p->a.col_stride == 1 && p->b.col_stride == 1 && !call->bfloat16)
+    if (p->m == 1 && p->a.col_stride == 1 && !call->bfloat16)
         multiply_row(call, p);
     else
         multiply_tiles(call, p);
