@@ -97,6 +97,13 @@ def declared_fields(cls: type) -> list[str]:
     return [name for name, kind in annotations if "ClassVar" not in str(kind) and name != "_"]
 
 
+def later_field(component: Any, owner: type[HasFields], name: str) -> Any:
+    """The value of `owner`'s field, or its default if a subclass has its own by that name."""
+    ours = owner.__dataclass_fields__[name]
+    taken = name in component.later_fields and component.__dataclass_fields__[name] is not ours
+    return ours.default if taken else getattr(component, name)
+
+
 def shadowed(cls: type[HasFields]) -> list[str]:
     """The later fields whose name a subclass has given to a method or a constant."""
     names = []

@@ -14,6 +14,7 @@ from nnframe.backends.cpu import CPU, random_stream
 from nnframe.backends.memory import structured
 from nnframe.component import Component, Count, Natural, Percent
 from nnframe.component.base import internal
+from nnframe.component.fields import later_field
 from nnframe.costs import PADDING, Task, no_targets
 from nnframe.datasets.data import SPLITS, Batches, Data
 from nnframe.datasets.encoders import (
@@ -142,7 +143,7 @@ class Dataset(Component, abstract=True):
 
         `by` holds each row's `group` and `time`. Without it, they are read as `split` says.
         """
-        split, gap = self._later_field("split"), self._later_field("gap")
+        split, gap = later_field(self, Dataset, "split"), later_field(self, Dataset, "gap")
         if "split" in self.given_fields and split == {}:
             raise SettingError("must have the key group, or time, or both.", ("split",))
         if isinstance(split, dict) and not by:
@@ -166,12 +167,6 @@ class Dataset(Component, abstract=True):
             gap=gap if "time" in by else 0,
             version=self._plan_version,
         )
-
-    def _later_field(self, name: str) -> Any:
-        """The field's value, or its default if a subclass has a field of its own by that name."""
-        ours = Dataset.__dataclass_fields__[name]
-        taken = name in self.later_fields and self.__dataclass_fields__[name] is not ours
-        return ours.default if taken else getattr(self, name)
 
     def _random_stream(self, purpose: str) -> "np.random.Generator":
         return random_stream(self.backend.rng_seed if self.seed is None else self.seed, purpose)

@@ -4,8 +4,9 @@ import os
 from pathlib import Path
 from typing import Any
 
-import nnframe.export.attention  # This and the next two register their converters.
+import nnframe.export.attention  # This and the next three register their converters.
 import nnframe.export.encoding
+import nnframe.export.images
 import nnframe.export.layers
 from nnframe.export.builder import GraphBuilder
 from nnframe.model.base import Model

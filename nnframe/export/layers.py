@@ -19,7 +19,6 @@ from nnframe.parameter import Parameter
 from nnframe.pretrained import Pretrained
 
 MAX_IDS = 2**24  # Between layers ids are float32, which holds no more whole numbers in a row.
-CHANNELS_FIRST, CHANNELS_LAST = [0, 3, 1, 2], [0, 2, 3, 1]
 
 ACTIVATIONS: dict[str, Callable[[GraphBuilder, str], str]] = {
     "linear": lambda g, z: z,
@@ -182,59 +181,6 @@ def rms_norm(layer: nn.RMSNorm, graph: GraphBuilder, x: str) -> str:
     return graph.Mul(graph.Div(x, root), float32_value(layer.gain))
 
 
-@converter(nn.Conv2D)
-def convolution(layer: nn.Conv2D, graph: GraphBuilder, x: str) -> str:
-    weights = float32_value(layer.weights).transpose(3, 2, 0, 1)
-    bias = [float32_value(layer.bias)] if layer.bias else []
-    x, window = _window(layer, graph, graph.Transpose(x, perm=CHANNELS_FIRST))
-    z = graph.Conv(x, weights, *bias, **window)
-    return graph.Transpose(ACTIVATIONS[layer.activation or "linear"](graph, z), perm=CHANNELS_LAST)
-
-
-@converter(nn.MaxPool2D)
-def max_pool(layer: nn.MaxPool2D, graph: GraphBuilder, x: str) -> str:
-    x, window = _window(layer, graph, graph.Transpose(x, perm=CHANNELS_FIRST), fill=-np.inf)
-    return graph.Transpose(graph.MaxPool(x, **window), perm=CHANNELS_LAST)
-
-
-@converter(nn.AveragePool2D)
-def average_pool(layer: nn.AveragePool2D, graph: GraphBuilder, x: str) -> str:
-    def averaged(images: str) -> str:
-        images, window = _window(layer, graph, images)
-        return graph.AveragePool(images, **window)
-
-    x = graph.Transpose(x, perm=CHANNELS_FIRST)
-    y = averaged(x)
-    if layer.padding == "same":  # The zeros that Pad adds must not count.
-        y = graph.Div(y, averaged(graph.Expand([[[[1.0]]]], graph.Shape(x, start=2))))
-    return graph.Transpose(y, perm=CHANNELS_LAST)
-
-
-@converter(nn.GlobalAveragePool)
-def global_average(layer: nn.GlobalAveragePool, graph: GraphBuilder, x: str) -> str:
-    if layer.masked:
-        real = graph.Unsqueeze(graph.real_steps(x, masked=True), [2])
-        total, count = (graph.ReduceSum(a, [1], keepdims=0) for a in (graph.Mul(x, real), real))
-        return graph.Div(total, graph.Max(count, 1.0))
-    return graph.ReduceMean(x, axes=list(range(1, len(layer.input_shape))), keepdims=0)
-
-
-def _window(layer: Any, graph: GraphBuilder, x: str, fill: float = 0.0) -> tuple[str, Any]:
-    """Returns x, which has its channels first, and the attributes of the operator that takes it."""
-    size, stride, before = layer.window.reshape(3, 2)
-    window = {"kernel_shape": size.tolist(), "strides": stride.tolist()}
-    if layer.padding != "same":
-        return x, window | {"pads": before.tolist() * 2}
-    if all(stride == 1):
-        return x, window | {"pads": [*before.tolist(), *(size - 1 - before).tolist()]}
-    # The padding depends on the image's size. Runtimes' own auto_pad fails on some windows.
-    short = graph.Mod(graph.Sub(graph.Shape(x, start=2), 1), stride)
-    both_sides = graph.Max(graph.Sub(size - 1, short), 0)
-    first = graph.Div(both_sides, 2)
-    pads = graph.Concat([0, 0], first, [0, 0], graph.Sub(both_sides, first), axis=0)
-    return graph.Pad(x, pads, fill), window
-
-
 @converter(nn.Scale)
 def scale(layer: nn.Scale, graph: GraphBuilder, x: str) -> str:
     return graph.Mul(x, float32_value(layer.weights))
@@ -281,12 +227,39 @@ GATES = {nn.RNN: [0], nn.LSTM: [0, 3, 1, 2], nn.GRU: [1, 0, 2]}
 
 @converter(nn.RNN, nn.LSTM, nn.GRU)
 def recurrent(layer: Recurrent, graph: GraphBuilder, x: str) -> str:
+    real = graph.real_steps(x, layer.masked) if layer.skips_padding else None
+    if layer.masked and not real:
+        real = graph.Sign(graph.ReduceMax(graph.Abs(x), axes=[2], keepdims=0))
     # Given no rows, onnxruntime's cells abort the process. So an empty batch gets one for a while.
     rows = graph.Shape(x, end=1)
-    x = graph.Pad(x, graph.Where(graph.Equal(rows, 0), [0, 0, 0, 1, 0, 0], 0))
-    states = (_masked_states if layer.masked else _states)(layer, graph, x)
+    pads = graph.Where(graph.Equal(rows, 0), [0, 0, 0, 1, 0, 0], 0)
+    x = graph.Pad(x, pads)
+    if real:
+        states = _masked_states(layer, graph, x, graph.Pad(graph.Unsqueeze(real, [2]), pads))
+    else:
+        states = _states(layer, graph, x)
     y = states if layer.sequence else graph.Gather(states, -1, axis=1)
     return graph.Slice(y, [0], rows)
+
+
+@converter(nn.Bidirectional)
+def bidirectional(layer: nn.Bidirectional, graph: GraphBuilder, x: str) -> str:
+    def flipped(steps: str) -> str:
+        return graph.Slice(steps, [-1], [np.iinfo(np.int64).min], [1], [-1])
+
+    ahead, reverse = (built.layer for built in layer.built_layer.children.values())
+    real = graph.mask = graph.real_steps(x, ahead.masked)
+    first = graph.add(ahead, x)
+    graph.mask = real and flipped(real)
+    second = graph.add(reverse, flipped(x))
+    graph.mask = real
+    return graph.Concat(first, flipped(second) if reverse.sequence else second, axis=-1)
+
+
+def real_first(graph: GraphBuilder, x: str, real: str) -> str:
+    """x with each row's real steps at the front. Of equal values, TopK takes the earlier first."""
+    _, order = graph.node("TopK", [real, graph.Shape(x, start=1, end=2)], 2, axis=1)
+    return graph.GatherND(x, graph.Unsqueeze(order, [2]), batch_dims=1)
 
 
 def _states(layer: Recurrent, graph: GraphBuilder, x: str) -> str:
@@ -316,12 +289,9 @@ def _states(layer: Recurrent, graph: GraphBuilder, x: str) -> str:
     return graph.Transpose(graph.Squeeze(states, [1]), perm=[1, 0, 2])
 
 
-def _masked_states(layer: Recurrent, graph: GraphBuilder, x: str) -> str:
+def _masked_states(layer: Recurrent, graph: GraphBuilder, x: str, real: str) -> str:
     """ONNX cannot skip a step. So the real steps move to the front, and their states move back."""
-    real = graph.Sign(graph.ReduceMax(graph.Abs(x), axes=[2]))
-    # Of equal values, TopK takes the earlier first.
-    _, order = graph.node("TopK", [real, graph.Shape(x, start=1, end=2)], 2, axis=1)
-    states = _states(layer, graph, graph.GatherND(x, order, batch_dims=1))
+    states = _states(layer, graph, real_first(graph, x, graph.Squeeze(real, [2])))
     seen = graph.CumSum(real, 1)
     latest = graph.cast(graph.Relu(graph.Sub(seen, 1.0)), np.int64)
     states = graph.GatherND(states, latest, batch_dims=1)

@@ -71,6 +71,14 @@ def first_rows(model: Model, x: Any, y: Any) -> tuple[Any, Any]:
         x = random_batch(model, 0)[0]
     if x is not None and not len(x):
         raise NNFrameError("The gradient check needs at least one row.")
+    if x is not None:
+        built = model.input_shape
+        got = {name: x[name].shape[1:] for name in built} if x.dtype.names else x.shape[1:]
+        if got != built:
+            raise NNFrameError(
+                f"The gradient check needs samples of the shape that the model was built for, "
+                f"{built}, got {got}. Pad or cut them, or build the model for this shape."
+            )
     rows = next((len(each) for each in (x, y) if isinstance(each, np.ndarray)), ROWS)
     return x, check_all_targets(model.heads(), y, rows, np.dtype(float))
 

@@ -5,6 +5,7 @@ from nnframe.layers import (
     base,
     columns,
     containers,
+    convolutions,
     images,
     nodes,
     norms,
@@ -16,6 +17,7 @@ from nnframe.layers.attention import *
 from nnframe.layers.base import *
 from nnframe.layers.columns import *
 from nnframe.layers.containers import *
+from nnframe.layers.convolutions import *
 from nnframe.layers.images import *
 from nnframe.layers.nodes import *
 from nnframe.layers.norms import *
@@ -28,6 +30,7 @@ _MODULES = (
     base,
     columns,
     containers,
+    convolutions,
     images,
     nodes,
     norms,

@@ -19,9 +19,8 @@ from nnframe.component.convert import components
 from nnframe.component.user_classes import explain
 from nnframe.constraints import Constraint
 from nnframe.errors import NNFrameError, SettingError, brief, suggest
-from nnframe.initializers import Initializer
 from nnframe.layers.built import BuildContext, BuiltLayer, State, Update, is_several
-from nnframe.layers.calls import RUNNING, Context, Forward, HandwrittenCall, InnerCalls
+from nnframe.layers.calls import RUNNING, Backward, Context, Forward, HandwrittenCall, InnerCalls
 from nnframe.layers.derived import DerivedCall, probe_shape
 from nnframe.parameter import Parameter
 from nnframe.rules import LearningRule
@@ -201,7 +200,7 @@ class OpLayer(Layer, abstract=True):
             raise NNFrameError(f"{label(self)} is not built yet. Initialize its model.")
         return _inner_calls(self.built_layer, method)
 
-    def _draw(self, name: str, initializer: Initializer, shape: Shape) -> Parameter:
+    def _draw(self, name: str, initializer: Callable[..., Any], shape: Shape) -> Parameter:
         """Adds a parameter, but first makes sure that there is room for it."""
         context = self.built_layer.context
         context.reserve(math.prod(shape))
@@ -239,10 +238,7 @@ class Sequential(OpLayer, builtin=True):
             self.built_steps[0].layer.adapt_to_data(sample)
 
     def forward(self, x: Any, train: bool, context: Context) -> Forward:
-        backwards = []
-        for built in self.built_steps:
-            x, step_back = context.call(built, x, train)
-            backwards.append(step_back)
+        x, backwards = in_turn(self.built_steps, x, train, context)
 
         def backward(dy: Any, input_grad: bool) -> Any:
             # It goes no deeper than the first layer that has a gradient to find.
@@ -256,6 +252,21 @@ class Sequential(OpLayer, builtin=True):
             return dy if input_grad else None
 
         return x, backward
+
+
+def in_turn(
+    steps: list[BuiltLayer], x: Any, train: bool, context: Context
+) -> tuple[Any, list[Backward]]:
+    """The last step's outputs, and each step's backward pass."""
+    backwards: list[Backward] = []
+    while rest := steps[len(backwards) :]:
+        if fused := context.fuse and context.fuse(rest, x, train, context):
+            x, own = fused
+            backwards += own
+        else:
+            x, backward = context.call(rest[0], x, train)
+            backwards.append(backward)
+    return x, backwards
 
 
 def label(layer: Layer) -> str:

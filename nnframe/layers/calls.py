@@ -42,6 +42,7 @@ class Context(Workspace):
         dloss: Each row's weight in the cost, by the time of the backward pass.
         draws: The functions that drew this pass's random numbers, for a tape to call again.
         last_calls: The latest call of each layer that keeps things on `self`.
+        fuse: If set, it may run several layers of a `Sequential` as one op. See fusion.py.
         output_shapes: In a graph, that of a sample of each output, which may follow the inputs'.
         mask: Which steps are real: of a layer's input when it is called, and of its output when it
             returns. Several inputs have a tuple. A layer that leaves it alone passes it on.
@@ -53,6 +54,7 @@ class Context(Workspace):
     def __init__(self, device: Device, hook: Hook | None = None) -> None:
         super().__init__(device.ops, device.work_dtype)
         self.hook = hook
+        self.fuse: Callable[..., Any] | None = None
         self.wanted: Collection[Parameter] = ()
         self.input_grad = True
         self.dloss: Any = 1.0

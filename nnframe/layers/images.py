@@ -1,14 +1,16 @@
 """Layers for images, whose samples have the shape (height, width, channels)."""
 
 import math
+from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass, field
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
 
 import numpy as np
 
 from nnframe.backends.memory import Shape
 from nnframe.backends.numpy_ops import activations
-from nnframe.component import Count, Range
+from nnframe.component import Count, Range, internal
+from nnframe.component.fields import later_field
 from nnframe.errors import NNFrameError
 from nnframe.initializers import Constant, Initializer, default_for
 from nnframe.layers.base import OpLayer
@@ -22,8 +24,28 @@ Margin = Annotated[int, Range(0, 1024)]
 Padding = Literal["valid", "same"] | Margin | tuple[Margin, Margin]
 
 
-def slide(shape: Shape, size: Extent, stride: Extent, padding: Padding) -> tuple[np.ndarray, Shape]:
-    """The `window` that the ops take for these settings, and the output's height and width."""
+def span_of(size: Extent, dilation: Extent) -> np.ndarray:
+    """The length of a patch, with the gaps between its pixels."""
+    return np.subtract(size, 1) * np.array(dilation) + 1
+
+
+def margins(length: np.ndarray, span: Any, stride: Any, padding: Any) -> tuple[Any, Any]:
+    """How much padding goes before a line of pixels or steps, and how many patches fit."""
+    if padding == "same":
+        both_sides = np.maximum((length - 1) // stride * stride + span - length, 0)
+        before = both_sides // 2
+    elif padding == "causal":
+        before = both_sides = np.full_like(length, span - 1)
+    else:
+        before = np.full_like(length, 0 if padding == "valid" else padding)
+        if np.any(before >= span):
+            size = span if np.ndim(span) == 0 else span[0] if span[0] == span[1] else span.tolist()
+            raise NNFrameError(f"needs a padding less than its size, {size}, got {padding}.")
+        both_sides = 2 * before
+    return before, (length + both_sides - span) // stride + 1
+
+
+def check_images(shape: Shape) -> None:
     if len(shape) != 3:
         remedy = "Put it before Flatten, or add Reshape."
         if len(shape) == 2:
@@ -31,29 +53,53 @@ def slide(shape: Shape, size: Extent, stride: Extent, padding: Padding) -> tuple
         raise NNFrameError(
             f"needs samples of shape (height, width, channels), got {shape}. {remedy}"
         )
-    image, sizes, strides = np.array(shape[:2]), np.full(2, size), np.full(2, stride)
-    if padding == "same":
-        both_sides = np.maximum((image - 1) // strides * strides + sizes - image, 0)
-    else:
-        each_side = np.full(2, 0 if padding == "valid" else padding)
-        if any(each_side >= sizes):
-            raise NNFrameError(f"needs a padding less than its size, {size}, got {padding}.")
-        both_sides = 2 * each_side
-    if any(image + both_sides < sizes):
-        least = np.maximum(sizes - both_sides, 1)
+
+
+def slide(
+    shape: Shape, size: Extent, stride: Extent, padding: Padding, dilation: Extent = 1
+) -> tuple[np.ndarray, Shape]:
+    """The `window` that the ops take for these settings, and the output's height and width."""
+    check_images(shape)
+    spans, strides = np.full(2, span_of(size, dilation)), np.full(2, stride)
+    before, pixels = margins(np.array(shape[:2]), spans, strides, padding)
+    if any(pixels < 1):
+        least = np.maximum(spans - 2 * before, 1)
         raise NNFrameError(
             f"needs images of at least {least[0]} by {least[1]} pixels, got shape {shape}. "
             "Set padding to same, lower size, or pool less before it."
         )
-    window = np.array([*sizes, *strides, *both_sides // 2], np.int64)
-    return window, tuple(((image + both_sides - sizes) // strides + 1).tolist())
+    gaps = [] if dilation == 1 else np.full(2, dilation).tolist()
+    return np.array([*np.full(2, size), *strides, *before, *gaps], np.int64), tuple(pixels.tolist())
+
+
+class Sliding(OpLayer, abstract=True):
+    """A layer that works on patches, of which a larger input has more."""
+
+    any_length = True
+    if TYPE_CHECKING:
+        window: np.ndarray
+
+    def _named(self, function: Callable[[Any], Any], size: Any) -> Any:
+        """Works out a batch's shapes as `build` would, and names the layer if they do not fit."""
+        try:
+            return function(size)
+        except NNFrameError as error:
+            raise NNFrameError(f"{self.built_layer.label} {error}") from None
+
+    def _slide(self, shape: Shape) -> tuple[np.ndarray, Shape]:
+        raise NotImplementedError
+
+    @internal
+    def slide_over(self, x: np.ndarray) -> tuple[np.ndarray, Shape]:
+        """The window and the output's height and width, for images of any size."""
+        if x.shape[1:] == self.input_shape:
+            return self.window, self.output_shape[:2]
+        return self._named(self._slide, x.shape[1:])
 
 
 @dataclass
-class Conv2D(OpLayer, builtin=True):
-    """activation(patch @ weights + bias) for each patch of an image (LeCun and others, 1989).
-
-    `weights` has the shape (height, width, channels, nout), and is not flipped.
+class Convolution(Sliding, abstract=True):
+    """Multiplies each patch by the same weights.
 
     Attributes:
         nout: The number of output channels.
@@ -65,6 +111,9 @@ class Conv2D(OpLayer, builtin=True):
         initializer: For `weights`. The default is that of Dense.
         bias_initializer: For `bias`.
         use_bias: Whether there is a bias.
+        groups: The channels and the outputs are cut into this many parts, and each part of the
+            outputs sees one of the channels. With one for each channel, it is depthwise.
+        dilation: The distance between the pixels of a patch: a number, or [down, across].
     """
 
     nout: Count
@@ -76,20 +125,32 @@ class Conv2D(OpLayer, builtin=True):
     initializer: Initializer | None = None
     bias_initializer: Initializer = field(default_factory=Constant)
     use_bias: bool = True
+    groups: Count = 1
+    dilation: Extent = 1
 
-    any_length = True
+    later_fields: ClassVar[tuple[str, ...]] = ("groups", "dilation")
 
-    def build(self, shape: Shape) -> Shape:
-        self.window, pixels = slide(shape, self.size, self.stride, self.padding)
-        initializer, nout = self.initializer or default_for(self.activation), self.nout
-        patch = (*self.window[:2].tolist(), shape[2])
-        self.weights = self._draw("weights", initializer, (*patch, nout))
+    def _per_group(self, channels: int) -> int:
+        groups = later_field(self, Convolution, "groups")
+        if channels % groups or self.nout % groups:
+            raise NNFrameError(
+                f"needs groups ({groups}) to divide both nout ({self.nout}) and its input's "
+                f"channels ({self.input_shape[-1]}). Change groups or nout."
+            )
+        return channels // groups
+
+    def _make_parameters(self, shape: Shape) -> None:
+        self.weights, nout = self._draw("weights", self._initial, shape), self.nout
         self.bias = self._draw("bias", self.bias_initializer, (nout,)) if self.use_bias else None
-        return (*pixels, nout)
 
-    def forward(self, x: np.ndarray, train: bool, context: Context) -> Forward:
-        ops, x, w = context.ops, context.floats(x), self.weights.array
-        window, pixels = _slide_over(self, x)
+    def _initial(self, shape: Shape, rng: np.random.Generator) -> np.ndarray:
+        return np.asarray((self.initializer or default_for(self.activation))(shape, rng))
+
+    def _convolve(
+        self, x: np.ndarray, window: np.ndarray, pixels: Shape, context: Context
+    ) -> Forward:
+        ops, x = context.ops, context.floats(x)
+        w = self.weights.array.reshape(*window[:2], -1, self.nout)
         code = activations.CODES[self.activation or "linear"]
         y = context.empty((len(x), *pixels, self.nout))
         z = context.empty(y.shape) if activations.BY_CODE[code].needs_input else None
@@ -97,6 +158,7 @@ class Conv2D(OpLayer, builtin=True):
 
         def backward(dy: np.ndarray, input_grad: bool) -> np.ndarray | None:
             dw, db = context.gradient(self.weights), context.gradient(self.bias)
+            dw = None if dw is None else dw.reshape(w.shape)
             dx = context.empty(x.shape) if input_grad else None
             ops.convolve_grad(x, w, y if z is None else z, dy, window, code, dw, db, dx)
             return dx
@@ -104,8 +166,27 @@ class Conv2D(OpLayer, builtin=True):
         return y, backward
 
 
+class Conv2D(Convolution, builtin=True):
+    """activation(patch @ weights + bias) for each patch of an image (LeCun and others, 1989).
+
+    `weights` has the shape (height, width, channels / groups, nout), and is not flipped.
+    """
+
+    def build(self, shape: Shape) -> Shape:
+        self.window, pixels = self._slide(shape)
+        self._make_parameters((*self.window[:2].tolist(), self._per_group(shape[2]), self.nout))
+        return (*pixels, self.nout)
+
+    def forward(self, x: np.ndarray, train: bool, context: Context) -> Forward:
+        return self._convolve(x, *self.slide_over(x), context)
+
+    def _slide(self, shape: Shape) -> tuple[np.ndarray, Shape]:
+        dilation = later_field(self, Convolution, "dilation")
+        return slide(shape, self.size, self.stride, self.padding, dilation)
+
+
 @dataclass
-class Pool2D(OpLayer, abstract=True):
+class Pool2D(Sliding, abstract=True):
     """Sums up each patch of an image, channel by channel.
 
     Attributes:
@@ -119,18 +200,19 @@ class Pool2D(OpLayer, abstract=True):
     stride: Extent | None = None
     padding: Padding = "valid"
 
-    any_length = True
-
     def build(self, shape: Shape) -> Shape:
-        self.window, pixels = slide(shape, self.size, self.stride or self.size, self.padding)
+        self.window, pixels = self._slide(shape)
         return (*pixels, shape[2])
+
+    def _slide(self, shape: Shape) -> tuple[np.ndarray, Shape]:
+        return slide(shape, self.size, self.stride or self.size, self.padding)
 
 
 class MaxPool2D(Pool2D, builtin=True):
     """The greatest value in each patch of an image, channel by channel."""
 
     def forward(self, x: np.ndarray, train: bool, context: Context) -> Forward:
-        window, pixels = _slide_over(self, x)
+        window, pixels = self.slide_over(x)
         x, y = context.floats(x), context.empty((len(x), *pixels, x.shape[-1]))
         context.ops.max_pool(x, window, y)
 
@@ -145,7 +227,7 @@ class AveragePool2D(Pool2D, builtin=True):
     """The mean of each patch of an image, channel by channel."""
 
     def forward(self, x: np.ndarray, train: bool, context: Context) -> Forward:
-        window, pixels = _slide_over(self, x)
+        window, pixels = self.slide_over(x)
         return _average(x, window, (*pixels, x.shape[-1]), context)
 
 
@@ -158,6 +240,7 @@ class GlobalAveragePool(OpLayer, builtin=True):
             `padding_id` or, without one, the steps of zeros.
     """
 
+    _: KW_ONLY
     masked: bool = False
 
     any_length = True
@@ -169,7 +252,7 @@ class GlobalAveragePool(OpLayer, builtin=True):
                 f"needs samples of shape (height, width, channels) or (steps, features), got "
                 f"{shape}. Use it in place of Flatten."
             )
-        if self.masked and len(shape) > 2:
+        if later_field(self, GlobalAveragePool, "masked") and len(shape) > 2:
             raise NNFrameError(
                 f"is masked, so it needs samples of shape (steps, features), got {shape}. "
                 "Remove masked."
@@ -177,23 +260,13 @@ class GlobalAveragePool(OpLayer, builtin=True):
         return shape[-1:]
 
     def forward(self, x: np.ndarray, train: bool, context: Context) -> Forward:
-        if self.masked:
+        if later_field(self, GlobalAveragePool, "masked"):
             return _average_of_real_steps(x, context)
         # To the ops, a sample is one line of pixels, which one patch covers.
         line = x.reshape(len(x), 1, math.prod(x.shape[1:-1]), x.shape[-1])
         window = np.array([*line.shape[1:3], 1, 1, 0, 0], np.int64)
         y, backward = _average(line, window, (1, 1, x.shape[-1]), context)
         return y[:, 0, 0], lambda dy, input_grad: backward(dy[:, None, None], True).reshape(x.shape)
-
-
-def _slide_over(layer: Conv2D | Pool2D, x: np.ndarray) -> tuple[np.ndarray, Shape]:
-    """`slide` for a batch, whose images need not have the size that the layer was built for."""
-    if x.shape[1:] == layer.input_shape:
-        return layer.window, layer.output_shape[:2]
-    try:
-        return slide(x.shape[1:], layer.size, layer.stride or layer.size, layer.padding)
-    except NNFrameError as error:
-        raise NNFrameError(f"{layer.built_layer.label} {error}") from None
 
 
 def _average_of_real_steps(x: np.ndarray, context: Context) -> Forward:

@@ -10,11 +10,13 @@ from nnframe.backends.numpy_ops.recurrent import CELLS, CODES
 from nnframe.component import Count
 from nnframe.errors import NNFrameError
 from nnframe.initializers import Constant, Glorot, Initializer, Orthogonal
-from nnframe.layers.base import OpLayer
+from nnframe.layers.base import OpLayer, copy_of
 from nnframe.layers.calls import Context, Forward
+from nnframe.layers.containers import concatenate, split, total
+from nnframe.layers.padding import like
 from nnframe.parameter import Parameter
 
-__all__ = ["GRU", "LSTM", "RNN"]
+__all__ = ["GRU", "LSTM", "RNN", "Bidirectional"]
 
 
 @dataclass
@@ -38,6 +40,7 @@ class Recurrent(OpLayer, abstract=True):
     recurrent_initializer: Initializer = field(default_factory=Orthogonal)
 
     any_length = True
+    skips_padding = False  # Within a Bidirectional, it skips the steps that the mask marks.
 
     def _build_cell(self, name: str, shape: Shape) -> Shape:
         if len(shape) != 2:
@@ -60,7 +63,9 @@ class Recurrent(OpLayer, abstract=True):
         w, u, ub = self.weights, self.recurrent_weights, self.recurrent_bias
         real = np.ones(x.shape[:2], np.uint8)
         y = context.empty((*x.shape[: 2 if self.sequence else 1], self.nout))
-        if self.masked:
+        if self.skips_padding:
+            real = real if (mask := context.real_steps(x, self.masked)) is None else mask
+        elif self.masked:
             ops.nonzero_steps(x, real)
         before = kept = None  # They hold each step's state and gates, for the backward pass.
         if context.differentiates:
@@ -136,3 +141,53 @@ class GRU(Recurrent, builtin=True):
         output_shape = self._build_cell("gru", shape)
         self.recurrent_bias = self._draw("recurrent_bias", Constant(), self.bias.shape)
         return output_shape
+
+
+@dataclass
+class Bidirectional(OpLayer, builtin=True):
+    """Reads a sequence forwards and backwards, and joins the two (Schuster and Paliwal, 1997).
+
+    Both ways skip the steps that held an Embedding's `padding_id` or, without one and if the layer
+    is `masked`, the steps of zeros.
+
+    Attributes:
+        layer: The RNN, LSTM or GRU that reads forwards. A copy of it with weights of its own, under
+            the path `reverse`, reads backwards.
+    """
+
+    layer: Recurrent
+
+    any_length = True
+
+    def build(self, shape: Shape) -> Shape:
+        reverse = copy_of(self.layer)
+        reverse.name = None
+        ways = self.child("layer", self.layer, shape), self.child("reverse", reverse, shape)
+        for way in ways:
+            vars(way)["skips_padding"] = True
+        return (*ways[0].output_shape[:-1], 2 * ways[0].output_shape[-1])
+
+    def forward(self, x: np.ndarray, train: bool, context: Context) -> Forward:
+        ahead, reverse = self.built_layer.children.values()
+        index = np.tile(np.arange(x.shape[1], dtype=np.int64)[::-1], (len(x), 1))
+
+        def flipped(steps: np.ndarray) -> np.ndarray:
+            if steps.ndim < 3:
+                return steps
+            context.ops.take_steps(context.floats(steps), index, y := context.empty(steps.shape))
+            return y
+
+        real = context.mask = context.real_steps(x, ahead.layer.masked)
+        first, first_back = context.call(ahead, x, train)
+        context.mask = None if real is None else like(context, x)
+        if real is not None:
+            context.ops.convert(real[:, ::-1], context.mask)
+        second, second_back = context.call(reverse, flipped(x), train)
+        context.mask = real
+
+        def backward(dy: np.ndarray, input_grad: bool) -> np.ndarray | None:
+            dfirst, dsecond = split(context, dy, [first.shape[-1]] * 2)
+            dx, dflipped = first_back(dfirst, input_grad), second_back(flipped(dsecond), input_grad)
+            return total(context, [dx, None if dflipped is None else flipped(dflipped)])
+
+        return concatenate(context, [first, flipped(second)]), backward

@@ -10,6 +10,7 @@ import numpy as np
 from nnframe.backends.system import fork_safe_lock
 from nnframe.layers.built import BuiltLayer
 from nnframe.layers.calls import Context, Hook
+from nnframe.layers.fusion import fuse
 from nnframe.model.heads import Heads, call_costs, has_cost
 from nnframe.parameter import Parameter
 
@@ -21,6 +22,8 @@ class Pass:
 
     def __init__(self, root: BuiltLayer, hook: Hook | None = None) -> None:
         self.root, self.context = root, Context(root.context.device, hook)
+        if not (hook or root.rounds):  # These must see each layer's outputs.
+            self.context.fuse = fuse
         self.added_costs: Any = {}  # They are the parts of the last cost that layers added.
         self.recorded: tuple[Any, ...] = (None,)  # The last call of `infer`, and its tape.
 

@@ -262,6 +262,70 @@ def convolve_cases():
             w, b = normal(*patch, nout, scale=np.prod(patch) ** -0.5), normal(nout)
             b, z = (b, out(*pixels, nout)) if nout > 1 else (None, None)
             yield x, w, b, window, CODES[code], z, out(*pixels, nout)
+    # These have groups and dilation. Some of the last one's patches miss the image's pixels.
+    for shape, group, nout, pixels, window in [
+        ((2, 7, 9, 12), 3, 8, (7, 5), (3, 2, 1, 2, 2, 1, 2, 3)),
+        ((5, 21, 9, 19), 1, 19, (11, 9), (3, 3, 2, 1, 1, 2, 1, 2)),
+        ((2, 4, 5, 3), 1, 6, (4, 5), (3, 3, 1, 1, 1, 1)),
+        ((2, 5, 4, 7), 7, 3, (5, 4), (3, 3, 1, 1, 2, 1, 2, 1)),
+        ((1, 2, 2, 5), 5, 3, (6, 6), (2, 2, 1, 1, 4, 4, 4, 4)),
+    ]:
+        w, y = normal(*window[:2], group, nout, scale=0.2), (shape[0], *pixels, nout)
+        window = frozen(np.int64(window))
+        yield normal(*shape), w, normal(nout), window, CODES["gelu"], out(*y), out(*y)
+
+
+def convolve_norm_cases():
+    plain = [(x, w, b, window, y.shape) for x, w, b, window, *_, y in convolve_cases()]
+    # These are large enough for Winograd's way: with ragged edges, and several bands and blocks.
+    for shape, nout, margin in [
+        ((0, 8, 8, 32), 32, 1),
+        ((2, 7, 7, 33), 35, 1),
+        ((1, 13, 9, 300), 70, 0),
+        ((3, 6, 10, 40), 32, 2),
+        ((5, 27, 22, 32), 48, 1),
+    ]:
+        w = normal(3, 3, shape[3], nout, scale=0.1 * shape[3] ** -0.5)
+        pixels = shape[0], shape[1] + 2 * margin - 2, shape[2] + 2 * margin - 2
+        window = frozen(np.int64([3, 3, 1, 1, margin, margin]))
+        plain.append((normal(*shape), w, normal(nout) if margin else None, window, (*pixels, nout)))
+    for (*inputs, shape), code in zip(plain, itertools.cycle(["linear", "relu", "silu"])):
+        mean, root, gain, bias = normal(4, shape[3], scale=0.3)
+        norm, residual = (mean, frozen(1 + root**2), gain, bias, 0.1), normal(*shape)
+        yield *inputs, *norm, residual if code != "linear" else None, CODES[code], out(*shape)
+
+
+def add_bias_cases():
+    for shape in (0, 3), (1, 1), (2, 3, 17), (3001, 9), (9, 2053):
+        yield normal(shape[-1]), normal(*shape).copy()
+
+
+def add_bias_grad_cases():
+    for b, z in add_bias_cases():
+        yield normal(*z.shape, scale=(z.size + 1) ** -0.5), out(len(b))
+
+
+def take_steps_cases():
+    for rows, steps, width in (0, 2, 3), (1, 1, 1), (3, 5, 9), (70, 31, 17):
+        index = np.argsort(normal(rows, steps + 3)).astype(np.int64)
+        index[index >= steps] = -1
+        yield normal(rows, steps, width), frozen(index[:, 1:].copy()), out(rows, steps + 2, width)
+
+
+def put_steps_cases():
+    for x, index, y in take_steps_cases():
+        yield normal(*y.shape), index, out(*x.shape)
+
+
+def average_real_steps_cases():
+    for x, _, _ in take_steps_cases():
+        yield x, integers(0, 2, *x.shape[:2], dtype=np.uint8), out(len(x), x.shape[2])
+
+
+def average_real_steps_grad_cases():
+    for x, real, y in average_real_steps_cases():
+        yield normal(*y.shape), real, out(*x.shape)
+    yield normal(300, 9), integers(0, 2, 300, 4, dtype=np.uint8), out(300, 4, 9)
 
 
 def convolve_grad_cases():

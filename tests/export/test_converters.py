@@ -19,9 +19,12 @@ from nnframe.layers import (
     Attention,
     AveragePool2D,
     BatchNorm,
+    Bidirectional,
     ColumnEmbedding,
     Concat,
+    Conv1D,
     Conv2D,
+    ConvTranspose2D,
     Dense,
     Dropout,
     Embedding,
@@ -71,6 +74,20 @@ CASES = [
     (IMAGE, Conv2D(3, activation="gelu")),
     (IMAGE, Conv2D(3, (2, 4), stride=(2, 1), padding="same", use_bias=False)),
     (IMAGE, Conv2D(3, 3, stride=3, padding=(2, 1))),
+    (IMAGE, Conv2D(4, 2, stride=2, padding="same", groups=2, dilation=(3, 1))),
+    (IMAGE, Conv2D(2, 2, padding="same", dilation=3)),
+    (IMAGE, ConvTranspose2D(4, 3, "gelu", stride=2, padding=1, output_padding=(1, 0), groups=2)),
+    (IMAGE, ConvTranspose2D(3, (2, 3), stride=3, padding="same", dilation=(1, 2), use_bias=False)),
+    (SEQUENCE, Conv1D(3, 2, "tanh", groups=3, dilation=2, use_bias=False)),
+    *(
+        (SEQUENCE, Conv1D(2, 4, stride=stride, padding=padding, masked=masked))
+        for padding in ("valid", "same", "causal", 2)
+        for stride in (1, 2)
+        for masked in (False, True)
+    ),
+    (SEQUENCE, Bidirectional(layer=GRU(2))),
+    (SEQUENCE, Bidirectional(LSTM(2, masked=True))),
+    (SEQUENCE, Bidirectional(RNN(2, sequence=True, masked=True))),
     *(
         (IMAGE, pool(**settings))
         for pool in (MaxPool2D, AveragePool2D)

@@ -76,6 +76,57 @@ def test_conv2d(size, stride, padding):
         compare(built([nn.Conv2D(4, size, stride=stride, padding=padding)], shape), peer)
 
 
+@pytest.mark.parametrize(("size", "stride", "padding"), WINDOWS[::3], ids=str)
+@pytest.mark.parametrize(("groups", "nout", "dilation"), [(2, 6, 1), (4, 4, (2, 1)), (1, 3, 2)])
+def test_conv2d_with_groups_and_dilation(size, stride, padding, groups, nout, dilation):
+    def peer(x, w, b):
+        x = padded(x, (np.array(size) - 1) * np.array(dilation) + 1, stride, padding)
+        y = F.conv2d(x, w.permute(3, 2, 0, 1), b, stride, 0, dilation, groups)
+        return y.permute(0, 2, 3, 1)
+
+    options = {"stride": stride, "padding": padding, "groups": groups, "dilation": dilation}
+    compare(built([nn.Conv2D(nout, size, **options)], (7, 10, 4)), peer)
+
+
+@pytest.mark.parametrize("size", [2, 3, (2, 5)])
+@pytest.mark.parametrize(("stride", "extra"), [(1, 0), (2, 1), ((3, 4), (0, 2))])
+@pytest.mark.parametrize(("padding", "groups", "dilation"), [(0, 1, 1), (1, 2, 2), ((1, 0), 4, 1)])
+def test_transposed_convolution(size, stride, extra, padding, groups, dilation):
+    def peer(x, w, b):
+        x, w = x.permute(0, 3, 1, 2), w.permute(3, 2, 0, 1)
+        z = F.conv_transpose2d(x, w, b, stride, padding, extra, groups, dilation)
+        return F.gelu(z).permute(0, 2, 3, 1)
+
+    options = {"padding": padding, "groups": groups, "dilation": dilation, "output_padding": extra}
+    compare(built([nn.ConvTranspose2D(8, size, "gelu", stride=stride, **options)], (3, 4, 4)), peer)
+
+
+@pytest.mark.parametrize(("size", "stride"), [(3, 1), (3, 2), (4, 2), (2, 3)])
+def test_transposed_convolution_with_same_padding_is_the_gradient_of_a_convolution(size, stride):
+    def peer(x, w):
+        image = x.new_zeros(3, 3 * stride, 4 * stride, 5, requires_grad=True)
+        y = F.conv2d(padded(image, size, stride, "same"), w.permute(3, 2, 0, 1), None, stride)
+        return torch.autograd.grad(y, image, x.permute(0, 3, 1, 2), create_graph=True)[0]
+
+    layer = nn.ConvTranspose2D(5, size, stride=stride, padding="same", use_bias=False)
+    compare(built([layer], (3, 4, 2)), peer)
+
+
+@pytest.mark.parametrize("padding", ["valid", "same", "causal", 2])
+@pytest.mark.parametrize(("stride", "groups", "dilation"), [(1, 1, 1), (2, 2, 1), (3, 4, 2)])
+def test_conv1d(padding, stride, groups, dilation):
+    def peer(x, w, b):
+        span = 3 * dilation + 1
+        if padding == "causal":
+            x = F.pad(x.mT, (span - 1, 0))
+        else:
+            x = padded(x[:, None], (1, span), stride, (0, 2) if padding == 2 else padding)[:, :, 0]
+        return F.conv1d(x, w.permute(2, 1, 0), b, stride, 0, dilation, groups).tanh().mT
+
+    options = {"stride": stride, "padding": padding, "groups": groups, "dilation": dilation}
+    compare(built([nn.Conv1D(4, 4, "tanh", **options)], (11, 4)), peer)
+
+
 @pytest.mark.parametrize("activation", ["relu", "tanh", "gelu", "silu"])
 def test_conv2d_with_an_activation_and_no_bias(activation):
     def peer(x, w):
@@ -192,6 +243,25 @@ def test_masked_recurrent_is_each_row_alone_without_its_padding(cell, sequence):
 
     x = np.random.default_rng(2).normal(size=(4, 5, 2)) * real[:, :, None]
     compare(built([RECURRENT[cell][0](3, sequence=sequence, masked=True)], (5, 2)), peer, x)
+
+
+@pytest.mark.parametrize("sequence", [False, True])
+@pytest.mark.parametrize("lengths", [[5, 5, 5], [2, 5, 1]])
+def test_bidirectional(sequence, lengths):
+    def peer(x, *parameters):
+        names = [f"{n}_{m}_l0" for n in ("weight", "bias") for m in ("ih", "hh")]
+        names += [f"{name}_reverse" for name in names]
+        tensors = {name: p.t() for name, p in zip(names, parameters, strict=True)}
+        module = torch.nn.GRU(2, 3, bidirectional=True, dtype=torch.float64)
+        rnn = torch.nn.utils.rnn
+        packed = rnn.pack_padded_sequence(x, lengths, batch_first=True, enforce_sorted=False)
+        steps, last = torch.func.functional_call(module, tensors, (packed,))
+        return rnn.pad_packed_sequence(steps, True)[0] if sequence else torch.cat([*last], 1)
+
+    x = np.random.default_rng(2).normal(size=(3, 5, 2))
+    x[np.arange(5) >= np.array(lengths)[:, None]] = 0
+    layer = nn.GRU(3, sequence=sequence, masked=min(lengths) < 5)
+    compare(built([nn.Bidirectional(layer)], (5, 2)), peer, x)
 
 
 def test_nested_containers():

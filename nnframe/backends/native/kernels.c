@@ -18,6 +18,7 @@
 #include "kernels/recurrence.c"
 #include "kernels/rows.c"
 #include "kernels/rules.c"
+#include "kernels/steps.c"
 
 #include "ops.h"
 

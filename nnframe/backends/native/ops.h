@@ -20,13 +20,18 @@
     OP(add_norm_grad, NormGrad, "f f f f? i d i d l F? F? F F?")   \
     OP(attend, Attend, "f f l i i i d l F")                        \
     OP(attend_grad, AttendGrad, "f f l f i i i d l F F")           \
+    OP(add_bias, AddBias, "f F")                                   \
+    OP(add_bias_grad, AddBiasGrad, "f F")                          \
     OP(average_pool, Pool, "f l F")                                \
     OP(average_pool_grad, AveragePoolGrad, "f l F")                \
+    OP(average_real_steps, AverageRealSteps, "f b F")              \
+    OP(average_real_steps_grad, AverageRealStepsGrad, "f b F")     \
     OP(average_steps, AverageSteps, "l f F F")                     \
     OP(batch_norm, BatchNorm, "f f f f f d F")                     \
     OP(batch_norm_grad, BatchNormGrad, "f f f f f d i F? F? F?")   \
     OP(convolve, Convolve, "f f f? l i F? F")                      \
-    OP(convolve_grad, ConvolveGrad, "f f f f l i F? F? F?")        \
+    OP(convolve_grad, ConvolveGrad, "f? f f f l i F? F? F?")       \
+    OP(convolve_norm, ConvolveNorm, "f f f? l f f f f d f? i F")   \
     OP(copy_columns, CopyColumns, "f i i i F")                     \
     OP(dense, Dense, "f f f? i d F? F")                            \
     OP(dense_grad, DenseGrad, "f f f d F? F? F?")                  \
@@ -51,11 +56,13 @@
     OP(piecewise_linear, PiecewiseLinear, "f l f f F F")           \
     OP(piecewise_linear_grad, PiecewiseLinearGrad, "f f i F")      \
     OP(rotate, Rotate, "l f i i F")                                \
+    OP(put_steps, MoveSteps, "f l F")                              \
     OP(round_to_half, RoundToHalf, "f F")                          \
     OP(scale_columns, ScaleColumns, "f f F")                       \
     OP(scale_rows, ScaleRows, "f f F")                             \
     OP(sgd, Sgd, "F f F? d d i")                                   \
     OP(softmax_cross_entropy, SoftmaxCrossEntropy, "f l f? d F F") \
+    OP(take_steps, MoveSteps, "f l F")                             \
     OP(update_moments, UpdateMoments, "f f i d F F")
 
 // `arguments` holds the fields of the op's struct, end to end.

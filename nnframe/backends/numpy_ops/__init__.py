@@ -14,9 +14,10 @@ from nnframe.backends.numpy_ops.images import ImageOps
 from nnframe.backends.numpy_ops.norms import NormOps
 from nnframe.backends.numpy_ops.recurrent import RecurrentOps
 from nnframe.backends.numpy_ops.rows import RowOps
+from nnframe.backends.numpy_ops.steps import StepOps
 
 
-class NumpyOps(AttentionOps, ColumnOps, ImageOps, DenseOps, NormOps, RecurrentOps, RowOps):
+class NumpyOps(AttentionOps, ColumnOps, ImageOps, DenseOps, NormOps, RecurrentOps, RowOps, StepOps):
     def call(self, function: Callable[..., Any], /, *args: Any) -> Any:
         """Returns function(*args). A tape that is recording keeps the call, and repeats it."""
         return function(*args)

@@ -81,19 +81,6 @@ class RecurrentOps:
         """`real`, as `recur` takes it, is 1 for each step that is not all zeros."""
         real[...] = np.any(x, axis=2)
 
-    def other_ids(self, ids: Array, padding_id: int, real: Array, /) -> None:
-        """`real` is 1 for each step that holds an id other than `padding_id`."""
-        real[...] = np.any(ids != padding_id, axis=tuple(range(2, ids.ndim)))
-
-    def average_real_steps(self, x: Array, real: Array, y: Array, /) -> None:
-        """Each row's mean over its real steps, or zeros if it has none."""
-        counts = np.maximum(real.sum(axis=1, keepdims=True), 1)
-        y[...] = np.where(real[..., None], x, 0).sum(axis=1) / counts
-
-    def average_real_steps_grad(self, dy: Array, real: Array, dx: Array, /) -> None:
-        counts = np.maximum(real.sum(axis=1, keepdims=True), 1)
-        dx[...] = np.where(real[..., None], (dy / counts)[:, None], 0)
-
     def recur(
         self,
         x: Array,

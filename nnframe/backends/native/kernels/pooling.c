@@ -95,7 +95,7 @@ static void average_pool_grad_span(const void *job, Span span) {
 static Error run_pooling(Call *call, Task *task, Pooling job, Array window, Array in, Array out) {
     Error error = read_window(window, in, out, &job.window);
     if (error) return error;
-    REQUIRE(in.cols == out.cols && disjoint(in, out));
+    REQUIRE(window.size == 6 && in.cols == out.cols && disjoint(in, out));
     if (in.size) parallel(call, task, &job, in.shape[0], grain_for(in.size / in.shape[0]));
     return NULL;
 }

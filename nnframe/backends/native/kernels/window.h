@@ -8,17 +8,23 @@ enum { MAX_EXTENT = 1 << 30 }; // The product of any two fits in a long.
 typedef struct {
     int64_t height, width, down, across, top, left; // numpy_ops/images.py defines these.
     long in_height, in_width, channels, out_height, out_width;
+    int64_t dilation_down, dilation_across;
+    long group; // A convolution's output sees this many channels.
 } Window;
 
-// Every patch must hold a pixel of the image.
+// Every patch must overlap the image. Only a dilated one may still miss its pixels.
 static Error read_window(Array numbers, Array in, Array out, Window *w) {
-    REQUIRE(is_vector(numbers, 6));
+    REQUIRE(is_vector(numbers, 6) || is_vector(numbers, 8));
     REQUIRE(in.ndim == 4 && out.ndim == 4 && in.shape[0] == out.shape[0] && in.cols > 0);
     const int64_t *n = numbers.integers;
-    *w = (Window){n[0],        n[1],        n[2],    n[3],         n[4],        n[5],
-                  in.shape[1], in.shape[2], in.cols, out.shape[1], out.shape[2]};
-    REQUIRE(w->top >= 0 && w->top < w->height && w->height < MAX_EXTENT);
-    REQUIRE(w->left >= 0 && w->left < w->width && w->width < MAX_EXTENT);
+    bool dilated = numbers.size == 8;
+    *w = (Window){n[0], n[1], n[2], n[3], n[4], n[5], .in_height = in.shape[1], in.shape[2],
+                  in.cols, out.shape[1], out.shape[2], dilated ? n[6] : 1, dilated ? n[7] : 1, in.cols};
+    REQUIRE(w->dilation_down > 0 && w->dilation_down < MAX_EXTENT);
+    REQUIRE(w->dilation_across > 0 && w->dilation_across < MAX_EXTENT);
+    REQUIRE(w->height > 0 && w->height < MAX_EXTENT && w->width > 0 && w->width < MAX_EXTENT);
+    REQUIRE(w->top >= 0 && w->top <= (w->height - 1) * w->dilation_down);
+    REQUIRE(w->left >= 0 && w->left <= (w->width - 1) * w->dilation_across);
     REQUIRE(w->down > 0 && w->down < MAX_EXTENT && w->across > 0 && w->across < MAX_EXTENT);
     REQUIRE(w->in_height > 0 && w->out_height > 0 && w->out_height < MAX_EXTENT);
     REQUIRE(w->in_width > 0 && w->out_width > 0 && w->out_width < MAX_EXTENT);
@@ -51,15 +57,22 @@ typedef struct {
     long offset;                   // Its first value is here in the input.
 } Overlap;
 
+// This is how many taps, `dilation` apart, lie before the distance.
+INLINE long taps_within(long distance, long dilation) {
+    return dilation == 1 ? distance : ceil_div(distance, dilation);
+}
+
 INLINE Overlap overlap_of(const Window *w, Pixel p) {
     long row = p.row * w->down - w->top, col = p.col * w->across - w->left;
-    long top = max(-row, 0), left = max(-col, 0);
+    long top = taps_within(max(-row, 0), w->dilation_down);
+    long left = taps_within(max(-col, 0), w->dilation_across);
+    long line = p.image * w->in_height + row + top * w->dilation_down;
     return (Overlap){
         top,
         left,
-        min(w->height, w->in_height - row) - top,
-        min(w->width, w->in_width - col) - left,
-        ((p.image * w->in_height + row + top) * w->in_width + col + left) * w->channels,
+        min(w->height, taps_within(w->in_height - row, w->dilation_down)) - top,
+        min(w->width, taps_within(w->in_width - col, w->dilation_across)) - left,
+        (line * w->in_width + col + left * w->dilation_across) * w->channels,
     };
 }
 
