@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from nnframe.backends.memory import Shape
 from nnframe.component import Fraction
 from nnframe.component.convert import Reader
 from nnframe.errors import NNFrameError, SettingError, brief
@@ -47,6 +48,9 @@ class Family:
     @classmethod
     def recognizes(cls, config: dict[str, Any]) -> bool:
         return config.get("model_type") == cls.model_type
+
+    def check_shape(self, shape: Shape) -> None:
+        """Refuses samples that the layers would take, but for which the weights are not."""
 
     def layers(self) -> list[Layer]:
         """The layers, in turn. It refuses every option that they would not follow."""

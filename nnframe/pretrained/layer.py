@@ -23,7 +23,8 @@ class Pretrained(OpLayer, builtin=True):
     """A published model, as built-in layers with its weights. Only safetensors files are read.
 
     BERT takes token ids, and gives the last hidden state at each step. GPT-2 and Llama take token
-    ids, and give logits at each step.
+    ids, and give logits at each step. A ResNet from timm takes RGB images of any size, with pixels
+    from 0 to 255, and gives the pooled features.
 
     Attributes:
         model: A name on the Hugging Face hub, or a folder.
@@ -73,6 +74,8 @@ class Pretrained(OpLayer, builtin=True):
         source = None if context.restores else self._fetch()
         layers = copy_of(self.blueprint().layers)
         self._check_steps(shape)
+        if source:
+            source.family.check_shape(shape)
         for layer in layers:  # Another layer of the model may have the same name.
             layer.name = layer.name and f"{self.path}.{layer.name}"
             if isinstance(layer, Shared):

@@ -12,6 +12,7 @@ from nnframe.pretrained.bert import Bert
 from nnframe.pretrained.family import Family
 from nnframe.pretrained.gpt2 import GPT2
 from nnframe.pretrained.llama import Llama
+from nnframe.pretrained.resnet import ResNet
 from nnframe.pretrained.weights import Weights
 from nnframe.tokenizer import Subwords
 
@@ -19,6 +20,7 @@ FAMILIES: list[type[Family]] = [
     Bert,
     GPT2,
     Llama,
+    ResNet,
 ]
 
 
