@@ -10,13 +10,13 @@
 #include "pack.h"
 #include "window.h"
 
-#ifndef BAND_SQUARES
-#define BAND_SQUARES 96
-#endif
-#ifndef BLOCK_CHANNELS
-#define BLOCK_CHANNELS 128
-#endif
-enum { PLANES = 36, MIN_BAND_SQUARES = 48, MIN_WINOGRAD_CHANNELS = 32 };
+enum {
+    PLANES = 36,
+    BAND_SQUARES = 66,     // A band has at most this many squares. Each transforms the weights again.
+    MIN_BAND_SQUARES = 48, // Rather than cut bands below this, threads share out the outputs.
+    BLOCK_CHANNELS = LANES == 16 ? 64 : 128, // The weights' planes for these stay in the L2 cache.
+    MIN_WINOGRAD_CHANNELS = 32,
+};
 
 // The points are 0, +-NEAR, +-FAR and infinity. They round far less than the usual 1 and 2.
 static const float NEAR = 0.625f, FAR = 1.5f, NEAR2 = 0.390625f, FAR2 = 2.25f;
@@ -74,7 +74,7 @@ typedef struct {
 } Planes;
 
 static Planes planes_of(long rows, long cols) {
-    return (Planes){NULL, cols, (round_up(rows * cols, 2 * LINE)) + LINE};
+    return (Planes){NULL, cols, round_up(rows * cols, 2 * LINE) + LINE};
 }
 
 // The inputs of each block of channels have planes of their own, which products read in order.
@@ -112,9 +112,10 @@ static void weights_to_planes(const Winograd *job, long channel, long depth, lon
     float half[18 * LANES];
     for (; depth--; in += nout, u.data += u.stride) {
         UNROLLED for (int i = 0; i < 9; i++) __builtin_prefetch(in + i * tap + 4 * nout, 0, 2);
-        for (long k = 0; k < cols; k += LANES) {
+        for (long k = 0; k < TILE_COLS; k += LANES) {
+            long n = max(cols - k, 0);
             UNROLLED for (int i = 0; i < 3; i++)
-                transform_weights(in + 3 * i * tap + k, tap, half + i * LANES, 3 * LANES, cols - k);
+                transform_weights(in + 3 * i * tap + k, tap, half + i * LANES, 3 * LANES, n);
             UNROLLED for (int j = 0; j < 6; j++)
                 transform_weights(half + j * 3 * LANES, LANES, u.data + j * u.step + k, 6 * u.step,
                                   LANES);
@@ -122,20 +123,37 @@ static void weights_to_planes(const Winograd *job, long channel, long depth, lon
     }
 }
 
-static void multiply_planes(Planes v, Planes u, Planes m, long count, long depth, long cols,
-                            bool adds) {
-    static const float ZEROS[TILE_COLS];
-    PrefetchQueue empty;
-    empty.count = empty.lines_fetched = 0;
-    Tile tile = {round_up(cols, LANES), depth, .scale = 1, .stride = m.stride, .prefetch = &empty};
+// The rows of a come from beyond the L2 cache, so each tile prefetches those of the next.
+INLINE void multiply_rows(Matrix a, Matrix b, float *out, long depth, bool adds, int rows) {
+    Floats sums[TILE_ROWS][TILE_VECTORS] = {0};
+    const float *next = a.data + rows * a.row_stride;
+    for (; depth >= 8; depth -= 8, next += 8 * rows) {
+        UNROLLED for (int i = 0; i < 8 * rows; i += LINE) __builtin_prefetch(next + i);
+        UNROLLED for (int i = 0; i < 8; i++) add_step(sums, &a, &b, rows, TILE_VECTORS, false);
+    }
+    ROLLED for (; depth; depth--) add_step(sums, &a, &b, rows, TILE_VECTORS, false);
+    UNROLLED for (int i = 0; i < rows; i++) {
+        UNROLLED for (int j = 0; j < TILE_VECTORS; j++, out += LANES) {
+            store(out, adds ? load(out) + sums[i][j] : sums[i][j]);
+        }
+    }
+}
+
+// Columns past the last output are computed too, from zeros.
+static void multiply_planes(Planes v, Planes u, Planes m, long count, long depth, bool adds) {
     for (long plane = 0; plane < PLANES; plane++) {
-        tile.b = row_major(u.data + plane * u.step, u.stride);
+        Matrix b = row_major(u.data + plane * u.step, TILE_COLS);
         for (long row = 0, rows; row < count; row += rows) {
-            rows = count - row > TILE_ROWS && count - row <= 8 ? 4 : min(TILE_ROWS, count - row);
-            tile.a = row_major(v.data + plane * v.step + row * v.stride, v.stride);
-            tile.out = m.data + plane * m.step + row * m.stride;
-            tile.addend = adds ? row_major(tile.out, m.stride) : row_major(ZEROS, 0);
-            compute_tile(&tile, rows, false);
+            rows = count - row == 8 ? 4 : min(TILE_ROWS, count - row);
+            Matrix a = row_major(v.data + plane * v.step + row * v.stride, v.stride);
+            float *out = m.data + plane * m.step + row * TILE_COLS;
+            if (rows == TILE_ROWS)
+                multiply_rows(a, b, out, depth, adds, TILE_ROWS);
+            else if (rows == 4)
+                multiply_rows(a, b, out, depth, adds, 4);
+            else
+                for (long i = 0; i < rows; i++)
+                    multiply_rows(submatrix(a, i, 0), b, out + i * TILE_COLS, depth, adds, 1);
         }
     }
 }
@@ -180,7 +198,7 @@ static void winograd_task(const Winograd *job, long band, long part) {
         for (long c = 0; c < channels; c += BLOCK_CHANNELS, block.data += PLANES * v.step) {
             long depth = min(BLOCK_CHANNELS, channels - c);
             weights_to_planes(job, c, depth, col, cols, u);
-            multiply_planes(block, u, m, count, depth, cols, c > 0);
+            multiply_planes(block, u, m, count, depth, c > 0);
         }
         planes_to_outputs(job, first, count, col, cols, m);
     }
