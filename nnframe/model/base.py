@@ -31,6 +31,7 @@ from nnframe.text import some, table
 
 PREDICT_VALUES = 2**20  # `predict` takes as many rows at once as give this many activations.
 PREDICT_ROWS = 1024
+SHARING_ROWS = 8  # If the weights outweigh a row's activations, this many rows share their reading.
 
 
 class Model(Component, abstract=True):
@@ -211,7 +212,9 @@ class Model(Component, abstract=True):
         pack(root.parameters, context.device.dtype, context.device.ops)
         self.output_shape, self._passes = root.output_shape, PassPool(root)
         self.row_values = sum(math.prod(built.output_shape) for built in root.walk())
-        self.predict_rows = min(PREDICT_VALUES // self.row_values + 1, PREDICT_ROWS)
+        weights = sum(parameter.size for parameter in root.parameters)
+        least = min(SHARING_ROWS * weights // self.row_values, SHARING_ROWS)
+        self.predict_rows = min(max(PREDICT_VALUES // self.row_values + 1, least), PREDICT_ROWS)
         self.initialized, self._built_layers = True, self._listed_layers()
 
     @internal

@@ -4,11 +4,11 @@
 #include "window.h"
 
 // `at` runs over the input offsets of the overlap's pixels, and `tap` over those of their weights.
-#define EACH_TAP(at, tap, w, o)                                                       \
-    for (long line = 0; line < o.height; line++)                                      \
-        for (long at = o.offset + line * w.dilation_down * w.in_width * w.channels,   \
-                  tap = ((o.top + line) * w.width + o.left) * w.channels,             \
-                  end = tap + o.width * w.channels;                                   \
+#define EACH_TAP(at, tap, w, o)                                                     \
+    for (long line = 0; line < o.height; line++)                                    \
+        for (long at = o.offset + line * w.dilation_down * w.in_width * w.channels, \
+                  tap = ((o.top + line) * w.width + o.left) * w.channels,           \
+                  end = tap + o.width * w.channels;                                 \
              tap < end; tap += w.channels, at += w.dilation_across * w.channels)
 
 // This computes `count` pixels of the output. The bias may be NULL.

@@ -18,8 +18,20 @@ static Error read_window(Array numbers, Array in, Array out, Window *w) {
     REQUIRE(in.ndim == 4 && out.ndim == 4 && in.shape[0] == out.shape[0] && in.cols > 0);
     const int64_t *n = numbers.integers;
     bool dilated = numbers.size == 8;
-    *w = (Window){n[0], n[1], n[2], n[3], n[4], n[5], .in_height = in.shape[1], in.shape[2],
-                  in.cols, out.shape[1], out.shape[2], dilated ? n[6] : 1, dilated ? n[7] : 1, in.cols};
+    *w = (Window){n[0],
+                  n[1],
+                  n[2],
+                  n[3],
+                  n[4],
+                  n[5],
+                  .in_height = in.shape[1],
+                  in.shape[2],
+                  in.cols,
+                  out.shape[1],
+                  out.shape[2],
+                  dilated ? n[6] : 1,
+                  dilated ? n[7] : 1,
+                  in.cols};
     REQUIRE(w->dilation_down > 0 && w->dilation_down < MAX_EXTENT);
     REQUIRE(w->dilation_across > 0 && w->dilation_across < MAX_EXTENT);
     REQUIRE(w->height > 0 && w->height < MAX_EXTENT && w->width > 0 && w->width < MAX_EXTENT);

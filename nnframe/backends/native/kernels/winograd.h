@@ -1,4 +1,5 @@
-// Winograd's F(4 x 4, 3 x 3) convolves with a quarter of the multiplications (Lavin and Gray, 2016).
+// Winograd's F(4 x 4, 3 x 3) convolves with a quarter of the multiplications (Lavin and Gray,
+// 2016).
 //
 // A square of 4 x 4 outputs depends on 6 x 6 inputs. These and the weights are each transformed to
 // 36 planes, each plane is a matrix product over the channels, and the products are transformed
@@ -12,7 +13,7 @@
 
 enum {
     PLANES = 36,
-    BAND_SQUARES = 66,     // A band has at most this many squares. Each transforms the weights again.
+    BAND_SQUARES = 66, // A band has at most this many squares. Each transforms the weights again.
     MIN_BAND_SQUARES = 48, // Rather than cut bands below this, threads share out the outputs.
     BLOCK_CHANNELS = LANES == 16 ? 64 : 128, // The weights' planes for these stay in the L2 cache.
     MIN_WINOGRAD_CHANNELS = 32,
@@ -116,9 +117,8 @@ static void weights_to_planes(const Winograd *job, long channel, long depth, lon
             long n = max(cols - k, 0);
             UNROLLED for (int i = 0; i < 3; i++)
                 transform_weights(in + 3 * i * tap + k, tap, half + i * LANES, 3 * LANES, n);
-            UNROLLED for (int j = 0; j < 6; j++)
-                transform_weights(half + j * 3 * LANES, LANES, u.data + j * u.step + k, 6 * u.step,
-                                  LANES);
+            UNROLLED for (int j = 0; j < 6; j++) transform_weights(
+                half + j * 3 * LANES, LANES, u.data + j * u.step + k, 6 * u.step, LANES);
         }
     }
 }
@@ -168,8 +168,8 @@ static void planes_to_outputs(const Winograd *job, long first, long count, long 
         long height = min(4, w->out_height - 4 * p.row), width = min(4, w->out_width - 4 * p.col);
         long corner = (p.image * w->out_height + 4 * p.row) * w->out_width + 4 * p.col;
         for (long k = 0, n; (n = cols - k) > 0; k += LANES) {
-            UNROLLED for (int i = 0; i < 6; i++)
-                transform_products(m.data + 6 * i * m.step + k, m.step, half + i * LANES, 6 * LANES);
+            UNROLLED for (int i = 0; i < 6; i++) transform_products(
+                m.data + 6 * i * m.step + k, m.step, half + i * LANES, 6 * LANES);
             UNROLLED for (int j = 0; j < 4; j++)
                 transform_products(half + j * 6 * LANES, LANES, z + j * LANES, 4 * LANES);
             Floats bias = job->bias ? load_n(job->bias + col + k, n) : splat(0);
