@@ -157,6 +157,7 @@ class CachedReader:
     def _start(self, first: int) -> None:
         self.first = self.read = first  # The cache holds the tokens between these two.
         self.replay_until = 0
+        self.recorded: tuple[Any, Any] = None, None  # The last pass's input, and its tape.
         self.cache: dict[BuiltLayer, History] = {}
         self.run.context.cache = self.cache
 
@@ -165,15 +166,17 @@ class CachedReader:
         x, steps = self.model.checked_inputs(np.array([ids])), len(ids)
         self.read += steps
         if steps == 1 and self.read <= self.replay_until:
-            self.x[...] = x
-            self.tape.play()
+            inputs, tape = self.recorded
+            inputs[...] = x
+            tape.play()
             return
 
         def forward() -> None:
             self.logits = self.run.forward(x, False)[0, -1]
 
-        self.x, self.tape, self.replay_until = x, self.run.context.ops.record(forward), 0
-        if steps == 1 and self.tape and self.run.context.replayable:
+        tape = self.run.context.ops.record(forward)
+        self.recorded, self.replay_until = (x, tape), 0
+        if steps == 1 and tape and self.run.context.replayable:
             room = min((history.capacity for history in self.cache.values()), default=self.window)
             self.replay_until = self.first + room
 
