@@ -20,6 +20,7 @@ from nnframe.gradcheck.inference import inference_warning
 from nnframe.gradcheck.model_copy import TILED_ABOVE, ModelCopy, in_float64, isolated
 from nnframe.gradcheck.points import ROWS, Points, accepts, candidate_batches
 from nnframe.gradcheck.report import Report
+from nnframe.gradcheck.stand_in import left_out, stand_in
 from nnframe.gradcheck.target_check import TargetCheck
 from nnframe.gradcheck.targets import (
     INPUT,
@@ -56,7 +57,7 @@ def check_model(
         input_grad: Whether the first layer, too, must return a gradient for its input.
     """
     with isolated(), model.root.context.device.running():
-        x, y = first_rows(model, x, y)
+        given, (model, x, y) = model, stand_in(model, *first_rows(model, x, y))
         check = ModelCheck(model.root, x, seed, input_grad, tiled=True)
         report = check.run(model.heads(), y)
         sizes = [parameter.size for parameter in model.parameters()]
@@ -68,6 +69,7 @@ def check_model(
         ):
             whole = ModelCheck(model.root, x, seed, input_grad, tiled=False).run(model.heads(), y)
             report = whole if whole.findings else report
+    report.rows += left_out(given, model)
     for warning in check.warnings:
         warnings.warn(warning, stacklevel=2)
     return report

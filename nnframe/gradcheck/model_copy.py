@@ -125,7 +125,8 @@ class ModelCopy:
         tiled: bool = False,
     ) -> None:
         building = BuildContext(backend, root.context.nout, root.context.rank, draw_limit=LARGE)
-        building.columns = root.context.columns
+        building.columns, building.max_depth = root.context.columns, root.context.max_depth
+        building.blueprints = root.context.blueprints
         if backend is root.context.backend:  # The check must run the very ops that will train.
             building.device = root.context.device
         seed_globals(0)

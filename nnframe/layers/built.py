@@ -65,7 +65,8 @@ class BuildContext:
         draw_limit: A parameter with more values starts at zero, as it is about to be replaced.
         owner: What `owning_model` is set to in the model's layers, rules and schedules.
         columns: For a graph on a table, the range of a row that each column fills.
-        blueprints: When loading, what the file says of each `Pretrained` layer, by its path.
+        blueprints: That of each `Pretrained` layer, by its path. A model file gives them.
+        max_depth: A `Transformer` has no more blocks than this, in a stand-in for the check.
     """
 
     backend: CPU
@@ -76,6 +77,7 @@ class BuildContext:
     owner: object = None
     columns: dict[str, tuple[int, int]] | None = None
     blueprints: dict[str, Any] = field(default_factory=dict)
+    max_depth: int | None = None
     reserved: int = field(default=0, init=False)
     paths: dict[Any, str] = field(default_factory=dict, init=False)
 

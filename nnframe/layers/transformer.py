@@ -106,7 +106,8 @@ class Transformer(OpLayer, builtin=True):
             self.table = self._draw("positions", Normal(), (self.max_steps or shape[0], width))
         if not self.norm_first:
             self.outer_norm = self._norm("norm", shape)
-        self.blocks = [self._block(f"blocks.{i}", shape) for i in range(self.depth)]
+        numbers = range(self.depth)[: self.built_layer.context.max_depth]
+        self.blocks = [self._block(f"blocks.{i}", shape) for i in numbers]
         if self.norm_first:
             self.outer_norm = self._norm("norm", shape)
         return shape

@@ -12,7 +12,6 @@ from nnframe.datasets.targets import Classes, Flags, NamedTargets, Target, Value
 from nnframe.errors import NNFrameError
 from nnframe.model.heads import Head
 from nnframe.model.state import holders
-from nnframe.pretrained.layer import pretrained_within
 from nnframe.storage import tensor_file
 
 
@@ -39,8 +38,8 @@ def save_models(
     }
     if columns := first.root.context.columns:
         content["columns"] = columns
-    if pretrained := pretrained_within(first.root):
-        content["blueprints"] = {layer.path: layer.blueprint() for layer in pretrained}
+    if blueprints := first.root.context.blueprints:
+        content["blueprints"] = blueprints
     content = to_config(content)
     for config in users_types(content["model"]):
         config["type"] = PureWindowsPath(config["type"]).name  # It takes both kinds of slash.

@@ -72,6 +72,7 @@ class Pretrained(OpLayer, builtin=True):
         elif context.budget is not None:  # Opening a file never goes to the network.
             raise NNFrameError("has no blueprint in the file.")
         source = None if context.restores else self._fetch()
+        context.blueprints[self.path] = self.blueprint()
         layers = copy_of(self.blueprint().layers)
         self._check_steps(shape)
         if source:
