@@ -9,13 +9,13 @@ from typing import Any, ClassVar, Literal
 
 import numpy as np
 
-from nnframe.autodiff import Trace, TraceError, value_of
+from nnframe.autodiff import Trace, TraceError, alias, value_of
 from nnframe.backends.memory import Workspace
 from nnframe.backends.numpy_ops import NumpyOps
 from nnframe.backends.numpy_ops.rows import LOSSES
 from nnframe.component import Component, Fraction, NonNegativeFloat, PositiveFloat, internal
 from nnframe.errors import NNFrameError, SettingError
-from nnframe.layers.calls import read_only, shaped
+from nnframe.layers.calls import Context, read_only, run_as, shaped
 
 __all__ = [
     "BinaryCrossEntropy",
@@ -80,22 +80,35 @@ def no_targets(rows: int) -> np.ndarray:
     return np.empty((rows, 0), np.float32)
 
 
-def users_losses(cost: Cost, outputs: Any, targets: np.ndarray, differentiates: bool) -> Losses:
-    """Calls a user's cost, and checks nothing."""
-    given = [None if targets.shape[1:] == (0,) else targets] if takes_targets(cost) else []
+def users_losses(
+    cost: Cost, outputs: Any, targets: np.ndarray, differentiates: bool, context: Any = None
+) -> Losses:
+    """Calls a user's cost, and checks nothing. Within a model's pass, it needs the `context`."""
+    given: list[Any] = (
+        [None if targets.shape[1:] == (0,) else targets] if takes_targets(cost) else []
+    )
     if not is_derived(cost):
-        return cost.fprop(outputs, *given), cost.bprop  # type: ignore[arg-type]
+        return cost.fprop(outputs, *given), cost.bprop
     if not differentiates:
-        return cost.fprop(np.array(outputs), *given), cost.bprop  # type: ignore[arg-type]
-    try:
+        return cost.fprop(np.array(outputs), *given), cost.bprop
+    name = f"cost ({type(cost).__name__})"
+
+    def traced() -> tuple[Trace, Any, Any]:
         with Trace() as trace:
             watched = trace.watch(outputs)
-            losses = cost.fprop(watched, *given)  # type: ignore[arg-type]
+            return trace, watched, alias(cost.fprop(alias(watched), *given))
+
+    try:
+        within = (context.foreign_value, context.this_pass) if context else (None, None)
+        trace, watched, losses = run_as(None, *within, traced)
     except TraceError as error:
-        raise error.within(f"cost ({type(cost).__name__})") from None
+        raise error.within(name) from None
 
     def backward(dloss: np.ndarray) -> np.ndarray:
-        trace.backward([(losses, dloss)])
+        try:
+            trace.backward([(losses, dloss)])
+        except TraceError as error:
+            raise error.within(name) from None
         gradient = trace.gradient(watched)
         return np.zeros_like(outputs) if gradient is None else gradient
 
@@ -107,7 +120,9 @@ def call_cost(cost: Cost, outputs: np.ndarray, targets: np.ndarray, space: Works
     if isinstance(cost, OpCost) and not is_handwritten(cost):
         return cost.forward(outputs, targets, space)
     name = f"cost ({type(cost).__name__})"
-    losses, bprop = users_losses(cost, read_only(outputs), read_only(targets), space.differentiates)
+    arrays = read_only(outputs), read_only(targets)
+    context = space if isinstance(space, Context) else None
+    losses, bprop = users_losses(cost, *arrays, space.differentiates, context)
 
     def backward(dloss: np.ndarray) -> np.ndarray:
         return space.copy(shaped(bprop(read_only(dloss)), outputs.shape, f"{name}: bprop"))

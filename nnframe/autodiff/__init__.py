@@ -2,11 +2,15 @@
 
 from nnframe.autodiff import elementwise, linalg, reductions, shapes  # noqa: F401 (They add rules.)
 from nnframe.autodiff.refusal import TraceError
-from nnframe.autodiff.trace import Trace, current_trace, held_constants, stop_gradient
-from nnframe.autodiff.traced import Traced, supported, value_of
+from nnframe.autodiff.tape import CURRENT_PASS
+from nnframe.autodiff.trace import Trace, current_trace, held_constants, out_of_reach, stop_gradient
+from nnframe.autodiff.traced import Traced, alias, supported, value_of
 
 __all__ = [
+    "CURRENT_PASS",
     "Trace",
+    "alias",
+    "out_of_reach",
     "TraceError",
     "Traced",
     "current_trace",

@@ -19,7 +19,7 @@ from nnframe.autodiff.traced import (
     Traced,
     add_rules,
     apply,
-    frozen,
+    as_constant,
     is_differentiable,
     primitives,
     value_of,
@@ -192,7 +192,7 @@ def ufunc_rule(ufunc: Callable[..., Any], formulas: list[Any]) -> Callable[..., 
             for j in needs:
                 if variable := variables[j]:
                     variable.base.kept = True
-                kept.append(values[j] if variable else frozen(values[j]))
+                kept.append(values[j] if variable else as_constant(values[j]))
             # Edges are taken from the end, and only the last one taken can work in place.
             edges.insert(node.shape != y.shape, (node, Elementwise(formula, kept, fused)))
         result.node = tape.record(y, edges, selects)

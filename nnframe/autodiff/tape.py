@@ -4,6 +4,7 @@ import inspect
 import threading
 import traceback
 from collections.abc import Callable
+from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, NamedTuple, NoReturn
@@ -16,6 +17,10 @@ Shape = tuple[int, ...]
 # A vector-Jacobian product maps a result's gradient `g` to an operand's. It returns a new array or
 # a view of `g`, and changes neither `g` nor what it has kept.
 Vjp = Callable[[Any], Any]
+
+# While code runs whose gradient is derived, this stands for the model's forward pass. One pass has
+# a trace for each such call.
+CURRENT_PASS: ContextVar[object] = ContextVar("pass", default=None)
 
 
 def sum_to(g: Any, shape: Shape) -> Any:
@@ -156,7 +161,7 @@ class Tape:
 
     def __init__(self) -> None:
         self.steps: list[Callable[[], None]] = []
-        self.open = False
+        self.open, self.of_pass = False, CURRENT_PASS.get()
         self.refusals: list[TraceError] = []
         self.overwrites = False  # Whether `backward` will put old values back for a while.
         self._snapshots: dict[int, np.ndarray] = {}
@@ -172,6 +177,17 @@ class Tape:
             return None
         node = Node(value, edges, masked)
         self.steps.append(node.backward)
+        return node
+
+    def dead_end(self, value: Any, error: TraceError) -> Node:
+        """The node of a value that may be used, as long as no gradient reaches it."""
+        node = Node(value, [])
+
+        def backward() -> None:
+            if node.grad is not None:
+                raise error
+
+        self.steps.append(backward)
         return node
 
     def snapshot(self, constant: np.ndarray) -> np.ndarray:

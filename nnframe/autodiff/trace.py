@@ -18,12 +18,12 @@ from nnframe.autodiff.variable import Variable
 Gradients = Sequence[np.ndarray | None]
 
 
-class Context(threading.local):
+class ThreadState(threading.local):
     traces: tuple["Trace", ...] = ()
     held: tuple[list, Iterator[int]] | None = None
 
 
-context = Context()
+context = ThreadState()
 
 
 class Trace:
@@ -54,7 +54,7 @@ class Trace:
             problem = f"a traced array cannot be used ({error})"
             raise refusal(problem, "Use NumPy's functions.", frames) from error
 
-    def watch(self, array: Any) -> Any:
+    def watch(self, array: Any, is_parameter: bool = False) -> Any:
         """Traces an array, which must not change before `backward`. It is never written to.
 
         Integers and booleans have no gradient, and come back as a plain copy.
@@ -65,6 +65,7 @@ class Trace:
         if array.dtype.kind != "f":
             raise TraceError(f"Only real numbers can be traced, got {array.dtype}.")
         x = wrap(array, Node(array, []))
+        x.__variable__.is_parameter = is_parameter
         self._leaves[x.__variable__] = x.__variable__.node
         return x
 
@@ -136,6 +137,12 @@ def checked(grad: Any, node: Node) -> np.ndarray:
     return np.asarray(grad)
 
 
+def out_of_reach(array: np.ndarray) -> Any:
+    """Stands for a parameter that the current code may read, but can give no gradient."""
+    with Trace() as trace:
+        return trace.watch(array, is_parameter=True)
+
+
 def current_trace() -> Trace | None:
     """The innermost trace that is open in this thread."""
     return context.traces[-1] if context.traces else None
@@ -156,6 +163,8 @@ def stop_gradient(x: Any) -> Any:
 def plain_copy(x: Any) -> Any:
     if type(x) in (tuple, list):
         return type(x)(map(plain_copy, x))
+    if type(x) is dict:
+        return {key: plain_copy(item) for key, item in x.items()}
     return copy(value_of(x))
 
 

@@ -4,6 +4,7 @@ import dis
 import inspect
 import operator
 import sys
+import traceback
 from collections.abc import Callable, Iterator
 from copy import copy
 from functools import lru_cache, partial
@@ -12,7 +13,8 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
-from nnframe.autodiff.tape import Scatter, active, overlap, refuse
+from nnframe.autodiff.refusal import refusal
+from nnframe.autodiff.tape import CURRENT_PASS, Scatter, active, overlap, refuse
 from nnframe.autodiff.variable import Variable, View
 
 
@@ -32,6 +34,11 @@ OPERATORS = {
 INTO_PLAIN = (
     "Make that array with np.zeros_like(x, shape=...), which is traced, or make a new one, "
     "as in total = total + x."
+)
+OUT_OF_REACH = (
+    "the gradient cannot reach another layer's weights, or an array kept from another call",
+    "Pass arrays as inputs and outputs, give penalties to self.add_cost, read a parameter's value "
+    "anew in each call, and share weights with nn.Shared.",
 )
 
 
@@ -99,7 +106,7 @@ class Traced(NDArrayOperatorsMixin):
         if isinstance(out, Traced) and isinstance(out.__variable__.value, np.generic):
             out = None  # NumPy's scalars cannot change, so `s += 1` makes a new one.
             del kwargs["out"]
-        if not self._is_traced():
+        if not (self._is_traced() or any(map(variable_of, inputs))):
             if isinstance(out, Traced) and out.__variable__.base.borrowed:
                 out.__variable__.move()
             return getattr(ufunc, method)(*settled(inputs), **settled(kwargs))
@@ -139,9 +146,9 @@ class Traced(NDArrayOperatorsMixin):
                 self.__variable__.move()
             settled(self)[index] = value
         elif (source := variable_of(value)) is None:
-            target.write(frozen(index), value, None)
+            target.write(as_constant(index), value, None)
         else:
-            target.write(frozen(index), source.value, source.node)
+            target.write(as_constant(index), source.value, source.node)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         if self._is_traced():
@@ -257,7 +264,29 @@ def variable_of(x: Any) -> Variable | None:
     if variable.tape.open:
         problem = "this array is traced for another layer or thread"
         refuse(problem, "Pass it as an input.", variable.tape)
-    return None
+    this_pass = CURRENT_PASS.get()
+    if this_pass is None or variable.refresh().node is None:
+        return None
+    if variable.tape.of_pass is not this_pass and not variable.base.is_parameter:
+        return None
+    # It has a gradient in this pass, which cannot reach it from here.
+    error = refusal(*OUT_OF_REACH, traceback.walk_stack(inspect.currentframe()))
+    if active.tape is None:
+        raise error
+    return adopt(x, active.tape.dead_end(variable.value, error))
+
+
+def adopt(x: Traced, node: Any) -> Variable:
+    """Makes an array of a trace that has ended one of the current trace."""
+    is_parameter = x.__variable__.base.is_parameter
+    x.__variable__ = Variable(active.tape, value_of(x), node, borrowed=True)
+    x.__variable__.is_parameter = is_parameter
+    return x.__variable__
+
+
+def alias(x: Any) -> Any:
+    """The same array, but one that `adopt` leaves alone when it takes the original."""
+    return Traced(variable_of(x) or x.__variable__) if isinstance(x, Traced) else x
 
 
 def wrap(array: Any, node: Any = None) -> Traced:
@@ -279,16 +308,16 @@ def settled(x: Any) -> Any:
     return value_of(x)
 
 
-def frozen(x: Any) -> Any:
+def as_constant(x: Any) -> Any:
     """A constant argument, safe from what the user does to it later."""
     if x is None or isinstance(x, (int, float, str, type, np.generic)):
         return x
     if isinstance(x, slice):
-        return slice(frozen(x.start), frozen(x.stop), frozen(x.step))
+        return slice(as_constant(x.start), as_constant(x.stop), as_constant(x.step))
     if isinstance(x, tuple):
-        return tuple(map(frozen, x))
+        return tuple(map(as_constant, x))
     if isinstance(x, list):
-        return list(map(frozen, x))
+        return list(map(as_constant, x))
     if variable_of(x) is not None:
         refuse(
             "this argument cannot be a traced array",
@@ -333,6 +362,8 @@ def compute_into(out: Any, name: str, inputs: tuple, kwargs: dict[str, Any]) -> 
     if result.shape != out.shape and np.broadcast_shapes(result.shape, out.shape) != out.shape:
         raise ValueError(f"The output has shape {out.shape}, but {name} gives {result.shape}.")
     target, source = variable_of(out), variable_of(result)
+    if source and not target and isinstance(out, Traced):  # It was kept from an earlier step.
+        target = adopt(out, None)
     if source is None:
         out[...] = result
     elif target is None:
@@ -365,8 +396,8 @@ def apply(forward: Callable[..., Any], derive: Callable[..., Any], /, *args: Any
     first few. None in that list means that the result does not vary with the argument.
     """
     tape, variables = active.tape, list(map(variable_of, args))
-    values = [v.value if v else frozen(arg) for v, arg in zip(variables, args, strict=True)]
-    kw = {key: frozen(value) for key, value in kw.items()}
+    values = [v.value if v else as_constant(arg) for v, arg in zip(variables, args, strict=True)]
+    kw = {key: as_constant(value) for key, value in kw.items()}
     y = forward(*values, **kw)
     vjps = derive(y, *values, **kw)
     if not is_differentiable(y):

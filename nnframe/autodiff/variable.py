@@ -15,7 +15,7 @@ from nnframe.autodiff.tape import Node, Tape, may_repeat, refuse, sum_to
 class Variable:
     """An array that owns its memory, and its node, which is None while it is a constant."""
 
-    __slots__ = ("borrowed", "kept", "node", "tape", "value", "version", "viewed")
+    __slots__ = ("borrowed", "is_parameter", "kept", "node", "tape", "value", "version", "viewed")
 
     def __init__(
         self, tape: Tape, value: Any, node: Any, kept: bool = False, borrowed: bool = False
@@ -23,7 +23,7 @@ class Variable:
         self.tape, self.value, self.node = tape, value, node
         self.kept = kept  # Whether a vjp may read this memory.
         self.borrowed = borrowed  # Whether the memory is the caller's, and must not be written.
-        self.viewed = False
+        self.viewed = self.is_parameter = False
         self.version = 0
 
     @property
@@ -53,7 +53,8 @@ class Variable:
             new.value.dtype,
             new.value.strides,
         )
-        if same and old.ndim and old.flags.writeable and self.base is self and not self.viewed:
+        alone = self.base is self and not (self.viewed or self.is_parameter)
+        if same and old.ndim and old.flags.writeable and alone:
             self.value, self.node, self.kept, self.borrowed = new.value, new.node, new.kept, False
         else:
             self.write(..., new.value, new.node)
@@ -61,6 +62,8 @@ class Variable:
     def write(self, index: Any, value: Any, source: Node | None) -> None:
         """Does `self[index] = value`, where `source` is the node of the value."""
         base, path = self.base, self.path()
+        if base.is_parameter:
+            refuse("this writes into a parameter", "Work on a copy, or give it a constraint.")
         if isinstance(value, np.ndarray) and np.may_share_memory(self.value, value):
             value = detached(value, self.value[index])
         if self.value.flags.writeable:  # If it is not, NumPy raises its own error below.

@@ -178,7 +178,7 @@ def _prefers_other_outputs(cost: Cost, part: Data, shape: Shape) -> bool:
     return any(other <= least + 1e-9 * abs(least) for other in rest)
 
 
-def warn_of_unsuited_outputs(model: Model, data: Data) -> None:
+def warn_of_unsuited_outputs(model: Model, data: Data, members: int) -> None:
     warn_of_useless_settings(model)
     heads = model.heads()
     for name, part in parts_for(model, data).items():
@@ -188,6 +188,12 @@ def warn_of_unsuited_outputs(model: Model, data: Data) -> None:
             warn(
                 f"{label} gives {width[0]} outputs, but there are {target.width()} classes, so the "
                 "rest are never predicted. Leave its nout out."
+            )
+        if isinstance(target, RawOutputs) and members > 1:
+            warn(
+                f"An ensemble averages the raw outputs of {label}. That suits logits and values, "
+                "but ruins an embedding or a mixture's components, which each member orders in "
+                "its own way. For those, set ensemble=1."
             )
         bounded = activation in ("relu", "sigmoid", "softplus", "tanh")
         if isinstance(target, Values) and part.values is not None and bounded:

@@ -15,7 +15,8 @@ from nnframe.gradcheck.targets import INPUT, CallFailed, Point
 DELIBERATE = "or set exact_gradient = False if that is meant"
 ESCAPED = (
     " The likely cause is an array that escapes the trace, such as a parameter's value that was "
-    "read outside fprop. Otherwise fprop has no derivative there, or nnframe is at fault."
+    "read outside fprop and kept on self. Otherwise fprop has no derivative there, or "
+    "nnframe is at fault."
 )
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from nnframe.autodiff import Traced, current_trace, value_of
+from nnframe.autodiff import CURRENT_PASS, Traced, current_trace, value_of
 from nnframe.backends import CPU
 from nnframe.backends.cpu import Device
 from nnframe.backends.memory import Shape, check_fits
@@ -29,7 +29,7 @@ class State:
 
     def __init__(self, name: str, array: np.ndarray) -> None:
         self.name, self.array = name, array
-        self.traced: tuple[Any, Any] | None = None  # A trace, and what was assigned within it.
+        self.traced: tuple[Any, Any] | None = None  # A pass, and what was assigned within it.
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"traced": None}
@@ -37,7 +37,7 @@ class State:
     @property
     def value(self) -> np.ndarray:
         # The rest of the fprop that assigned it may use it, and the gradient must then pass.
-        if self.traced and self.traced[0] is current_trace():
+        if self.traced and current_trace() and self.traced[0] is CURRENT_PASS.get():
             return self.traced[1]
         return self.array
 
@@ -50,7 +50,7 @@ class State:
         self.array[...] = value_of(value)
         self.traced = None
         if isinstance(value, Traced) and current_trace() and self.array.dtype.kind == "f":
-            self.traced = current_trace(), value.astype(self.array.dtype)
+            self.traced = CURRENT_PASS.get(), value.astype(self.array.dtype)
 
 
 @dataclass
@@ -123,7 +123,8 @@ class BuiltLayer:
     def __post_init__(self) -> None:
         self.handwritten = self.call_type is not None  # Whether a user wrote its `fprop`.
         self.derived = self.handwritten and self.call_type.derives
-        self.traceable: bool | Exception | None = None  # Once tried: True, or why it is not.
+        self.traced_once = False
+        self.refusal: Exception | None = None  # It says why its `fprop` could not be traced.
         self.output_shape: Shape = ()
         self.finished = False
         self.direct_calls: Any = None  # Its calls from outside a model's pass.

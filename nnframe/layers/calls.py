@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from nnframe.autodiff import CURRENT_PASS, out_of_reach
 from nnframe.backends.cpu import Device
 from nnframe.backends.memory import Shape, Workspace
 from nnframe.errors import NNFrameError
@@ -54,6 +55,7 @@ class Context(Workspace):
 
     def begin(self, differentiates: bool, rows: int | None = None) -> None:
         self.used, self.differentiates, self.rows = 0, differentiates, rows
+        self.this_pass = object()
         self.draws: list[Callable[[], None]] = []
         self.last_calls: dict[BuiltLayer, HandwrittenCall] = {}
         self.added: list[AddedCost] = []
@@ -101,6 +103,10 @@ class Context(Workspace):
             return tuple(grads) if isinstance(x, tuple) else grads[0]
 
         return zeros_for_none
+
+    def foreign_value(self, parameter: Parameter) -> Any:
+        """A parameter's value, for derived code that does not own it."""
+        return out_of_reach(parameter.array) if parameter in self.wanted else parameter.array
 
     def gradient(self, parameter: Parameter | None) -> np.ndarray | None:
         """The array that an op should write the gradient to, or None if it is not wanted."""
@@ -166,6 +172,7 @@ class HandwrittenCall:
 
     derives = False
     read_value: Callable[[Parameter], Any] | None = None
+    derived_in: object = None  # This is the pass, if that derives this call's gradient.
 
     def __init__(self, built: BuiltLayer, context: Context) -> None:
         self.built, self.context, self.layer = built, context, built.layer
@@ -218,12 +225,17 @@ class HandwrittenCall:
         return read_only(in_precision(x, self.built))
 
     def _run(self, method: Callable[..., Any], *args: Any) -> Any:
-        running, reading = RUNNING.set(self), READ_VALUE.set(self.read_value)
-        try:
-            return method(*args)
-        finally:
-            RUNNING.reset(running)
-            READ_VALUE.reset(reading)
+        return run_as(self, self.read_value, self.derived_in, method, *args)
+
+
+def run_as(call: Any, read_value: Any, this_pass: object, method: Callable, *args: Any) -> Any:
+    """Runs a user's method, and tells the layers, parameters and traced arrays whose code it is."""
+    tokens = RUNNING.set(call), READ_VALUE.set(read_value), CURRENT_PASS.set(this_pass)
+    try:
+        return method(*args)
+    finally:
+        for token in tokens:
+            token.var.reset(token)  # type: ignore[arg-type]
 
 
 class InnerCalls:

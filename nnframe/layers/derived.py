@@ -1,12 +1,11 @@
 """Calls of a layer that has no `bprop`. Its gradient is derived by tracing its `fprop`."""
 
 import warnings
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from nnframe.autodiff import Trace, TraceError, value_of
+from nnframe.autodiff import Trace, TraceError, alias, value_of
 from nnframe.autodiff.tape import refuse
 from nnframe.backends.memory import Shape, aligned_zeros
 from nnframe.component.user_classes import explain
@@ -19,9 +18,9 @@ from nnframe.layers.calls import (
     InnerCalls,
     add_gradients,
     each,
-    kept_by_calls,
     parts,
 )
+from nnframe.layers.snapshot import snapshot
 from nnframe.parameter import Parameter
 
 PROBED_ROWS = 3
@@ -40,25 +39,34 @@ class DerivedCall(HandwrittenCall):
 
     def fprop(self, x: Any, train: bool) -> Any:
         built, context = self.built, self.context
-        if context.differentiates and not isinstance(built.traceable, Exception):
-            self.input_grad = built.needs_input_grad(context.wanted, context.input_grad)
-            if self.input_grad or any(p in context.wanted for p in built.parameters):
-                if built.traceable:
-                    return self.traced(x, train)
-                return self._traced_for_the_first_time(x, train)
-        return self._run(self.layer.fprop, each(np.array, x), train)
+        self.refusal = built.refusal
+        self.derived_in = context.this_pass if context.differentiates and not self.refusal else None
+        try:
+            if self.derived_in:
+                self.input_grad = built.needs_input_grad(context.wanted, context.input_grad)
+                if self.input_grad or any(p in context.wanted for p in built.parameters):
+                    if built.traced_once:
+                        return self._run(self._traced, x, train)
+                    return self._traced_for_the_first_time(x, train)
+            return self._run(self._untraced, x, train)
+        except TraceError as error:
+            raise error.within(built.label) from None
 
     def bprop(self, dy: np.ndarray, input_grad: bool) -> Any:
         built, context, trace = self.built, self.context, self.inner.trace
-        if isinstance(built.traceable, Exception):
-            raise built.traceable
+        if self.refusal:
+            built.refusal = None  # The user may change the layer, and try again.
+            raise self.refusal
         if trace is None and (input_grad or any(p in context.wanted for p in built.parameters)):
             raise NNFrameError(f"{built.label} was unfrozen after its fprop. Call that again.")
         if trace is None:
             return None
         seeds = [(values, np.broadcast_to(context.dloss, values.shape)) for values in self.costs]
         seeds += [(y, np.zeros(y.shape, y.dtype)) for y in self.inner.with_costs]
-        trace.backward([(self.outputs, dy), *seeds])
+        try:
+            trace.backward([(self.outputs, dy), *seeds])
+        except TraceError as error:
+            raise error.within(built.label) from None
         for parameter, traced in self.watched.items():
             parameter.grad = add_gradients(parameter.grad, trace.gradient(traced))
         return each(trace.gradient, self.inputs) if input_grad else None
@@ -77,40 +85,46 @@ class DerivedCall(HandwrittenCall):
         self.context.added.append(AddedCost(name, np.array(value_of(values), float)))
 
     def read_value(self, parameter: Parameter) -> Any:
+        if self.derived_in and parameter not in self.built.parameters:
+            return self.context.foreign_value(parameter)
         if self.inner.trace is None or parameter not in self.context.wanted:
             return parameter.array
-        if parameter not in self.built.parameters:
-            refuse(f"{parameter.name} is another layer's", "Call that layer, or use nn.Shared.")
         if parameter not in self.watched:
-            self.watched[parameter] = self.inner.trace.watch(parameter.array)
-        return self.watched[parameter]
+            self.watched[parameter] = self.inner.trace.watch(parameter.array, is_parameter=True)
+        return alias(self.watched[parameter])
 
     def _given(self, x: np.ndarray) -> np.ndarray:
         return x  # Small gradients would vanish in float16, so the formula computes in float32.
 
-    def traced(self, x: Any, train: bool) -> Any:
-        try:
-            with Trace() as trace:
-                self.inner.trace = trace
-                self.inputs = each(trace.watch if self.input_grad else trace.constant, x)
-                self.outputs = self._run(self.layer.fprop, self.inputs, train)
-                if isinstance(self.outputs, list):
-                    refuse("fprop returns a list", "Join its arrays with np.stack.")
-        except TraceError as error:
-            raise error.within(self.built.label) from None
+    def _untraced(self, x: Any, train: bool) -> Any:
+        return alias(self.layer.fprop(each(np.array, x), train))
+
+    def _traced(self, x: Any, train: bool) -> Any:
+        with Trace() as trace:
+            self.inner.trace = trace
+            self.inputs = each(trace.watch if self.input_grad else trace.constant, x)
+            self.outputs = alias(self.layer.fprop(each(alias, self.inputs), train))
+            if isinstance(self.outputs, list):
+                refuse("fprop returns a list", "Join its arrays with np.stack.")
         return value_of(self.outputs)
 
     def _traced_for_the_first_time(self, x: Any, train: bool) -> Any:
         """Code that cannot be traced is refused only if the backward pass comes to it."""
         restore, added = snapshot(self.built), len(self.context.added)
         try:
-            outputs = self.traced(x, train)
-        except TraceError as error:
+            outputs = self._run(self._traced, x, train)
+        except Exception as error:
             restore()
             del self.context.added[added:]
-            self.built.traceable, self.inner.trace = error.with_traceback(None), None
-            return self.fprop(x, train)
-        self.built.traceable = True
+            if isinstance(error, TraceError):
+                error = error.within(self.built.label).with_traceback(None)
+            self.built.refusal, self.inner.trace = error, None
+            try:
+                return self.fprop(x, train)
+            except Exception:  # So the trace was not the cause.
+                self.built.refusal = None
+                raise
+        self.built.traced_once = True
         return outputs
 
 
@@ -145,31 +159,6 @@ class TracedInnerCalls(InnerCalls):
         if len(self.context.added) > added:
             self.with_costs.append(traced[...])
         return traced if stand_in is y else y.copy()
-
-
-def snapshot(built: BuiltLayer) -> Callable[[], None]:
-    """Returns a function that undoes what calls do to attributes, state and generators."""
-    layers, numpy_state = built.reach(), np.random.get_state()
-    attributes = {b: vars(b.layer) | kept_by_calls(b) for b in layers if b.handwritten}
-    states = [(state, state.array.copy()) for b in layers for state in b.states.values()]
-    generators = [
-        (value.bit_generator, value.bit_generator.state)
-        for b in layers
-        for value in vars(b.layer).values()
-        if isinstance(value, np.random.Generator)
-    ]
-
-    def restore() -> None:
-        for b, before in attributes.items():
-            vars(b.layer).clear()
-            vars(b.layer).update(before)
-        for state, array in states:
-            state.value = array
-        for generator, state_before in generators:
-            generator.state = state_before
-        np.random.set_state(numpy_state)
-
-    return restore
 
 
 def try_fprop(built: BuiltLayer) -> Any:

@@ -201,7 +201,7 @@ def test_escape_is_refused_with_the_layer_and_the_line():
 def test_parameter_of_another_layer_is_refused():
     dense = nn.Dense(3)
     model = built(dense, Formula(lambda layer, x: x @ dense.weights.value if dense.path else x))
-    with pytest.raises(nn.NNFrameError, match="layers.0.weights is another layer's.*nn.Shared"):
+    with pytest.raises(nn.NNFrameError, match="another layer's weights.*nn.Shared"):
         model.compute_gradients(X)
 
 
@@ -319,3 +319,104 @@ def test_small_gradients_survive_float16():
     model = built(Swish(), dtype="float16")
     found = gradients(model, np.ones((1, 3)), grad_loss=1e-9)["layers.0.beta"]
     np.testing.assert_allclose(found, 1e-9 * math.e / (1 + math.e) ** 2, 1e-3)
+
+
+OUT_OF_REACH = "cannot reach another layer's weights, or an array kept from another call"
+
+
+def keep_for_later(layer, x):
+    layer.kept = x**2
+    return x
+
+
+def step_of(*layers, cost=None):
+    model = nn.MLP(list(layers), cost or nn.MeanSquaredError(), nn.SGD(0.1))
+    model.initialize(nn.CPU(dtype="float64"), 3)
+    return lambda: model.minimize(X, Y)
+
+
+@pytest.mark.parametrize("reader", ["layer", "output", "cost"])
+@pytest.mark.parametrize("what", ["kept", "weights"])
+def test_a_gradient_that_another_call_would_lose_is_refused(reader, what):
+    owner = Formula(keep_for_later)
+    read = (lambda: owner.kept) if what == "kept" else lambda: owner.w.value + np.zeros((6, 1))
+
+    class Reads(nn.Layer):
+        def build(self, shape):
+            return shape
+
+        def fprop(self, x, train):
+            return {"layer": lambda: x * read(), "output": read, "cost": lambda: x}[reader]()
+
+    class Penalised(nn.Cost):
+        def fprop(self, y, t):
+            return ((y - t) ** 2 + (read() if reader == "cost" else 0)).sum(axis=1)
+
+    with pytest.raises(nn.NNFrameError, match=f"test_derived.py:.*{OUT_OF_REACH}"):
+        step_of(nn.Dense(3), owner, Reads(), cost=Penalised())()
+
+
+def test_a_layer_that_is_not_traced_cannot_use_another_layers_weights():
+    class Reads(nn.Layer):
+        def build(self, shape):
+            return shape
+
+        def fprop(self, x, train):
+            return x @ self.read(dense.weights.value)
+
+    dense, Reads.read = nn.Dense(3), staticmethod(lambda w: w)
+    with pytest.raises(nn.NNFrameError, match=OUT_OF_REACH):
+        step_of(Reads(), dense)()
+    dense, Reads.read = nn.Dense(3), staticmethod(nn.stop_gradient)
+    step = step_of(Reads(), dense)
+    assert step() > step()
+
+
+def test_a_layer_that_is_called_twice_may_keep_running_figures():
+    def track(layer, x):
+        layer.mean.value = 0.5 * layer.mean.value + 0.5 * x.mean(axis=0)
+        layer.total = getattr(layer, "total", 0) + x.sum(axis=0)
+        layer.total += x.sum(axis=0)
+        return x
+
+    step = step_of(nn.Scale(), layer := Formula(track, name="a"), nn.Shared("a"))
+    step()
+    assert layer.mean.value == pytest.approx(0.75 * X.mean(axis=0))
+    assert np.asarray(layer.total) == pytest.approx(4 * X.sum(axis=0))
+    assert step() > step()
+
+
+def test_a_write_into_a_parameter_is_refused_unless_no_gradient_comes():
+    def grow(layer, x):
+        layer.w.value[...] += 1
+        return x
+
+    with pytest.raises(nn.NNFrameError, match="writes into a parameter"):
+        step_of(Formula(grow))()
+    step_of(layer := Formula(grow), nn.StopGradient(), nn.Dense(3))()
+    assert layer.w.value.tolist() == [1.5, 2, 2.5]
+
+
+def test_trial_calls_leave_what_a_layer_shares_shared():
+    class Logs(nn.Layer):
+        def __init__(self, log):
+            super().__init__()
+            self.log, self.random = log, np.random.RandomState(0)
+
+        def fprop(self, x, train):
+            self.log.append(self.random.rand())
+            assert isinstance(x, np.ndarray)
+            return x
+
+    step_of(nn.Dense(3), Logs(log := []), nn.StopGradient(), nn.Dense(3))()
+    assert log == [np.random.RandomState(0).rand()]
+
+
+def test_an_ensemble_of_raw_outputs_is_warned_of():
+    class Spread(nn.Cost):
+        def fprop(self, y):
+            return (y**2).sum(axis=1)
+
+    model = nn.MLP([nn.Dense(2)], Spread())
+    with pytest.warns(UserWarning, match="averages the raw outputs"):
+        nn.Train(nn.Arrays(RNG.normal(size=(50, 3))), model, 1, ensemble=2).run()

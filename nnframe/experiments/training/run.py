@@ -147,14 +147,14 @@ class Run:
             "learning_rate": next(rates, 0.0),
             "train_cost": sum(member.cost_sum for member in members) / rows,
         }
+        names = [*shown, self.monitor, *(metric.key for metric in self.metrics)]
         scores = self.score(self._outputs(sample), shown) if shown else {}
         row |= {f"train_{name}": scores[name] for name in shown}
         for name in dict.fromkeys(name for member in members for name in member.added_sums):
-            if f"train_{name}" in row:
+            if name in ("cost", *names):
                 raise NNFrameError(f"add_cost cannot use the name {name!r}, which is a metric's.")
             row[f"train_{name}"] = sum(m.added_sums.get(name, 0) for m in members) / rows
         if self.validates:
-            names = [*shown, self.monitor, *(metric.key for metric in self.metrics)]
             scores = self.score(self.validation_outputs(), names)
             row |= {f"validation_{name}": value for name, value in scores.items()}
         elif self.scored_history:  # Schedules and callbacks then decide as they did before.

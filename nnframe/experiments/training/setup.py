@@ -104,7 +104,7 @@ def set_up(given: TrainSettings, checkpoint: Checkpoint | None) -> tuple[Any, Ru
 
     run = _make_run(train, [train.model], data, plan, fresh)
     run.start.fresh = fresh
-    warn_of_unsuited_outputs(train.model, data)
+    warn_of_unsuited_outputs(train.model, data, len(run.models))
     if train.patience and not run.validates:
         raise SettingError("needs validation rows. Set dataset.validation_pct.", ("patience",))
     if source:
