@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Literal
 
 import numpy as np
 
-from nnframe.autodiff import Trace, TraceError, alias, value_of
+from nnframe.autodiff import Trace, Traced, TraceError, alias, current_trace, value_of
 from nnframe.backends.memory import Workspace
 from nnframe.backends.numpy_ops import NumpyOps
 from nnframe.backends.numpy_ops.rows import LOSSES
@@ -120,7 +120,7 @@ def call_cost(cost: Cost, outputs: np.ndarray, targets: np.ndarray, space: Works
     if isinstance(cost, OpCost) and not is_handwritten(cost):
         return cost.forward(outputs, targets, space)
     name = f"cost ({type(cost).__name__})"
-    arrays = read_only(outputs), read_only(targets)
+    arrays = outputs if is_derived(cost) else read_only(outputs), read_only(targets)
     context = space if isinstance(space, Context) else None
     losses, bprop = users_losses(cost, *arrays, space.differentiates, context)
 
@@ -209,6 +209,9 @@ class OpCost(Cost, abstract=True):
 
     def fprop(self, outputs: np.ndarray, targets: np.ndarray) -> np.ndarray:
         """Returns one loss for each row."""
+        if isinstance(outputs, Traced) and (trace := current_trace()):  # A derived cost calls it.
+            losses, slopes = OpCost.fprop(self, value_of(outputs), targets), self._slopes
+            return trace.custom([losses], [outputs], lambda dloss: [(slopes.T * dloss[0]).T])[0]
         space = Workspace(NumpyOps(), np.promote_types(outputs.dtype, np.float32))
         targets = check_targets(self, targets, outputs.shape, space.dtype)
         losses, self._slopes = space.empty(outputs.shape[:1]), space.empty(outputs.shape)

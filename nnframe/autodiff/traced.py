@@ -101,7 +101,7 @@ class Traced(NDArrayOperatorsMixin):
         name = ufunc_name(ufunc, method)
         if not kwargs and self.__variable__.tape.open and name in RULES:
             return RULES[name].function(*inputs)
-        unshared = sys.getrefcount(inputs[0]) == UNSHARED and in_operator()
+        unshared = sys.getrefcount(inputs[0]) == UNSHARED and in_operator(calling_frame())
         out = kwargs.get("out", (None,))[0]
         if isinstance(out, Traced) and isinstance(out.__variable__.value, np.generic):
             out = None  # NumPy's scalars cannot change, so `s += 1` makes a new one.
@@ -147,6 +147,9 @@ class Traced(NDArrayOperatorsMixin):
             settled(self)[index] = value
         elif (source := variable_of(value)) is None:
             target.write(as_constant(index), value, None)
+        elif source.base is target.base and "shuffle" in calling_frame().f_code.co_names:
+            # NumPy swaps the rows of what is no ndarray through views, and so loses some.
+            refuse("a traced array cannot be shuffled in place", "Use x[rng.permutation(len(x))].")
         else:
             target.write(as_constant(index), source.value, source.node)
 
@@ -242,10 +245,14 @@ def count_unshared() -> Any:
 UNSHARED = count_unshared()
 
 
-def in_operator() -> bool:
-    """Whether `__array_ufunc__` was reached by an operator, and not by a call with `out=`."""
+def calling_frame() -> Any:
+    """The frame of the code that called the method of `Traced` which calls this."""
     frame: Any = inspect.currentframe()
-    frame = frame.f_back.f_back
+    return frame.f_back.f_back
+
+
+def in_operator(frame: Any) -> bool:
+    """Whether `__array_ufunc__` was reached by an operator, and not by a call with `out=`."""
     return frame.f_code.co_code[frame.f_lasti] == dis.opmap["BINARY_OP"]
 
 

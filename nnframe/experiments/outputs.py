@@ -11,7 +11,7 @@ from nnframe.costs import Cost, call_cost, no_targets, takes_targets
 from nnframe.datasets.data import Data, spread
 from nnframe.datasets.table.dataset import GROUPS
 from nnframe.datasets.table.encoder import TableEncoder
-from nnframe.datasets.targets import Classes, NamedTargets, RawOutputs, Target, Values
+from nnframe.datasets.targets import Classes, NamedTargets, RawOutputs, Target, Values, as_given
 from nnframe.errors import NNFrameError, SettingError, suggest, warn, within
 from nnframe.experiments import defaults
 from nnframe.gradcheck.model_copy import isolated
@@ -30,6 +30,10 @@ def parts_for(model: Model, data: Data) -> dict[str, Data]:
     """For each of the model's outputs, the data with that one's targets alone."""
     names, parts = list(model.named_costs()), data.parts()
     if "" in parts and len(names) == 1:
+        columns = getattr(as_given(data.target), "names", [])
+        if len(columns) > 1 and names[0] in columns:
+            problem = f"has an output for only one of the targets {columns}. Give each its own."
+            raise SettingError(problem, ("model", "costs"))
         return {names[0]: data}
     if "" in parts and data.y.size:
         problem = f"names the outputs {names}, so the dataset needs targets by those names."
@@ -145,7 +149,7 @@ def _meaning(head: Head, part: Data) -> Target:
         return RawOutputs(target)
     needed = _needed_shape(part)
     fits = len(shape) == len(needed) > 0 and shape[:-1] == needed[:-1] and target.suits(shape[-1])
-    if cost.task or (fits and not _prefers_other_outputs(cost, part, shape)):
+    if cost.task or (fits and not _is_least_elsewhere(cost, part, shape)):
         return target
     log.info(
         f"{type(cost).__name__} does not take the outputs for predictions of the targets, so they "
@@ -154,12 +158,13 @@ def _meaning(head: Head, part: Data) -> Target:
     return RawOutputs(target)
 
 
-def _prefers_other_outputs(cost: Cost, part: Data, shape: Shape) -> bool:
-    """Whether some outputs cost no more than a perfect prediction does."""
+def _is_least_elsewhere(cost: Cost, part: Data, shape: Shape) -> bool:
+    """Whether a perfect prediction has no finite cost, or some other outputs cost no more."""
     y = part.y[spread(np.arange(len(part.y)), TRIED_ROWS)]
     space = Workspace(NumpyOps(), float)
     space.differentiates = False
-    with isolated():
+    with isolated(), np.errstate(all="ignore"):
+        shifts = []
         if isinstance(part.target, Classes):
             y = y[..., None].astype(float) if shape[-1] == 1 else y
             right = y if shape[-1] == 1 else np.eye(shape[-1])[y]
@@ -169,13 +174,18 @@ def _prefers_other_outputs(cost: Cost, part: Data, shape: Shape) -> bool:
             perfect = y = y.astype(float)
             inside = y.clip(1e-4, None if y.max() > 1 else 1 - 1e-4)
             others = [np.log(inside), np.log(inside / (1 - inside))] if y.min() >= 0 else []
+            shifts = [y + side * y.std(axis=0) / 2 for side in (-1, 1)]
         try:
-            least, *rest = (
-                call_cost(copy_of(cost), each, y, space)[0].mean() for each in [perfect, *others]
+            (least,), other_costs, shifted_costs = (
+                [call_cost(copy_of(cost), each, y, space)[0].mean() for each in outputs]
+                for outputs in ([perfect], others, shifts)
             )
         except Exception:  # The gradient check says what is wrong with the cost.
             return False
-    return any(other <= least + 1e-9 * abs(least) for other in rest)
+    margin = 1e-9 * abs(least)  # A cost may be flat around the target, so a shift must do better.
+    return not np.isfinite(least) or any(
+        [*(c <= least + margin for c in other_costs), *(c < least - margin for c in shifted_costs)]
+    )
 
 
 def warn_of_unsuited_outputs(model: Model, data: Data, members: int) -> None:

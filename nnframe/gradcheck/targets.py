@@ -209,8 +209,10 @@ class CheckTarget:
                 generator.seed(i)
 
     def _call(self, method: str, name: str, array: np.ndarray, shape: Shape) -> Any:
+        # A derived call works on its own copy of x.
+        writable = name in self.writable or (self.derived and name == "x")
         try:
-            result = getattr(self, method)(array if name in self.writable else read_only(array))
+            result = getattr(self, method)(array if writable else read_only(array))
             if result is None and method == "bprop":
                 return None
             got = np.asarray(result)

@@ -135,3 +135,43 @@ def test_settings_that_do_not_fit_get_one_message(options, reads, message):
     data = nn.Table(table().assign(one=1), **{"target": TARGETS} | options)
     with pytest.raises(nn.NNFrameError, match=message):
         train(data, graph(reads))
+
+
+def counts_table():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=600)
+    return {"x1": x, "count": rng.poisson(np.exp(1 + x / 2)).astype(float)}
+
+
+def test_a_likelihood_gets_the_targets_in_their_own_units():
+    class Poisson(nn.Cost):
+        def fprop(self, log_rate, count):
+            return (np.exp(log_rate) - count * log_rate).sum(axis=1)
+
+    data = nn.Table(counts_table(), "count", task="regression")
+    model = nn.MLP([nn.Dense(1)], Poisson(), nn.Adam(0.05))
+    predictor = nn.Train(data, model, 15, batch_size=32).run().predictor
+    assert predictor.predict({"x1": [0.0, 1.0]}).ravel() == pytest.approx([1, 1.5], abs=0.15)
+
+
+def test_a_metric_gets_the_exact_targets_and_one_that_is_never_finite_is_warned_of():
+    seen = []
+
+    class Undefined(nn.Metric):
+        higher_is_better = True
+
+        def __call__(self, truth, predicted, weights):
+            seen.extend(truth)
+            return np.nan
+
+    data = nn.Table(counts_table(), "count", task="regression")
+    with pytest.warns(UserWarning, match="undefined was never finite"):
+        nn.Train(data, nn.MLP([nn.Dense()]), 1, metrics=[Undefined()], monitor="undefined").run()
+    assert 0 in seen and set(seen) <= set(counts_table()["count"])
+
+
+def test_an_output_that_is_named_after_one_of_two_targets_is_refused():
+    data = nn.Table(counts_table() | {"other": np.arange(600.0) % 50}, ["count", "other"])
+    model = nn.Graph({"count": nn.Node("x", [nn.Dense()])}, {"count": None})
+    with pytest.raises(nn.NNFrameError, match="only one of the targets"):
+        nn.Train(data, model, 1).run()

@@ -420,3 +420,25 @@ def test_an_ensemble_of_raw_outputs_is_warned_of():
     model = nn.MLP([nn.Dense(2)], Spread())
     with pytest.warns(UserWarning, match="averages the raw outputs"):
         nn.Train(nn.Arrays(RNG.normal(size=(50, 3))), model, 1, ensemble=2).run()
+
+
+def test_shuffling_in_place_is_refused():
+    def shuffled(layer, x):
+        layer.rng.shuffle(x)
+        return x
+
+    with pytest.warns(UserWarning), pytest.raises(nn.NNFrameError, match="rng.permutation"):
+        step_of(nn.Dense(3), Formula(shuffled))()
+
+
+def test_a_formula_may_write_to_its_input_and_call_a_built_in_cost():
+    class Relu(nn.Layer):
+        def fprop(self, x, train):
+            x[x < 0] = 0
+            return x
+
+    class Root(nn.Cost):
+        def fprop(self, y, t):
+            return np.sqrt(nn.Huber().fprop(y, t) + 1)
+
+    assert check_model(built(nn.Dense(3), Relu(), nn.Dense(3), cost=Root()), X, Y).passed

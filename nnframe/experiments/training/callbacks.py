@@ -12,7 +12,7 @@ from typing import Any
 
 from nnframe.component import Component
 from nnframe.datasets.targets import headlines
-from nnframe.errors import Interrupted
+from nnframe.errors import Interrupted, warn
 from nnframe.experiments.ranks import Ranks
 from nnframe.experiments.training.run import Run
 from nnframe.model.state import prefixed
@@ -57,6 +57,10 @@ class KeepBest(Callback, abstract=True):
             for i, model in enumerate(run.models):
                 run.best_weights |= prefixed(f"{i}/", model.state_dict())
         run.best_epoch = run.epoch
+
+    def on_end(self, run: Run) -> None:
+        if run.validates and run.best_epoch and self._rank(run, run.best_epoch)[0] == math.inf:
+            warn(f"{run.monitor} was never finite, so the validation cost chose the best epoch.")
 
     def _rank(self, run: Run, epoch: int) -> tuple[float, float]:
         row, sign = run.history[epoch - 1], run.monitor_sign

@@ -57,6 +57,8 @@ def _call_metric(metric: Metric, data: Data, outputs: np.ndarray, rows: np.ndarr
     weights = np.ones(len(rows)) if (own := data.weights_of(rows)) is None else own
     for name, part in data.parts().items():
         truth, piece, per_row = part.target.metric_inputs(part.y[rows], pieces[name], weights)
+        if part.values is not None:  # Undoing the standardising would blur a 0 or a 1.
+            truth = part.values[rows].reshape(truth.shape)
         given[name] = truth, part.target.predicted(read_only(piece)), per_row
     arguments: Any = given.get(metric.output or "")
     if arguments is None:
