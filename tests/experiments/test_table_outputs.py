@@ -1,6 +1,7 @@
 """A graph with several outputs, each of which predicts a column of a table."""
 
 import io
+import itertools
 
 import numpy as np
 import pytest
@@ -100,7 +101,11 @@ def test_predict_scores_a_file_that_holds_the_targets(cli):
     (new := table(50, 1)).to_csv("new.csv", index=False)
     status, out, err = cli("predict", "run", "new.csv")
     predicted = pd.read_csv(io.StringIO(out))
-    shown = dict(zip(*(line.split()[::-1] for line in err.splitlines()[-2:]), strict=False))
+    lines, shown = [line.split() for line in err.splitlines()], {}
+    for head, row in itertools.pairwise(lines):
+        if head[:1] in (["kind:"], ["mass:"]):
+            names = [f"{head[0][:-1]}.{name}" for name in head[1:]]
+            shown |= zip(names, row[2:], strict=True)
     assert status == 0
     assert float(shown["kind.accuracy"]) == (predicted.prediction_kind == new.kind).mean()
     rmse = sk.root_mean_squared_error(new.mass, predicted.prediction_mass)
