@@ -1,6 +1,7 @@
 """A graph with several outputs, each of which predicts a column of a table."""
 
 import io
+import itertools
 
 import numpy as np
 import pytest
@@ -100,7 +101,11 @@ def test_predict_scores_a_file_that_holds_the_targets(cli):
     (new := table(50, 1)).to_csv("new.csv", index=False)
     status, out, err = cli("predict", "run", "new.csv")
     predicted = pd.read_csv(io.StringIO(out))
-    shown = dict(zip(*(line.split()[::-1] for line in err.splitlines()[-2:]), strict=False))
+    lines, shown = [line.split() for line in err.splitlines()], {}
+    for head, row in itertools.pairwise(lines):
+        if head[:1] in (["kind:"], ["mass:"]):
+            names = [f"{head[0][:-1]}.{name}" for name in head[1:]]
+            shown |= zip(names, row[2:], strict=True)
     assert status == 0
     assert float(shown["kind.accuracy"]) == (predicted.prediction_kind == new.kind).mean()
     rmse = sk.root_mean_squared_error(new.mass, predicted.prediction_mass)
@@ -135,3 +140,43 @@ def test_settings_that_do_not_fit_get_one_message(options, reads, message):
     data = nn.Table(table().assign(one=1), **{"target": TARGETS} | options)
     with pytest.raises(nn.NNFrameError, match=message):
         train(data, graph(reads))
+
+
+def counts_table():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=600)
+    return {"x1": x, "count": rng.poisson(np.exp(1 + x / 2)).astype(float)}
+
+
+def test_a_likelihood_gets_the_targets_in_their_own_units():
+    class Poisson(nn.Cost):
+        def fprop(self, log_rate, count):
+            return (np.exp(log_rate) - count * log_rate).sum(axis=1)
+
+    data = nn.Table(counts_table(), "count", task="regression")
+    model = nn.MLP([nn.Dense(1)], Poisson(), nn.Adam(0.05))
+    predictor = nn.Train(data, model, 15, batch_size=32).run().predictor
+    assert predictor.predict({"x1": [0.0, 1.0]}).ravel() == pytest.approx([1, 1.5], abs=0.15)
+
+
+def test_a_metric_gets_the_exact_targets_and_one_that_is_never_finite_is_warned_of():
+    seen = []
+
+    class Undefined(nn.Metric):
+        higher_is_better = True
+
+        def __call__(self, truth, predicted, weights):
+            seen.extend(truth)
+            return np.nan
+
+    data = nn.Table(counts_table(), "count", task="regression")
+    with pytest.warns(UserWarning, match="undefined was never finite"):
+        nn.Train(data, nn.MLP([nn.Dense()]), 1, metrics=[Undefined()], monitor="undefined").run()
+    assert 0 in seen and set(seen) <= set(counts_table()["count"])
+
+
+def test_an_output_that_is_named_after_one_of_two_targets_is_refused():
+    data = nn.Table(counts_table() | {"other": np.arange(600.0) % 50}, ["count", "other"])
+    model = nn.Graph({"count": nn.Node("x", [nn.Dense()])}, {"count": None})
+    with pytest.raises(nn.NNFrameError, match="only one of the targets"):
+        nn.Train(data, model, 1).run()
