@@ -76,7 +76,22 @@ def _with_newer_fields(config: dict[str, Any]) -> dict[str, Any]:
     defaults = default_settings(cls) if cls else {}
     added = {name: value for name, value in defaults.items() if name not in dataset}
     newer = {"refit": bool(config.get("refit")), "metrics": config.get("metrics", [])}
+    if "model" in config:
+        newer["model"] = _with_later_fields(config["model"])
     return config | {"dataset": dataset | added} | newer
+
+
+def _with_later_fields(config: Any) -> Any:
+    """Gives each built-in component within, such as a layer, the `later_fields` that it lacks."""
+    if isinstance(config, list):
+        return [_with_later_fields(item) for item in config]
+    if not isinstance(config, dict):
+        return config
+    filled = {name: _with_later_fields(value) for name, value in config.items()}
+    if cls := builtin_types(Component).get(str(config.get("type"))):
+        for name in cls.later_fields:
+            filled.setdefault(name, default_settings(cls)[name])
+    return filled
 
 
 def _rows_key(record: Record) -> Hashable:

@@ -1,11 +1,13 @@
 import csv
 import json
+import re
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 
-from nnframe import MLP, SGD, Adam, Dense, Table, Train
+from nnframe import MLP, SGD, Adam, Arrays, Conv2D, Dense, GlobalAveragePool, Table, Train
 from nnframe.config import yaml_text
 
 
@@ -143,3 +145,16 @@ def test_bad_arguments_get_a_message(cli, options, words):
     fake("a", [0.9])
     status, _, err, _ = compare(cli, *options)
     assert status == 2 and words in err
+
+
+def test_a_run_from_before_a_layer_gained_a_field_counts_as_its_repeat(cli, tmp_path):
+    layers = [Conv2D(2), GlobalAveragePool(), Dense()]
+    x = np.random.default_rng(0).normal(size=(20, 3, 3, 1))
+    for name in "old", "new":
+        train = Train(Arrays(x, np.arange(20) % 2), MLP(layers), 1, gradient_check=False)
+        train.run(out=tmp_path / name)
+    config = tmp_path / "old" / "config.yaml"
+    text, count = re.subn(r" *(groups|dilation|masked): .*\n", "", config.read_text())
+    assert count == 3
+    config.write_text(text)
+    assert "They count as one" in cli("compare", tmp_path / "old", tmp_path / "new").err

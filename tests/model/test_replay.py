@@ -17,7 +17,8 @@ IDS = abs(X).astype(int)
 
 def image():
     pools = nn.MaxPool2D(padding="same"), nn.AveragePool2D(1), nn.GlobalAveragePool()
-    return [nn.Reshape([2, 4, 1]), nn.Conv2D(2, 2, "relu", padding="same"), *pools]
+    convolutions = nn.ConvTranspose2D(2, 2, "gelu"), nn.Conv2D(2, 2, "relu", padding="same")
+    return [nn.Reshape([2, 4, 1]), *convolutions, *pools]
 
 
 def layers():
@@ -30,6 +31,8 @@ def layers():
         nn.Activation("tanh"),
         nn.Transformer(2, 2, 3, True, 0.1, "learned", gated=True),
         nn.Residual([nn.RMSNorm(), nn.Attention(2, dropout=0.1, rotary_base=100.0)]),
+        nn.Conv1D(4, padding="same", masked=True),
+        nn.Bidirectional(nn.RNN(2, sequence=True)),
         nn.Parallel([[nn.LSTM(2, masked=True)], [nn.GRU(2, sequence=True), nn.RNN(2)], image()]),
         nn.Residual([nn.BatchNorm(), nn.PiecewiseLinear([1], 1), nn.Dense(6), nn.LayerNorm()]),
         nn.Parallel([[], nn.StopGradient()]),
