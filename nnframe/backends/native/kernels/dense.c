@@ -1,6 +1,5 @@
 // These kernels compute a dense layer and its gradients.
-#include "product.h"
-#include "vector.h"
+#include "tile.h"
 
 typedef struct {
     Array x, w, b;
@@ -39,12 +38,21 @@ typedef struct {
     Array dw, db, dx;
 } DenseGrad;
 
+// It reads whole cache lines, since the rows are too far apart for the cache to keep the rest.
 static void sum_columns(const void *job, Span span) {
-    const DenseGrad *op = job;
-    for (long j = span.begin, n; (n = span.end - j) > 0; j += LANES) {
+    const DenseGrad op = *(const DenseGrad *)job;
+    long j = span.begin;
+    for (; j + RUN <= span.end; j += RUN) {
+        Floats sums[RUN / LANES] = {0};
+        for (const float *row = op.dz.data + j; row < op.dz.data + op.dz.size; row += op.dz.cols) {
+            UNROLLED for (int i = 0; i < RUN / LANES; i++) sums[i] += load(row + i * LANES);
+        }
+        memcpy(op.db.data + j, sums, sizeof sums);
+    }
+    for (long n; (n = span.end - j) > 0; j += LANES) {
         Floats sum = {0};
-        for (long i = 0; i < op->dz.rows; i++) sum += load_n(op->dz.data + i * op->dz.cols + j, n);
-        store_n(op->db.data + j, sum, n);
+        for (long i = 0; i < op.dz.rows; i++) sum += load_n(op.dz.data + i * op.dz.cols + j, n);
+        store_n(op.db.data + j, sum, n);
     }
 }
 
@@ -60,7 +68,7 @@ static Error dense_grad(Call *call, DenseGrad op) {
     Product dw = {nin, nout, rows, transposed(x), dz, op.scale, .y = op.dw.data, .stride = nout};
     Product dx = {rows, nin, nout, dz, transposed(w), op.scale, .y = op.dx.data, .stride = nin};
     if (!is_none(op.dw)) multiply(call, &dw);
-    if (!is_none(op.db)) parallel(call, sum_columns, &op, nout, round_up(grain_for(rows), LANES));
+    if (!is_none(op.db)) parallel(call, sum_columns, &op, nout, round_up(grain_for(rows), RUN));
     if (!is_none(op.dx)) multiply(call, &dx);
     return NULL;
 }

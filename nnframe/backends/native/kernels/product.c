@@ -9,10 +9,12 @@
 enum {
     MAX_DEPTH = 1024,            // A deeper product is a sum of shallower ones.
     MAX_BAND = 1 << 18,          // A band has at most this many floats. Each packs b again.
-    L2_FLOATS = 1 << 19,         // The L2 cache holds about this many floats.
     SMALL_MATRIX = 1 << 13,      // This many floats stay in the L1 cache in any layout.
     MIN_PARALLEL_WORK = 1 << 19, // Fewer multiply-adds run on one thread.
 };
+
+// The L2 cache holds about this many floats. Processors with AVX-512 have the larger ones.
+enum { L2_FLOATS = LANES == 16 ? 1 << 19 : 1 << 17 };
 
 typedef struct {
     Call *call;
@@ -86,9 +88,15 @@ INLINE void multiply_panel(const Plan *plan, Matrix a, Panels b, long row, long 
                  .scale = p->scale,
                  .stride = p->stride,
                  prefetch};
-    for (long j = 0; j < cols; j += TILE_COLS, tile.b.data += b.step) {
+    Matrix addend = p->addend.data ? submatrix(p->addend, row, col) : (Matrix){ZEROS, 0, 0};
+    bool has_strip = rows == TILE_ROWS && b.first.row_stride == TILE_COLS && !pairs;
+    long whole = has_strip ? cols / TILE_COLS : 0;
+    tile.addend = addend, tile.out = z;
+    if (whole) compute_strip(&tile, whole, b.step);
+    for (long j = whole * TILE_COLS; j < cols; j += TILE_COLS) {
         tile.cols = min(TILE_COLS, cols - j);
-        tile.addend = p->addend.data ? submatrix(p->addend, row, col + j) : row_major(ZEROS, 0);
+        tile.b.data = b.first.data + j / TILE_COLS * b.step;
+        tile.addend = submatrix(addend, 0, j);
         tile.out = z + j;
         compute_tile(&tile, rows, pairs);
     }

@@ -92,3 +92,25 @@ static void (*const TILES[][2])(const Tile *) = {EACH_SIZE(TILE_ENTRY)};
 INLINE void compute_tile(const Tile *tile, long rows, bool pairs) {
     TILES[(tile->cols - 1) / LANES * TILE_ROWS + rows - 1][pairs](tile);
 }
+
+// A strip is `count` whole tiles side by side, whose panels of b are `step` apart. Known strides
+// and one set-up for all leave little to do but the arithmetic.
+INLINE void sum_strip(Tile tile, long count, long step) {
+    for (tile.cols = TILE_COLS; count > 0; count--) {
+        sum_tile(&tile, TILE_ROWS, TILE_VECTORS, false);
+        tile.b.data += step, tile.out += TILE_COLS;
+        tile.addend.data += TILE_COLS * tile.addend.col_stride;
+    }
+}
+
+__attribute__((noinline)) static void compute_strip(const Tile *first, long count, long step) {
+    Tile tile = *first;
+    tile.b.row_stride = TILE_COLS;
+    if (tile.a.col_stride == 1) {
+        tile.a.col_stride = 1;
+        sum_strip(tile, count, step);
+    } else {
+        tile.a.row_stride = 1;
+        sum_strip(tile, count, step);
+    }
+}
