@@ -56,15 +56,23 @@ class SparseRows:
         order = np.argsort(self.indices, kind="stable")
         indices, values = self.indices[order], self.values[order]
         first = np.diff(indices, prepend=-1) != 0
-        sums = values[first]
-        np.add.at(sums, first.cumsum()[~first] - 1, values[~first])
+        sums = np.ascontiguousarray(values[first])
+        add_rows(sums, first.cumsum()[~first] - 1, values[~first])
         return SparseRows(indices[first], sums)
 
     def to_dense(self, rows: int) -> np.ndarray:
         """The gradient of a parameter that has this many rows."""
         dense = np.zeros((rows, *self.values.shape[1:]), self.values.dtype)
-        np.add.at(dense, self.indices, self.values)
+        add_rows(dense, self.indices, self.values)
         return dense
+
+
+def add_rows(table: np.ndarray, indices: np.ndarray, values: np.ndarray) -> None:
+    """np.add.at for a C-ordered table. That is several times faster on one axis than on two."""
+    width = math.prod(table.shape[1:])
+    np.add.at(
+        table.reshape(-1), (indices[:, None] * width + np.arange(width)).ravel(), values.ravel()
+    )
 
 
 class Store:

@@ -13,7 +13,7 @@ from nnframe.backends.numpy_ops import NumpyOps
 from nnframe.component import declares
 from nnframe.constraints import Constraint
 from nnframe.errors import NNFrameError
-from nnframe.parameter import Parameter, SparseRows, Store, contiguous_runs
+from nnframe.parameter import Parameter, SparseRows, Store, add_rows, contiguous_runs
 
 
 class RuleState:
@@ -114,7 +114,8 @@ class Updater:
         if self.rule.lazy:
             return {p: grad.summed() for p, grad in sparse.items()}
         for p, grad in sparse.items():
-            p.grad = grad.to_dense(p.shape[0])
+            p.current_grad, p.grad_buffer[...] = p.grad_buffer, 0
+            add_rows(p.grad_buffer, grad.indices, grad.values)
             dense.append(p)
         return {}
 

@@ -14,6 +14,8 @@ static void pack_b(Matrix b, long depth, long cols, float *out) {
         const float *row = submatrix(b, p, 0).data;
         float *panel = out + p * TILE_COLS;
         for (long n = cols; n > 0; n -= TILE_COLS, row += TILE_COLS, panel += TILE_COLS * depth) {
+            UNROLLED for (int j = 0; j < TILE_COLS; j += LINE)
+                __builtin_prefetch(row + 8 * b.row_stride + j);
             UNROLLED for (int j = 0; j < TILE_COLS; j += LANES) {
                 if (j < n) store(panel + j, load_n(row + j, n - j));
             }

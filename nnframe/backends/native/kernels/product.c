@@ -14,7 +14,7 @@ enum {
 };
 
 // The L2 cache holds about this many floats. Processors with AVX-512 have the larger ones.
-enum { L2_FLOATS = LANES == 16 ? 1 << 19 : 1 << 17 };
+enum { L2_FLOATS = LANES == 16 ? 1 << 19 : 1 << 17, L2_BLOCK = LANES == 16 ? 1 << 16 : 1 << 15 };
 
 typedef struct {
     Call *call;
@@ -82,16 +82,11 @@ INLINE void multiply_panel(const Plan *plan, Matrix a, Panels b, long row, long 
     const Product *p = &plan->p;
     bool pairs = plan->call->bfloat16;
     float *y = p->y + row * p->stride + col, *z = p->z ? p->z + row * p->stride + col : y;
-    Tile tile = {.depth = pairs ? (p->k + 1) / 2 : p->k,
-                 a,
-                 b.first,
-                 .scale = p->scale,
-                 .stride = p->stride,
-                 prefetch};
     Matrix addend = p->addend.data ? submatrix(p->addend, row, col) : (Matrix){ZEROS, 0, 0};
+    long depth = pairs ? (p->k + 1) / 2 : p->k;
+    Tile tile = {TILE_COLS, depth, a, b.first, addend, p->scale, z, p->stride, prefetch};
     bool has_strip = rows == TILE_ROWS && b.first.row_stride == TILE_COLS && !pairs;
     long whole = has_strip ? cols / TILE_COLS : 0;
-    tile.addend = addend, tile.out = z;
     if (whole) compute_strip(&tile, whole, b.step);
     for (long j = whole * TILE_COLS; j < cols; j += TILE_COLS) {
         tile.cols = min(TILE_COLS, cols - j);
@@ -147,7 +142,7 @@ static void partition(Plan *plan, long threads) {
     const Product *p = &plan->p;
     plan->lines = ceil_div(p->n, LINE);
     // With little depth the time goes into writing, which is faster along whole rows.
-    long block_floats = plan->exceeds_l2 ? MAX_DEPTH * RUN : SMALL_MATRIX;
+    long block_floats = plan->exceeds_l2 ? L2_BLOCK : SMALL_MATRIX;
     plan->blocks = ceil_div(p->n, RUN * max(1, block_floats / RUN / max(p->k, 1)));
     long bands = ceil_div(p->m * max(p->k, 1), MAX_BAND);
     if (threads > 1) {
@@ -189,9 +184,11 @@ static void multiply_shallow(Call *call, const Product *p) {
 static void multiply(Call *call, const Product *product) {
     if (!product->m || !product->n) return;
     Product rest = *product;
-    while (rest.k > MAX_DEPTH) {
+    // A column-major a is packed, and the copy should stay in the L2 cache beside that of b.
+    long depth = rest.a.col_stride == 1 ? MAX_DEPTH : L2_FLOATS / 512;
+    while (rest.k > depth) {
         Product part = rest;
-        part.k = round_up(rest.k / ceil_div(rest.k, MAX_DEPTH), LINE);
+        part.k = round_up(rest.k / ceil_div(rest.k, depth), LINE);
         part.activation = LINEAR;
         part.z = NULL;
         multiply_shallow(call, &part);
