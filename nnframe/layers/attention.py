@@ -14,6 +14,7 @@ from nnframe.layers.base import OpLayer
 from nnframe.layers.built import is_several
 from nnframe.layers.calls import Context, Forward, parts
 from nnframe.layers.packing import Packing, history_of
+from nnframe.layers.products import narrow_product
 from nnframe.layers.simple import draw_seed
 from nnframe.parameter import Parameter
 
@@ -145,7 +146,8 @@ class Attention(OpLayer, builtin=True):
 def project(context: Context, x: np.ndarray, weights: Parameter, bias: Parameter | None) -> Forward:
     """x @ weights + bias."""
     y = context.empty((len(x), weights.shape[1]))
-    context.ops.dense(x, weights.array, bias.array if bias else None, 0, 1.0, None, y)
+    if not narrow_product(context, x, weights, bias, y):
+        context.ops.dense(x, weights.array, bias.array if bias else None, 0, 1.0, None, y)
 
     def backward(dy: np.ndarray, input_grad: bool) -> np.ndarray | None:
         dw, db = context.gradient(weights), context.gradient(bias)

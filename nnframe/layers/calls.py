@@ -51,6 +51,7 @@ class Context(Workspace):
             returns. Several inputs have a tuple. A layer that leaves it alone passes it on.
         cache: While text is generated, a dict in which causal layers keep their keys and values.
             Each pass then continues the sequences of the one before.
+        narrowed: While text is generated, the copies of weights that `narrow_product` reads.
         replayable: False once a pass has chosen its ops by the values in the batch.
     """
 
@@ -63,6 +64,7 @@ class Context(Workspace):
         self.dloss: Any = 1.0
         self.output_shapes: dict[str, Shape] = {}
         self.cache: dict[BuiltLayer, Any] | None = None
+        self.narrowed: dict[tuple[Parameter, bool], np.ndarray | None] = {}
         self.replayable = True
         self.begin(differentiates=True)
 

@@ -13,6 +13,7 @@ from nnframe.layers.base import Sequential as Sequential
 from nnframe.layers.built import BuiltLayer, is_several
 from nnframe.layers.calls import Context, Forward, parts
 from nnframe.layers.padding import merged
+from nnframe.layers.products import narrow_product
 from nnframe.layers.simple import Dense, Embedding
 
 __all__ = ["Add", "Concat", "Multiply", "Parallel", "Residual", "Shared"]
@@ -204,8 +205,9 @@ class Shared(OpLayer, builtin=True):
             return context.call(source, x, train)
         weights, ops, x = source.layer.weights, context.ops, context.floats(x)
         y = context.empty((*x.shape[:-1], weights.shape[0]))
-        # This product is the one that takes a Dense's gradient back, and the other way round.
-        ops.dense_grad(y, weights.array, x, 1.0, None, None, y)
+        if not narrow_product(context, x, weights, None, y, transposed=True):
+            # This product is the one that takes a Dense's gradient back, and the other way round.
+            ops.dense_grad(y, weights.array, x, 1.0, None, None, y)
 
         def backward(dy: np.ndarray, input_grad: bool) -> np.ndarray:
             ops.dense_grad(dy, weights.array, x, 1.0, context.gradient(weights), None, None)

@@ -13,6 +13,7 @@ from nnframe.errors import NNFrameError, SettingError, brief
 from nnframe.initializers import Constant, Initializer, Normal, default_for
 from nnframe.layers.base import OpLayer
 from nnframe.layers.calls import Context, Forward
+from nnframe.layers.products import narrow_product
 from nnframe.parameter import SparseRows
 
 __all__ = ["Activation", "Dense", "Dropout", "Embedding", "Flatten", "Reshape", "StopGradient"]
@@ -67,7 +68,8 @@ class Dense(OpLayer, builtin=True):
         y = context.empty((*x.shape[:-1], w.shape[1]))
         keeps_z = context.differentiates and activations.BY_CODE[code].needs_input
         z = context.empty(y.shape) if keeps_z else None
-        ops.dense(x, w, self.bias.array if self.bias else None, code, scale, z, y)
+        if not narrow_product(context, x, self.weights, self.bias, y, code, scale):
+            ops.dense(x, w, self.bias.array if self.bias else None, code, scale, z, y)
 
         def backward(dy: np.ndarray, input_grad: bool) -> np.ndarray | None:
             dz = dy

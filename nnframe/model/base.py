@@ -224,7 +224,7 @@ class Model(Component, abstract=True):
         x = self.checked_inputs(x) if isinstance(x, Mapping) else np.atleast_1d(x)
         rows = self.predict_rows
         if x.shape[1:] != self.input_shape:
-            rows = math.ceil(rows / self._growth(x))
+            rows = min(math.ceil(rows / self._growth(x)), PREDICT_ROWS)
         if len(x) <= rows:
             return self._infer(self.checked_inputs(x))
         outputs, added = None, np.empty(len(x))
@@ -281,7 +281,7 @@ class Model(Component, abstract=True):
             )
 
     def _growth(self, x: np.ndarray) -> float:
-        """How many times as long the samples are as those it was built for, and at least 1."""
+        """How many times as long the samples are as those it was built for."""
         shapes = self.input_shape if isinstance(self.input_shape, dict) else {"": self.input_shape}
         given = {name: x[name] for name in x.dtype.names or ()} or dict.fromkeys(shapes, x)
         ratios = [
@@ -289,7 +289,7 @@ class Model(Component, abstract=True):
             for name, shape in shapes.items()
             if name in given
         ]
-        return max([1, *ratios])
+        return max(ratios, default=1) or 1
 
     def _root_layer(self, context: BuildContext, input_shape: Any) -> tuple[Layer, str]:
         """Sets `input_shape`. Returns the layer that holds all others, and its path."""

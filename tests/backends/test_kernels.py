@@ -71,6 +71,23 @@ def dense_grad_cases():
         yield normal(2, 3, 5), normal(5, 6), normal(2, 3, 6), 1.0, *(g and out(*g) for g in grads)
 
 
+def narrow_cases():
+    for rows, cols in (0, 3), (1, 1), (7, 64), (17, 33), (1089, 129):
+        for transposed, exact in itertools.product([False, True], repeat=2):
+            w = normal(rows, cols, scale=(cols if transposed else rows + 1) ** -0.5)
+            w = frozen(rounded_to_bfloat16(w).astype(np.float32)) if exact else w
+            depth, nout = w.T.shape if transposed else w.shape
+            yield w, transposed, out(-(-nout // 64), depth, 32)
+
+
+def narrow_dense_cases():
+    for (w, transposed, pairs), code in zip(narrow_cases(), itertools.cycle(CODES.values())):
+        NumpyOps().narrow(w, transposed, pairs)
+        depth, nout = w.T.shape if transposed else w.shape
+        bias = normal(nout) if code % 3 else None
+        yield normal(1, depth), frozen(pairs), bias, code, 0.7, out(1, nout)
+
+
 def activate_cases():
     extremes = frozen(np.float32([EXTREMES, np.negative(EXTREMES)]))
     for code in CODES.values():
@@ -511,7 +528,11 @@ def test_op_matches_numpy(ops, op):
 def test_op_gives_the_same_bits_with_any_number_of_threads(native, isa, op):
     def results(threads):
         ops = native.NativeOps(isa, threads, False)
-        large = (case for case in cases(op) if case[-1 if op == "rotate" else 0].size > 2000)
+        large = (
+            case
+            for case in cases(op)
+            if case[{"rotate": 4, "narrow_dense": 1}.get(op, 0)].size > 2000
+        )
         return [array.tobytes() for case in large for array in run(ops, op, case)]
 
     alone = results(1)
@@ -530,7 +551,7 @@ def test_op_refuses_any_array_of_the_wrong_shape_dtype_or_layout(native, op):
                 wrong[0] = array[:, 1:].copy()
             if (op, place) in [("attend", 0), ("attend", 1), ("rotate", 4)]:  # Columns are spare.
                 wrong[0] = array[1:].copy()
-            wrong += [array[::-1]] * (array.size > 1)
+            wrong += [array[::-1]] * (len(array) > 1)
             for bad in wrong + ([frozen(array.copy())] if array.flags.writeable else []):
                 with pytest.raises(ValueError, match=op):
                     getattr(ops, op)(*arguments[:place], bad, *arguments[place + 1 :])
@@ -694,6 +715,28 @@ def test_bfloat16_rounds_the_factors_and_sums_in_float32(bfloat16_ops, op, facto
         ):
             if got.ndim > 1:  # The bias's gradient is no product.
                 np.testing.assert_allclose(got, wanted, 3e-6, 5e-6, equal_nan=False)
+
+
+def assert_narrow_products_are_dense_ones(ops):
+    for w, transposed, pairs in cases("narrow"):
+        NumpyOps().narrow(w, transposed, expected := pairs.copy())
+        same = ops.narrow(w, transposed, pairs)
+        assert pairs.tobytes() == expected.tobytes()
+        assert same == (ops.bfloat16 or np.array_equal(w, rounded_to_bfloat16(w)))
+        if same:
+            w = w.T.copy() if transposed else w
+            x, b, code = normal(2, len(w)), normal(w.shape[1]), CODES["gelu"]
+            ops.dense(x, w, b, code, 0.7, None, both := out(2, len(b)))
+            ops.narrow_dense(x[:1], pairs, b, code, 0.7, alone := out(1, len(b)))
+            np.testing.assert_array_equal(alone, both[:1])
+
+
+def test_narrow_weights_give_the_bits_of_the_whole_ones(ops):
+    assert_narrow_products_are_dense_ones(ops)
+
+
+def test_in_bfloat16_any_weights_can_be_narrowed(bfloat16_ops):
+    assert_narrow_products_are_dense_ones(bfloat16_ops)
 
 
 def test_bfloat16_rounds_ties_to_even_and_keeps_nan(bfloat16_ops):

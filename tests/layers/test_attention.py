@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import nnframe as nn
+from nnframe.generation import CachedReader
 from nnframe.gradcheck.check import check_model
 from nnframe.model.passes import Pass
 
@@ -211,6 +212,22 @@ def test_a_cache_continues_each_sequence(layer, kernels):
     run.context.cache = {}
     pieces = [run.forward(x.copy(), False).copy() for x in np.split(ids, [3, 4, 5, 44, 45], 1)]
     np.testing.assert_allclose(np.concatenate(pieces, 1), model.predict(ids), 1e-5, 1e-5)
+
+
+@pytest.mark.parametrize("spoiled", [False, True])
+def test_weights_from_bfloat16_are_narrowed_for_generating_and_change_no_bit(spoiled):
+    layers = [nn.Embedding(20, 8, name="ids"), nn.Transformer(2, 4, **LLAMA)]
+    model = built([*layers, nn.Shared("ids", transposed=True)], 9)
+    if model.backend.kernels_used != "native":
+        pytest.skip("The native kernels were not built.")
+    for parameter in model.parameters():
+        parameter.value = (parameter.value.view(np.uint32) & 0xFFFF0000).view(np.float32)
+    layers[0].weights.value[0, 0] *= 1 + spoiled * 2**-12
+    reader, ids = CachedReader(model), IDS[0, :9].tolist()
+    logits = [reader.next_logits(ids[: i + 1]).copy() for i in range(9)]
+    np.testing.assert_array_equal(logits, model.predict([ids])[0])
+    copies = reader.run.context.narrowed.values()
+    assert [copy is not None for copy in copies] == [True] * 8 + [not spoiled]
 
 
 def test_a_cache_is_refused_where_later_steps_would_change_earlier_ones():

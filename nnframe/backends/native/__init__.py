@@ -25,6 +25,8 @@ def instruction_set() -> str:
 class NativeOps(Ops, NumpyOps):
     """Each op is one call into C; those that have no kernel are NumPy's."""
 
+    native = True
+
     def __init__(self, isa: str, threads: int, bfloat16: bool, /) -> None:
         self.isa, self.threads, self.bfloat16 = isa, threads, bfloat16
 
@@ -41,7 +43,7 @@ def through_call(op: Callable[..., Any]) -> Callable[..., Any]:
 
 # An op that has no kernel reaches the tape as a Python call, so that a tape misses none.
 for name in set(dir(NumpyOps)) - set(dir(Ops)) - set(vars(NativeOps)):
-    if not name.startswith("_"):
+    if not name.startswith("_") and callable(getattr(NumpyOps, name)):
         setattr(NativeOps, name, through_call(getattr(NumpyOps, name)))
 
 

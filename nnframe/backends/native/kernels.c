@@ -12,6 +12,7 @@
 #include "kernels/gather.c"
 #include "kernels/layer_norm.c"
 #include "kernels/losses.c"
+#include "kernels/narrow.c"
 #include "kernels/piecewise.c"
 #include "kernels/pooling.c"
 #include "kernels/product.c"

@@ -50,6 +50,8 @@
     OP(max_pool, Pool, "f l F")                                    \
     OP(max_pool_grad, MaxPoolGrad, "f f l F")                      \
     OP(moments, Moments, "f F F")                                  \
+    OP(narrow, Narrow, "f i F =")                                  \
+    OP(narrow_dense, NarrowDense, "f f f? i d F")                  \
     OP(nonzero_steps, NonzeroSteps, "f B")                         \
     OP(recur, Recur, "f f f f f? b i F? F? F")                     \
     OP(recur_grad, RecurGrad, "f b f f f i F F?")                  \

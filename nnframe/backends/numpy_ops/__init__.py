@@ -18,6 +18,8 @@ from nnframe.backends.numpy_ops.steps import StepOps
 
 
 class NumpyOps(AttentionOps, ColumnOps, ImageOps, DenseOps, NormOps, RecurrentOps, RowOps, StepOps):
+    native = bfloat16 = False  # The latter says whether products round their factors.
+
     def call(self, function: Callable[..., Any], /, *args: Any) -> Any:
         """Returns function(*args). A tape that is recording keeps the call, and repeats it."""
         return function(*args)

@@ -8,6 +8,8 @@ from nnframe.backends.numpy_ops.activations import BY_CODE
 
 Array = np.ndarray
 
+PAIRS = 32  # This many bfloat16 pairs lie side by side in a panel of `narrow`.
+
 
 def as_matrix(array: Array) -> Array:
     if array.ndim == 2:
@@ -78,6 +80,28 @@ class DenseOps:
             np.matmul(as_matrix(x).T, dz, out=dw)
         if dx is not None:
             np.matmul(dz, w.T, out=as_matrix(dx))
+
+    def narrow(self, w: Array, transposed: bool, pairs: Array, /) -> float:
+        """Copies w or w.T as bfloat16. Returns 1 if that changes no product, and otherwise 0.
+
+        The float32 `pairs[i, row, j]` holds column 2 * PAIRS * i + j in its high half, and the
+        column PAIRS further on in its low half.
+        """
+        bits = np.asarray(w.T if transposed else w, np.float32).view(np.uint32)
+        bits = np.pad(bits, [(0, 0), (0, 2 * PAIRS * len(pairs) - bits.shape[1])])
+        rounded = (bits + 0x7FFF + (bits >> 16 & 1)) >> 16
+        first, second = rounded.reshape(len(bits), len(pairs), 2, PAIRS).transpose(2, 1, 0, 3)
+        pairs[...] = (first << 16 | second).view(np.float32)
+        return float(np.array_equal(bits, rounded << 16))
+
+    def narrow_dense(
+        self, x: Array, pairs: Array, b: Array | None, activation: int, scale: float, y: Array, /
+    ) -> None:
+        """`dense` for one row, with weights from `narrow`."""
+        bits = pairs.astype(np.float32).view(np.uint32)
+        w = np.stack([bits >> 16 << 16, bits << 16]).view(np.float32).transpose(2, 1, 0, 3)
+        w = w.reshape(len(w), 2 * PAIRS * len(pairs))[:, : y.shape[-1]]
+        DenseOps.dense(self, x, w, b, activation, scale, None, y)
 
     def add(self, a: Array, b: Array, out: Array, /) -> None:
         """out = a + b, and `out` may be either."""

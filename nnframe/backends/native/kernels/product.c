@@ -7,7 +7,6 @@
 #include "pack.h"
 
 enum {
-    MAX_DEPTH = 1024,            // A deeper product is a sum of shallower ones.
     MAX_BAND = 1 << 18,          // A band has at most this many floats. Each packs b again.
     SMALL_MATRIX = 1 << 13,      // This many floats stay in the L1 cache in any layout.
     MIN_PARALLEL_WORK = 1 << 19, // Fewer multiply-adds run on one thread.
@@ -188,7 +187,7 @@ static void multiply(Call *call, const Product *product) {
     long depth = rest.a.col_stride == 1 ? MAX_DEPTH : L2_FLOATS / 512;
     while (rest.k > depth) {
         Product part = rest;
-        part.k = round_up(rest.k / ceil_div(rest.k, depth), LINE);
+        part.k = first_cut(rest.k, depth);
         part.activation = LINEAR;
         part.z = NULL;
         multiply_shallow(call, &part);

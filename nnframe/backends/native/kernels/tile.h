@@ -15,6 +15,13 @@ typedef struct {
     const float *runs[MAX_RUNS];
 } PrefetchQueue;
 
+// A deeper product is a sum of shallower ones. `first_cut` is the depth of the first.
+enum { MAX_DEPTH = 1024 };
+
+INLINE long first_cut(long depth, long limit) {
+    return depth <= limit ? depth : round_up(depth / ceil_div(depth, limit), LINE);
+}
+
 typedef struct {
     long cols, depth;
     Matrix a, b, addend; // The rows of b are padded to whole vectors.
