@@ -8,7 +8,7 @@
 #include "functions.h"
 #include "pack.h"
 
-enum { QUERY_BLOCK = TILE_COLS < 32 ? 32 : TILE_COLS, MIN_PARALLEL_SCORES = 1 << 16 };
+enum { QUERY_BLOCK = TILE_COLS < 48 ? 48 : TILE_COLS, MIN_PARALLEL_SCORES = 1 << 16 };
 
 typedef struct {
     int64_t first_query, queries, first_key, keys;
@@ -24,26 +24,52 @@ typedef struct {
     float scale;
 } Attention;
 
-// A block of queries of one head, and the keys that it sees. q, k, v and y are offsets in the
-// arrays.
+// This is a task's scratch. The keys and values of its head are copied there, since the rows of
+// `memory` are too far apart to stay in the cache.
 typedef struct {
-    long queries, keys, stride; // The rows of its scores are `stride` apart.
-    long q, k, v, y;
-    uint32_t position; // That of its first score, for dropout.
+    float *weights, *k, *v, *grads, *dk, *dv;
+    long k_offset, v_offset; // These are where they lie in `memory`.
+} Head;
+
+static void copy_head(long rows, long size, const float *in, long in_stride, float *out,
+                      long out_stride) {
+    for (; rows > 0; rows--, in += in_stride, out += out_stride)
+        for (long j = 0, n; (n = size - j) > 0; j += LANES) store_n(out + j, load_n(in + j, n), n);
+}
+
+// `weights` is NULL if there was no memory.
+static Head load_head(const Attention *op, Sequence s, long key_value_head, bool for_grads) {
+    long scores = s.keys * QUERY_BLOCK, part = round_up(s.keys * op->size, LINE);
+    long room = scores + 2 * part, values = op->key_value_heads * op->size, cols = op->memory.cols;
+    Head head = {.weights = scratch(op->call, KERNEL_SCRATCH, for_grads ? 2 * room : room)};
+    if (!head.weights) return head;
+    head.k = head.weights + scores, head.v = head.k + part;
+    head.v_offset = (s.first_key + 1) * cols - values + key_value_head * op->size;
+    head.k_offset = head.v_offset - values;
+    copy_head(s.keys, op->size, op->memory.data + head.k_offset, cols, head.k, op->size);
+    copy_head(s.keys, op->size, op->memory.data + head.v_offset, cols, head.v, op->size);
+    if (for_grads) {
+        head.grads = head.weights + room, head.dk = head.k + room, head.dv = head.v + room;
+        memset(head.dk, 0, 2 * part * sizeof(float));
+    }
+    return head;
+}
+
+// These are the scores of a block of queries of one head, for the keys that the block sees.
+typedef struct {
+    long queries, keys, stride; // Their rows are `stride` apart.
+    long q_offset, y_offset;
+    uint32_t position; // That of the first, for dropout.
 } Scores;
 
 static Scores scores_at(const Attention *op, Sequence s, long head, long done) {
     long queries = min(QUERY_BLOCK, s.queries - done), row = s.first_query + done;
-    long values = op->key_value_heads * op->size, own = head * op->key_value_heads / op->heads;
-    long v = (s.first_key + 1) * op->memory.cols - values + own * op->size;
     return (Scores){
         .queries = queries,
         .keys = op->causal ? s.keys - (s.queries - done - queries) : s.keys,
         .stride = round_up(queries, LANES),
-        .q = row * op->queries.cols + head * op->size,
-        .k = v - values,
-        .v = v,
-        .y = row * op->y.cols + head * op->size,
+        .q_offset = row * op->queries.cols + head * op->size,
+        .y_offset = row * op->y.cols + head * op->size,
         .position = ((uint32_t)row * op->heads + head) * op->memory.rows + s.first_key,
     };
 }
@@ -58,36 +84,36 @@ INLINE Floats dropout_at(const Attention *op, const Scores *s, long key, long fi
     return mask_factors(op->mask, s->position + first * step + key, step);
 }
 
-// This computes out = scale * memory @ queries.T, where each is one head's part of an array.
-static void dot_heads(const Attention *op, const Scores *s, Matrix memory, Matrix queries,
+// This computes out = scale * keys @ queries.T.
+static void dot_heads(const Attention *op, const Scores *s, const float *keys, Matrix queries,
                       float scale, float *out) {
     if (s->queries < s->stride) memset(out, 0, s->keys * s->stride * sizeof *out);
-    multiply(op->call, &(Product){s->keys, s->queries, op->size, memory, transposed(queries), scale,
-                                  .y = out, s->stride});
+    multiply(op->call, &(Product){s->keys, s->queries, op->size, row_major(keys, op->size),
+                                  transposed(queries), scale, .y = out, s->stride});
 }
 
-// This computes out = scale * scores.T @ memory, which has a row for each query.
-static void mix_keys(const Attention *op, const Scores *s, const float *scores, Matrix memory,
+// This computes out = scale * scores.T @ keys, which has a row for each query.
+static void mix_keys(const Attention *op, const Scores *s, const float *scores, const float *keys,
                      float scale, Array out, long offset) {
     multiply(op->call,
              &(Product){s->queries, op->size, s->keys, transposed(row_major(scores, s->stride)),
-                        memory, scale, .y = out.data + offset, out.cols});
+                        row_major(keys, op->size), scale, .y = out.data + offset, out.cols});
 }
 
-// This adds scale * scores @ queries, which has a row for each key, to dmemory.
+// This computes out += scale * scores @ queries, which has a row for each key.
 static void mix_queries(const Attention *op, const Scores *s, const float *scores, Matrix queries,
-                        float scale, long offset) {
+                        float scale, float *out) {
     multiply(op->call, &(Product){s->keys, op->size, s->queries, row_major(scores, s->stride),
-                                  queries, scale, part_of(op->dmemory, offset),
-                                  .y = op->dmemory.data + offset, op->dmemory.cols});
+                                  queries, scale, row_major(out, op->size), .y = out, op->size});
 }
 
 // This leaves the softmax of the block's scores in `weights`, after dropout if it `drops`.
-INLINE void find_weights(const Attention *op, const Scores *s, bool drops, float *weights) {
-    dot_heads(op, s, part_of(op->memory, s->k), part_of(op->queries, s->q), op->scale, weights);
+INLINE void find_weights(const Attention *op, const Scores *s, const Head *head, bool drops) {
+    if (!s->keys) return;
+    dot_heads(op, s, head->k, part_of(op->queries, s->q_offset), op->scale, head->weights);
     const long stride = s->stride;
     for (long first = 0; first < s->queries; first += LANES) {
-        float *column = weights + first;
+        float *column = head->weights + first;
         // All of these queries see the keys up to `diagonal`, and none sees those from `end` on.
         long diagonal = op->causal ? s->keys - s->queries + first : s->keys;
         long end = min(s->keys, diagonal + LANES);
@@ -112,24 +138,18 @@ INLINE void find_weights(const Attention *op, const Scores *s, bool drops, float
     }
 }
 
-static void zero_head(const Attention *op, Array a, long offset, long rows) {
-    for (long i = 0; i < rows; i++)
-        memset(a.data + offset + i * a.cols, 0, op->size * sizeof(float));
-}
-
 static void attend_span(const void *job, Span span) {
     const Attention op = *(const Attention *)job;
+    long group = op.heads / op.key_value_heads;
+    Head head = {0};
     for (long task = span.begin; task < span.end; task++) {
         Sequence sequence = op.sequences[task / op.heads];
-        float *weights = scratch(op.call, KERNEL_SCRATCH, sequence.keys * QUERY_BLOCK);
-        for (long done = 0; weights && done < sequence.queries; done += QUERY_BLOCK) {
+        if (task == span.begin || task % group == 0)
+            head = load_head(&op, sequence, task % op.heads / group, false);
+        for (long done = 0; head.weights && done < sequence.queries; done += QUERY_BLOCK) {
             Scores s = scores_at(&op, sequence, task % op.heads, done);
-            if (!s.keys) {
-                zero_head(&op, op.y, s.y, s.queries);
-                continue;
-            }
-            find_weights(&op, &s, op.mask.threshold, weights);
-            mix_keys(&op, &s, weights, part_of(op.memory, s.v), 1, op.y, s.y);
+            find_weights(&op, &s, &head, op.mask.threshold);
+            mix_keys(&op, &s, head.weights, head.v, 1, op.y, s.y_offset);
         }
     }
 }
@@ -151,37 +171,33 @@ INLINE void softmax_grad(const Attention *op, const Scores *s, float *weights, f
     }
 }
 
-static void attend_grad_block(const Attention *op, const Scores *s, float *weights, float *grads) {
-    Matrix dy = part_of(op->y, s->y);
-    find_weights(op, s, false, weights);
-    dot_heads(op, s, part_of(op->memory, s->v), dy, 1, grads);
-    softmax_grad(op, s, weights, grads);
-    mix_keys(op, s, grads, part_of(op->memory, s->k), op->scale, op->dqueries, s->q);
-    mix_queries(op, s, grads, part_of(op->queries, s->q), op->scale, s->k);
-    mix_queries(op, s, weights, dy, 1, s->v);
+static void attend_grad_block(const Attention *op, const Scores *s, const Head *head) {
+    Matrix dy = part_of(op->y, s->y_offset);
+    find_weights(op, s, head, false);
+    dot_heads(op, s, head->v, dy, 1, head->grads);
+    softmax_grad(op, s, head->weights, head->grads);
+    mix_keys(op, s, head->grads, head->k, op->scale, op->dqueries, s->q_offset);
+    mix_queries(op, s, head->grads, part_of(op->queries, s->q_offset), op->scale, head->dk);
+    mix_queries(op, s, head->weights, dy, 1, head->dv);
 }
 
 // A task takes all heads that share their keys and values, and so adds up those gradients in order.
 static void attend_grad_span(const void *job, Span span) {
     const Attention op = *(const Attention *)job;
-    long group = op.heads / op.key_value_heads;
+    long group = op.heads / op.key_value_heads, cols = op.memory.cols;
     for (long task = span.begin; task < span.end; task++) {
         Sequence sequence = op.sequences[task / op.key_value_heads];
-        long first = task % op.key_value_heads * group, room = sequence.keys * QUERY_BLOCK;
-        float *weights = scratch(op.call, KERNEL_SCRATCH, 2 * room);
-        if (!weights) return;
-        Scores s = scores_at(&op, sequence, first, 0);
-        zero_head(&op, op.dmemory, s.k, sequence.keys);
-        zero_head(&op, op.dmemory, s.v, sequence.keys);
-        for (long head = first; head < first + group; head++) {
+        long own = task % op.key_value_heads;
+        Head head = load_head(&op, sequence, own, true);
+        if (!head.weights) return;
+        for (long i = own * group; i < (own + 1) * group; i++) {
             for (long done = 0; done < sequence.queries; done += QUERY_BLOCK) {
-                s = scores_at(&op, sequence, head, done);
-                if (s.keys)
-                    attend_grad_block(&op, &s, weights, weights + room);
-                else
-                    zero_head(&op, op.dqueries, s.q, s.queries);
+                Scores s = scores_at(&op, sequence, i, done);
+                attend_grad_block(&op, &s, &head);
             }
         }
+        copy_head(sequence.keys, op.size, head.dk, op.size, op.dmemory.data + head.k_offset, cols);
+        copy_head(sequence.keys, op.size, head.dv, op.size, op.dmemory.data + head.v_offset, cols);
     }
 }
 

@@ -84,8 +84,7 @@ INLINE void multiply_panel(const Plan *plan, Matrix a, Panels b, long row, long 
     Matrix addend = p->addend.data ? submatrix(p->addend, row, col) : (Matrix){ZEROS, 0, 0};
     long depth = pairs ? (p->k + 1) / 2 : p->k;
     Tile tile = {TILE_COLS, depth, a, b.first, addend, p->scale, z, p->stride, prefetch};
-    bool has_strip = rows == TILE_ROWS && b.first.row_stride == TILE_COLS && !pairs;
-    long whole = has_strip ? cols / TILE_COLS : 0;
+    long whole = rows == TILE_ROWS && !pairs ? cols / TILE_COLS : 0;
     if (whole) compute_strip(&tile, whole, b.step);
     for (long j = whole * TILE_COLS; j < cols; j += TILE_COLS) {
         tile.cols = min(TILE_COLS, cols - j);

@@ -110,9 +110,7 @@ INLINE void sum_strip(Tile tile, long count, long step) {
     }
 }
 
-__attribute__((noinline)) static void compute_strip(const Tile *first, long count, long step) {
-    Tile tile = *first;
-    tile.b.row_stride = TILE_COLS;
+INLINE void sum_strip_by_layout(Tile tile, long count, long step) {
     if (tile.a.col_stride == 1) {
         tile.a.col_stride = 1;
         sum_strip(tile, count, step);
@@ -120,4 +118,11 @@ __attribute__((noinline)) static void compute_strip(const Tile *first, long coun
         tile.a.row_stride = 1;
         sum_strip(tile, count, step);
     }
+}
+
+__attribute__((noinline)) static void compute_strip(const Tile *first, long count, long step) {
+    Tile tile = *first;
+    if (tile.b.row_stride != TILE_COLS) return sum_strip_by_layout(tile, count, step);
+    tile.b.row_stride = TILE_COLS;
+    sum_strip_by_layout(tile, count, step);
 }
