@@ -45,9 +45,10 @@ else:
             return getattr(importlib.import_module(f"nnframe.{_LONE_NAMES[name]}"), name)
         if name in (*_MODULES, "export", "metrics", "sklearn", "testing"):
             return importlib.import_module(f"nnframe.{name}")
-        for module in modules if not name.startswith("_") else ():
-            if name in module.__all__:
-                return globals().setdefault(name, getattr(module, name))
+        if not name.startswith("_"):
+            for module in modules:
+                if name in module.__all__:
+                    return globals().setdefault(name, getattr(module, name))
         raise AttributeError(f"module 'nnframe' has no attribute {name!r}")
 
     def __dir__() -> list[str]:

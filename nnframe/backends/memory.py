@@ -16,6 +16,7 @@ from nnframe.errors import NNFrameError
 
 ALIGNMENT = 64  # A cache line, and the widest vector.
 
+Tensors = dict[str, np.ndarray]
 Shape = tuple[int, ...]
 
 

@@ -2,12 +2,11 @@
 
 import os
 import textwrap
-import warnings
 from argparse import Namespace
 from pathlib import Path
 
 from nnframe.cli.terminal import table
-from nnframe.errors import NNFrameError, suggest
+from nnframe.errors import NNFrameError, suggest, warn
 from nnframe.experiments.records import read_records
 from nnframe.reports.comparison import Comparison, as_csv
 from nnframe.reports.comparison_page import comparison_page
@@ -26,7 +25,7 @@ def compare(arguments: Namespace) -> None:
     _drop_common_folder(records)
     comparison = Comparison(grouped(records), _metric(records, arguments.metric))
     for warning in comparison.warnings():
-        warnings.warn(warning, stacklevel=1)
+        warn(warning)
     if out and out.suffix.lower() == ".csv":
         atomic.write(out, as_csv(comparison.rows("runs", comparison.splits)))
     elif out:

@@ -18,8 +18,8 @@ from nnframe.experiments.ranks import Ranks, current_ranks, launched_as
 
 def route_messages(quiet: bool) -> None:
     """Results go to standard output, and the rest to standard error. Only rank 0 prints."""
-    launch, log = launched_as(), logging.getLogger("nnframe")
-    is_first_rank = launch is None or launch.rank == 0
+    rank, _ = launched_as() or (0, 1)
+    is_first_rank, log = rank == 0, logging.getLogger("nnframe")
 
     def show_warning(message: Warning | str, *place: Any, **more: Any) -> None:
         if is_first_rank:

@@ -13,7 +13,7 @@ from nnframe.config import yaml_text
 from nnframe.errors import Key, NNFrameError, SettingError, brief, dotted
 
 # A file gives these fields of the backend at its top level, under these names.
-HANDED_DOWN = {"rng_seed": "seed", "batch_size": "batch_size"}
+TOP_LEVEL_KEYS = {"rng_seed": "seed", "batch_size": "batch_size"}
 
 
 class Origin(NamedTuple):
@@ -72,7 +72,7 @@ class Document(Reader):
 
     def component(self, config: Any, family: type[C], key: Key) -> C:
         if key[-1:] == ("backend",) and isinstance(config, dict):
-            for name, instead in HANDED_DOWN.items():
+            for name, instead in TOP_LEVEL_KEYS.items():
                 if name in config:
                     problem = f"in a file this stands at the top level. Write `{instead}:` there."
                     raise SettingError(problem, (*key, name))
@@ -135,6 +135,12 @@ def _index(node: Any, part: str, key: Key) -> Any:
         problem = f"is a list: choose an entry from 0 to {len(node) - 1}, not {part!r}."
         raise SettingError(problem, key)
     return number
+
+
+def differences(before: dict[str, Any], now: dict[str, Any], paths: Iterable[str]) -> list[str]:
+    """A phrase for each of these paths at which two flattened settings differ."""
+    changed = (path for path in paths if before.get(path) != now.get(path))
+    return [f"{path} was {before.get(path)!r}, and is now {now.get(path)!r}" for path in changed]
 
 
 def flatten(data: Any, key: Key = ()) -> dict[str, Any]:

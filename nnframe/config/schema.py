@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, get_args, get_origin
 from nnframe.backends import CPU
 from nnframe.component import Component, Range, builtin_types, docstrings, field_types
 from nnframe.component.convert import FORMS, implied_types, is_component, options
-from nnframe.config.document import HANDED_DOWN
+from nnframe.config.document import TOP_LEVEL_KEYS
 
 Schema = dict[str, Any]
 
@@ -76,7 +76,7 @@ class _Definitions(dict[str, Schema]):
             properties = {
                 key: self.field(declared[key], kind, notes.get(key))
                 for key, kind in field_types(cls).items()
-                if not (cls is CPU and key in HANDED_DOWN)
+                if not (cls is CPU and key in TOP_LEVEL_KEYS)
             }
             self[name] = {
                 "description": docstrings.prose(cls),

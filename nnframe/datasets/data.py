@@ -2,7 +2,6 @@
 
 import hashlib
 import math
-import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -14,7 +13,7 @@ from nnframe.costs import no_targets
 from nnframe.datasets.encoders import Encoder
 from nnframe.datasets.splits import SplitPlan, Splitter
 from nnframe.datasets.targets import NamedTargets, Target, Values, as_given, joined_target, y_of
-from nnframe.errors import NNFrameError
+from nnframe.errors import NNFrameError, warn
 from nnframe.text import some
 
 SPLITS = ("train", "validation", "test")
@@ -114,10 +113,9 @@ class Data:
     def for_refit(self, rescale: bool) -> "Data":
         """The same data with nothing held out. With `rescale`, y is standardised anew."""
         if names := [c["column"] for c in self.columns if c["reason"] == CONSTANT_IN_TRAINING]:
-            warnings.warn(
+            warn(
                 f"The refit keeps the first run's inputs, so it still ignores {some(names)}, which "
-                "only the held-out rows vary. To learn from that, hold out fewer rows.",
-                stacklevel=1,
+                "only the held-out rows vary. To learn from that, hold out fewer rows."
             )
         data = replace(self, plan=self.splitter.plan(refit=True))
         if rescale and self.values is not None:

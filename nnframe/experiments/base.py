@@ -10,7 +10,7 @@ import numpy as np
 from nnframe.backends import CPU
 from nnframe.component import Component, Count, Natural
 from nnframe.component.convert import refuse, to_config
-from nnframe.config.document import HANDED_DOWN
+from nnframe.config.document import TOP_LEVEL_KEYS
 from nnframe.datasets import Dataset
 from nnframe.errors import Key, NNFrameError, SettingError
 from nnframe.model.base import Model
@@ -60,7 +60,7 @@ class ModelExperiment(Experiment, abstract=True):
     def __post_init__(self) -> None:
         for name, value in given_in_backend(self).items():
             if (own := getattr(self, name)) not in (None, value):
-                its = next(its for its, ours in HANDED_DOWN.items() if ours == name)
+                its = next(its for its, ours in TOP_LEVEL_KEYS.items() if ours == name)
                 problem = f"is {own}, but the backend's {its} is {value}. Give one."
                 raise SettingError(problem, (name,))
         built = self.model.backend if self.model and self.model.initialized else None
@@ -76,7 +76,7 @@ def given_in_backend(experiment: ModelExperiment) -> dict[str, int]:
     backend = experiment.backend or CPU()
     return {
         name: getattr(backend, its)
-        for its, name in HANDED_DOWN.items()
+        for its, name in TOP_LEVEL_KEYS.items()
         if its in backend.given_fields or getattr(backend, its) != getattr(CPU, its)
     }
 
@@ -85,7 +85,7 @@ def saved_settings(experiment: Experiment) -> dict[str, Any]:
     """What config.yaml holds."""
     settings = to_config(experiment, placeholder)
     del settings["out"]
-    return without_handed_down(settings)
+    return without_top_level_keys(settings)
 
 
 def placeholder(value: Any, key: Key) -> Any:
@@ -95,10 +95,10 @@ def placeholder(value: Any, key: Key) -> Any:
     return f"<{type(value).__name__} of shape {np.shape(value)}, given in Python>"
 
 
-def without_handed_down(settings: Any) -> Any:
+def without_top_level_keys(settings: Any) -> Any:
     """In a file, the seed and the batch size stand beside `backend`, never within it."""
     if not isinstance(settings, dict):
         return settings
     if settings.get("type") == "CPU":
-        return {k: v for k, v in settings.items() if k not in HANDED_DOWN}
-    return {key: without_handed_down(value) for key, value in settings.items()}
+        return {k: v for k, v in settings.items() if k not in TOP_LEVEL_KEYS}
+    return {key: without_top_level_keys(value) for key, value in settings.items()}

@@ -76,11 +76,8 @@ class GradientChecker(ModelExperiment, Method, builtin=True):
             ready = resolve(ready)
             assert ready.model and ready.dataset
             data = ready.dataset.data
-            rows = (
-                data.rows["train"][:ROWS]
-                if len(data.rows["train"])
-                else np.arange(len(data.y))[:ROWS]
-            )
+            train = data.rows["train"]
+            rows = train[:ROWS] if len(train) else np.arange(len(data.y))[:ROWS]
             return ready, data.inputs(rows), targets_for(ready.model, data)[rows]
         if ready.model is None:
             raise SettingError("GradientChecker needs the field 'model', or 'dataset', or both.")

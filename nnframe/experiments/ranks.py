@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -29,13 +29,6 @@ LAUNCHERS = {
     "PMI_ID": None,  # MPICH with -pmi-port
     "PMIX_RANK": "SLURM_STEP_NUM_TASKS",  # srun --mpi=pmix
 }
-
-
-class Launch(NamedTuple):
-    """What a launcher told this process."""
-
-    rank: int
-    size: int | None
 
 
 class Ranks:
@@ -84,13 +77,14 @@ class Ranks:
 
 
 class MPIRanks(Ranks):
-    def __init__(self, launch: Launch) -> None:
+    def __init__(self, rank: int, size: int | None) -> None:
+        """The arguments are what the launcher told this process."""
         self.mpi = require("mpi4py.MPI", "mpi4py", "A run under mpiexec")
         from mpi4py.util import pkl5
 
         self.world = self.mpi.COMM_WORLD
         self.rank, self.size = self.world.rank, self.world.size
-        if self.size == 1 and (launch.rank or launch.size):
+        if self.size == 1 and (rank or size):
             library = self.mpi.get_vendor()[0]
             raise NNFrameError(
                 f"A launcher started this process among others, but mpi4py's library, {library}, "
@@ -183,19 +177,19 @@ class MPIRanks(Ranks):
 _alone = ContextVar("alone", default=False)
 
 
-def launched_as() -> Launch | None:
-    """This process's place, unless it is known to have been started on its own."""
+def launched_as() -> tuple[int, int | None] | None:
+    """This process's rank and the number of ranks, unless it is known to be on its own."""
     for rank, size in LAUNCHERS.items():
         if rank in os.environ:
             count = int(os.environ[size]) if size and size in os.environ else None
-            return None if count == 1 else Launch(int(os.environ[rank]), count)
+            return None if count == 1 else (int(os.environ[rank]), count)
     return None
 
 
 @functools.cache
 def _launched() -> Ranks:
     launch = launched_as()
-    return MPIRanks(launch) if launch else Ranks()
+    return MPIRanks(*launch) if launch else Ranks()
 
 
 def current_ranks() -> Ranks:

@@ -95,8 +95,9 @@ def _read(feature: Feature, graph: GraphBuilder, cells: str, missing: list[str] 
     """What `feature.encode` takes, but with shape (rows, 1)."""
     if isinstance(feature, Category):
         return _codes(feature, graph, cells, missing_words(missing))
-    for sentinel in Numbers(missing).sentinels if feature.kind == "number" else ():
-        cells = graph.Where(graph.Equal(cells, np.float64(sentinel)), np.float64("nan"), cells)
+    if feature.kind == "number":
+        for sentinel in Numbers(missing).sentinels:
+            cells = graph.Where(graph.Equal(cells, np.float64(sentinel)), np.float64("nan"), cells)
     return cells
 
 

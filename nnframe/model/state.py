@@ -5,14 +5,13 @@ from typing import Any
 
 import numpy as np
 
+from nnframe.backends.memory import Tensors
 from nnframe.component.convert import to_config, warn_of_lost_function
 from nnframe.constraints import Constraint
 from nnframe.layers.built import BuiltLayer, State
 from nnframe.parameter import Parameter
 from nnframe.rules import LearningRule
 from nnframe.rules.base import schedules_of
-
-Tensors = dict[str, np.ndarray]
 
 
 def holders(root: BuiltLayer) -> dict[str, Parameter | State]:

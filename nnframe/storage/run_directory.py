@@ -11,9 +11,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self
 
+from nnframe.backends.memory import Tensors
 from nnframe.errors import NNFrameError, warn
 from nnframe.storage import atomic, tensor_file
-from nnframe.storage.tensor_file import Tensors
 
 FORMAT = 1
 
@@ -92,6 +92,13 @@ class RunDirectory:
     def refuse_if_no_run(self) -> None:
         if not (self.path / CONFIG).is_file():
             raise NNFrameError(f"{self.path} is not a run directory: it has no {CONFIG}.")
+
+    def refuse_if_changed(self, changes: list[str], remedy: str) -> None:
+        if changes:
+            raise NNFrameError(
+                f"{self.path} cannot be resumed, because something changed: "
+                f"{'; '.join(changes[:5])}. Put it back, or {remedy}"
+            )
 
     def __enter__(self) -> Self:
         """The system drops the lock when its holder dies, so that none is ever stale."""

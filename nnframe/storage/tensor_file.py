@@ -9,6 +9,7 @@ from typing import Any, BinaryIO
 import numpy as np
 import safetensors
 
+from nnframe.backends.memory import Tensors
 from nnframe.errors import NNFrameError
 from nnframe.storage import atomic
 
@@ -22,8 +23,6 @@ DTYPES = {
     "float32": "F32", "uint32": "U32", "int32": "I32", "float16": "F16", "uint16": "U16",
     "int16": "I16", "int8": "I8", "uint8": "U8", "bool": "BOOL",
 }  # fmt: skip
-
-Tensors = dict[str, np.ndarray]
 
 
 def save(

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from nnframe.config import yaml_text
-from nnframe.config.document import Document, flatten
-from nnframe.errors import ExperimentFailed, Interrupted, NNFrameError, SettingError, require
+from nnframe.config.document import Document, differences, flatten
+from nnframe.errors import ExperimentFailed, Interrupted, NNFrameError, SettingError, require, warn
 from nnframe.experiments.ranks import alone
 from nnframe.experiments.records import has_wrong_folds
 from nnframe.experiments.sweep.plan import Plan, Point, Trial
@@ -105,7 +105,7 @@ def _dry_run(plan: Plan, point: Point) -> dict[str, Any]:
         if possible < 2:
             raise SettingError("needs more rows, groups or times than these.", ("folds",))
         problem = f"folds is {plan.folds}, but these rows make only {possible}"
-        warnings.warn(f"{problem}, so that many are used.", stacklevel=1)
+        warn(f"{problem}, so that many are used.")
         plan.folds = possible
         return _dry_run(plan, point)
     if not run.validates:
@@ -123,28 +123,20 @@ def _resume(directory: RunDirectory, record: dict[str, Any], plan: Plan) -> floa
         return 0
     saved = directory.read_result()
     before, now = flatten(saved["settings"]), flatten(record["settings"])
-    changes = [
-        f"{key} was {before.get(key)!r}, and is now {now.get(key)!r}"
-        for key in before | now
-        if before.get(key) != now.get(key) and key not in MAY_CHANGE
-        if not key.startswith("experiment.dataset.")  # The hashes cover these: a file may move.
-    ]
+    # The hashes cover the dataset's settings, so its file may move.
+    keys = [key for key in before | now if not key.startswith("experiment.dataset.")]
+    changes = differences(before, now, (key for key in keys if key not in MAY_CHANGE))
     fewer_folds = "refit" not in saved["settings"] and plan.folds != saved["settings"]["folds"]
     start_over = fewer_folds or has_wrong_folds(directory.path)
     if saved["hashes"] != record["hashes"] and not start_over:
         changes.insert(0, "the data is not what it was")
-    if changes:
-        raise NNFrameError(
-            f"{directory.path} cannot be resumed, because something changed: "
-            f"{'; '.join(changes[:5])}. Put it back, or start a new sweep. Only points, seeds, "
-            "refit and workers may change."
-        )
+    remedy = "start a new sweep. Only points, seeds, refit and workers may change."
+    directory.refuse_if_changed(changes, remedy)
     if start_over:
         (directory.path / TRIALS).rename(directory.path / OLD_TRIALS)
-        warnings.warn(
+        warn(
             "An earlier nnframe divided this sweep's folds wrongly, so every trial is run again. "
-            f"The old ones are kept in {directory.path / OLD_TRIALS}.",
-            stacklevel=1,
+            f"The old ones are kept in {directory.path / OLD_TRIALS}."
         )
     else:  # The first release gave all folds one seed.
         record["seed_per_fold"] = plan.seed_per_fold = saved.get("seed_per_fold", False)
@@ -189,7 +181,7 @@ def _conclude(
             f"{lost.status}: {lost.error}"
         )
     for alert in alerts:
-        warnings.warn(alert, stacklevel=1)
+        warn(alert)
     values = {axis.path: axis.value(at) for axis, at in zip(plan.axes, point, strict=True)}
     names = best.runs[0].result["metrics"]
     metrics = {split: {name: best.mean(split, name) for name in names[split]} for split in names}

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 from nnframe.backends.cpu import random_stream
 from nnframe.component import field_types
-from nnframe.component.convert import components, to_config
+from nnframe.component.convert import components, plain_config, to_config
 from nnframe.component.user_classes import FILE_PREFIX
 from nnframe.config.document import Document, Origin, assign, flatten
 from nnframe.errors import SettingError, dotted, within
-from nnframe.experiments.base import given_in_backend, placeholder, without_handed_down
+from nnframe.experiments.base import given_in_backend, placeholder, without_top_level_keys
 from nnframe.experiments.settings import backend_of, resolve
 from nnframe.experiments.sweep.axes import Axis, as_written, read_axes
 from nnframe.experiments.training.train import Train
@@ -95,7 +95,7 @@ class Plan:
             for position in axis.samples():
                 train = self.train(Trial(0, [*self.first()[:i], position, *self.first()[i + 1 :]]))
             if axis.range:
-                taken = flatten(to_config(train, lambda value, key: None)).get(axis.path)
+                taken = flatten(plain_config(train)).get(axis.path)
                 axis.integer = isinstance(taken, int) and isinstance(axis.range.low, int)
 
     def first(self) -> Point:
@@ -173,6 +173,6 @@ def _wanted_refit(ours: bool | None, theirs: bool | None, axes: list[Axis]) -> b
 
 def _file_settings(experiment: Train) -> dict[str, Any]:
     """The experiment as a file would have it."""
-    settings = without_handed_down(as_written(experiment))
+    settings = without_top_level_keys(as_written(experiment))
     settings.pop("out", None)
     return settings | given_in_backend(experiment)

@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from nnframe.errors import NNFrameError
+from nnframe.errors import NNFrameError, warn
 from nnframe.experiments.records import FINAL, read_record
 from nnframe.experiments.sweep.axes import Axis
 from nnframe.experiments.sweep.plan import Plan, Point, Trial
@@ -143,7 +143,7 @@ class Search:
             for worker, message in pool.messages():
                 if isinstance(message, str):
                     if message not in self.warned:
-                        warnings.warn(message, stacklevel=1)
+                        warn(message)
                     self.warned.add(message)
                 elif isinstance(message, Epoch):
                     assert self.tuner

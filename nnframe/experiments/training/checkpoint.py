@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nnframe.component import self_contained
-from nnframe.config.document import flatten
+from nnframe.config.document import differences, flatten
 from nnframe.datasets.targets import dotted_name
 from nnframe.errors import Interrupted
 from nnframe.experiments.training.callbacks import Callback
@@ -59,18 +59,14 @@ class Checkpoint(NamedTuple):
         saved = self.content["settings"]
         before = LATER_SETTINGS | flatten(saved | {"metrics": _kept_metrics(saved, settings)})
         now = flatten(settings | {"metrics": _kept_metrics(settings, saved)})
-        same_data = self.content["hashes"] == hashes
-        changes = [
-            f"{key} was {before.get(key)!r}, and is now {now.get(key)!r}"
-            for key in dict.fromkeys([*before, *(key for key in now if key.endswith(".type"))])
-            if before.get(key) != now.get(key) and key not in MAY_CHANGE
-            if not (same_data and key.startswith("dataset."))
-        ]
-        if not same_data:
-            values = [value for key, value in now.items() if key.startswith("dataset.")]
-            files = " or ".join(v for v in values if isinstance(v, str) and os.path.isabs(v))
-            changes.insert(0, f"the data in {files or 'the dataset'} is not what it was")
-        return changes
+        paths = dict.fromkeys([*before, *(key for key in now if key.endswith(".type"))])
+        fixed = [path for path in paths if path not in MAY_CHANGE]
+        if self.content["hashes"] == hashes:
+            return differences(before, now, (p for p in fixed if not p.startswith("dataset.")))
+        values = [value for key, value in now.items() if key.startswith("dataset.")]
+        files = " or ".join(v for v in values if isinstance(v, str) and os.path.isabs(v))
+        data = f"the data in {files or 'the dataset'} is not what it was"
+        return [data, *differences(before, now, fixed)]
 
 
 def _kept_metrics(settings: dict[str, Any], other: dict[str, Any]) -> dict[str, Any]:

@@ -27,9 +27,8 @@ def drawing(model: Graph) -> Html:
             hidden = layers[MAX_LAYERS - 2 : -1]
             layers[MAX_LAYERS - 2 : -1] = [Line(f"… {count(len(hidden), 'more layer')}")]
         lines = [Line(name, "" if layers else shape_text(built.output_shape)), *layers]
-        lines += (
-            [Line(f"→ {cost_text(heads[name])}", "", plots.COLOURS[0])] if name in heads else []
-        )
+        if name in heads:
+            lines.append(Line(f"→ {cost_text(heads[name])}", "", plots.COLOURS[0]))
         sources = [boxes[source] for source in inputs_of(model.nodes[name])]
         boxes[name] = Box("output" if name in heads else "node", lines, sources)
     remark = "Inputs are grey. Outputs are blue, and end with their cost. Shapes are of one row."
@@ -54,8 +53,10 @@ def _layers(parent: BuiltLayer, colours: dict[BuiltLayer, str], indent: str = ""
         if not built.implicit:
             name = (built.source or built).layer.name
             words = [type(built.layer).__name__, name and repr(name)]
-            words += [getattr(built.layer, "activation", None)] if not built.handwritten else []
-            words += ["transposed"] if built.source and built.layer.transposed else []
+            if not built.handwritten:
+                words.append(getattr(built.layer, "activation", None))
+            if built.source and built.layer.transposed:
+                words.append("transposed")
             text = indent + " ".join(filter(None, words))
             yield Line(text, shape_text(built.output_shape), colours.get(built.source or built))
         yield from _layers(built, colours, indent if built.implicit else f"{indent}· ")

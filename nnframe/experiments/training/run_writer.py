@@ -106,12 +106,9 @@ class RunWriter:
         self._write_result("running")
 
     def _check_same_run(self, checkpoint: Checkpoint, record: dict[str, Any]) -> None:
-        if changes := checkpoint.changes(self.settings, record["hashes"]):
-            raise NNFrameError(
-                f"{self.directory.path} cannot be resumed, because something changed: "
-                f"{'; '.join(changes[:5])}. Put it back, or start a new run (init_from: carries "
-                "the weights over)."
-            )
+        remedy = "start a new run (init_from: carries the weights over)."
+        changes = checkpoint.changes(self.settings, record["hashes"])
+        self.directory.refuse_if_changed(changes, remedy)
         epochs = self.run.epochs
         begun = max(checkpoint.epochs_begun(), self.earlier.get("epochs_done", 0))
         if begun > epochs:

@@ -4,7 +4,6 @@ import copy
 import dataclasses
 import gc
 import logging
-import warnings
 from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
 from typing import Annotated, Any
@@ -18,7 +17,7 @@ from nnframe.datasets.data import Data
 from nnframe.datasets.encoders import Encoder
 from nnframe.datasets.splits import NO_VALIDATION, SplitPlan
 from nnframe.datasets.targets import Target
-from nnframe.errors import SettingError, within
+from nnframe.errors import SettingError, warn, within
 from nnframe.experiments.base import ModelExperiment
 from nnframe.experiments.outputs import targets_for, warn_of_unsuited_outputs
 from nnframe.experiments.ranks import current_ranks
@@ -29,7 +28,7 @@ from nnframe.experiments.training.checkpoint import Checkpoint
 from nnframe.experiments.training.run import Run, apply_settings
 from nnframe.experiments.training.scoring import check_metrics, metric_named
 from nnframe.experiments.training.step import Member
-from nnframe.experiments.training.transfer import Source
+from nnframe.experiments.training.transfer import SavedModel
 from nnframe.layers.base import copy_of
 from nnframe.metrics import Metric
 from nnframe.model.base import Model
@@ -83,7 +82,7 @@ def set_up(given: TrainSettings, checkpoint: Checkpoint | None) -> tuple[Any, Ru
         loading = _follow_checkpoint(train, checkpoint.content)
     if train.init_from and not (checkpoint and train.model):
         # Weights only make sense behind the preprocessing that they were trained with.
-        source = Source(train.init_from)
+        source = SavedModel(train.init_from)
         loading["preprocessing"] = source.content.encoder, source.content.target
         train.model = train.model or source.model()
         train.ensemble = train.ensemble or len(source.content.seeds)
@@ -111,10 +110,9 @@ def set_up(given: TrainSettings, checkpoint: Checkpoint | None) -> tuple[Any, Ru
         source.start(run.models)
         source.warn_of_seen_rows(data, plan)
     if plan.out_of_fold and not checkpoint and any(r.global_step for r in rules_of(run.model.root)):
-        warnings.warn(
+        warn(
             "Every member starts from one model that is already trained. If it trained on these "
-            "rows, the validation scores are too good. Start from a new model, or use ensemble=1.",
-            stacklevel=1,
+            "rows, the validation scores are too good. Start from a new model, or use ensemble=1."
         )
     if train.refit and (source or not fresh):
         for i, model in enumerate(run.models):
@@ -192,7 +190,7 @@ def _check_plan(plan: SplitPlan, data: Data, default_model: bool) -> None:
             "choose the epoch and still train on every row, set refit=true instead."
         ]
     for note in notes:
-        warnings.warn(note, stacklevel=1)
+        warn(note)
 
 
 def _make_run(

@@ -2,18 +2,17 @@
 
 import logging
 import re
-import warnings
 from collections import Counter, defaultdict
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from nnframe.component.convert import components, to_config
+from nnframe.component.convert import components, plain_config
 from nnframe.component.fields import BUILTINS
 from nnframe.config.document import Document, flatten
 from nnframe.datasets.data import Data
 from nnframe.datasets.splits import SplitPlan
-from nnframe.errors import NNFrameError, SettingError
+from nnframe.errors import NNFrameError, SettingError, warn
 from nnframe.model.base import Model
 from nnframe.model.file import users_types
 from nnframe.model.state import Tensors, holders
@@ -24,8 +23,8 @@ from nnframe.text import some
 log = logging.getLogger("nnframe")
 
 
-class Source(ModelFile):
-    """The saved model. None of its layers is built, so their classes are not needed."""
+class SavedModel(ModelFile):
+    """What `init_from` names. None of its layers is built, so their classes are not needed."""
 
     def __init__(self, path: Path) -> None:
         super().__init__(path)
@@ -48,7 +47,7 @@ class Source(ModelFile):
         """Gives each model the weights that fit it, and logs which those are."""
         for i, model in enumerate(models):
             saved, own = self.weights(i % len(self.content.seeds)), holders(model.root)
-            ours = _layers(own, to_config(model, lambda value, key: None))
+            ours = _layers(own, plain_config(model))
             taken: Tensors = {}
             sources = {}
             for path, source in _match(ours, _layers(saved, self.content.model)).items():
@@ -78,11 +77,10 @@ class Source(ModelFile):
             if len(plan.members) != (saved := len(self.content.seeds)):  # Their folds may differ.
                 other_splits |= plan.out_of_fold or data.splitter.plan(saved).out_of_fold
             if same_data and (result.get("refit") or other_splits):
-                warnings.warn(
+                warn(
                     "The model in init_from seems to have trained on rows that this run scores, "
                     "so the scores are too good. Start from a run with the same split, the same "
-                    "ensemble and refit=false, or score other rows with test_path.",
-                    stacklevel=1,
+                    "ensemble and refit=false, or score other rows with test_path."
                 )
 
 
