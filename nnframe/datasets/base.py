@@ -15,16 +15,9 @@ from nnframe.backends.memory import structured
 from nnframe.component import Component, Count, Natural, Percent
 from nnframe.component.base import internal
 from nnframe.costs import PADDING, Task, no_targets
+from nnframe.datasets import encoders
 from nnframe.datasets.data import SPLITS, Batches, Data
-from nnframe.datasets.encoders import (
-    ArrayEncoder,
-    Encoder,
-    check_inputs,
-    check_targets_of,
-    encode_targets,
-    is_missing,
-    read_array,
-)
+from nnframe.datasets.encoders import ArrayEncoder, Encoder, is_missing, read_array
 from nnframe.datasets.named import NamedArrays, NamedEncoder, check_names
 from nnframe.datasets.splits import Splitter
 from nnframe.datasets.targets import Classes, NamedTargets, RawOutputs, Target, strata
@@ -126,7 +119,7 @@ class Dataset(Component, abstract=True):
         if isinstance(x, Mapping):
             x, encoder = NamedArrays(source, x), NamedEncoder(list(x))
         else:
-            x = check_inputs(source, x)
+            x = encoders.check_inputs(source, x)
             x = x[:, None] if x.ndim == 1 else x
         y, target, values = _encoded(source, x, y, task)
         count = len(x) - (test_rows or 0)
@@ -188,7 +181,7 @@ def _encoded(source: str, x: Any, y: Any, task: Any) -> tuple[np.ndarray, Target
         return no_targets(len(x)), RawOutputs(), None
     if not isinstance(y, Mapping):
         task = None if isinstance(task, dict) else task
-        y, target = encode_targets(source, check_targets_of(source, x, y), task)
+        y, target = encoders.encode_targets(source, encoders.check_targets_of(source, x, y), task)
         if isinstance(target, Classes) and y.dtype.kind == "f":
             return np.where(y.any(axis=-1), y.argmax(axis=-1), PADDING), target, y
         return y, target, None

@@ -9,20 +9,11 @@ import numpy as np
 from nnframe.backends.memory import Shape
 from nnframe.datasets.encoders import ArrayEncoder
 from nnframe.datasets.named import NamedEncoder
+from nnframe.datasets.table import features
 from nnframe.datasets.table.cells.numbers import Numbers
 from nnframe.datasets.table.cells.words import key, missing_words
 from nnframe.datasets.table.encoder import TableEncoder
-from nnframe.datasets.table.features import (
-    LIMIT,
-    MAX_Z,
-    Category,
-    Code,
-    Date,
-    Feature,
-    Frequency,
-    Number,
-    OneHot,
-)
+from nnframe.datasets.table.features import Category, Code, Date, Feature, Frequency, Number, OneHot
 from nnframe.datasets.targets import Classes, Flags, RawOutputs, Values
 from nnframe.export.builder import GraphBuilder, converter
 from nnframe.layers import Embedding
@@ -125,8 +116,8 @@ def number(feature: Number, graph: GraphBuilder, values: str) -> list[str]:
     z = graph.Div(graph.Sub(values, np.float64(feature.median)), np.float64(feature.scale))
     z = graph.cast(z, np.float32)
     missing = graph.IsNaN(z)
-    z = graph.Clip(graph.Where(missing, 0.0, z), -MAX_Z, MAX_Z)
-    ratio = graph.Div(z, LIMIT)
+    z = graph.Clip(graph.Where(missing, 0.0, z), -features.MAX_Z, features.MAX_Z)
+    ratio = graph.Div(z, features.LIMIT)
     smooth = graph.Div(z, graph.Sqrt(graph.Add(graph.Mul(ratio, ratio), 1.0)))
     return [smooth, graph.cast(missing, np.float32)] if feature.indicator else [smooth]
 

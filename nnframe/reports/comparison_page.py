@@ -5,26 +5,10 @@ import statistics
 from collections import Counter
 from typing import NamedTuple
 
-from nnframe.reports import plots
+from nnframe.reports import markup, plots
 from nnframe.reports.comparison import Comparison
 from nnframe.reports.groups import Group
-from nnframe.reports.markup import (
-    Html,
-    alert,
-    breakable,
-    figure,
-    folded,
-    grid,
-    join,
-    legend,
-    long_table,
-    note,
-    page,
-    section,
-    table,
-    tag,
-    tiles,
-)
+from nnframe.reports.markup import Html, folded, grid, join, long_table, note, section, table, tag
 from nnframe.reports.plots import COLOURS, Curve
 from nnframe.text import capital, count, duration, metric_name, shortened
 
@@ -42,11 +26,11 @@ class Varied(NamedTuple):
 
 def comparison_page(comparison: Comparison) -> str:
     runs = sum(len(group.runs) for group in comparison.groups)
-    return page(
+    return markup.page(
         "Comparison",
         f"{count(len(comparison.groups), 'experiment')}, by {metric_name(comparison.metric)}",
         f"{count(runs, 'run')}. Those that differ only in their seed or fold are taken together.",
-        [alert(warning) for warning in comparison.warnings()],
+        [markup.alert(warning) for warning in comparison.warnings()],
         section("Ranking", _ranking(comparison, "runs", comparison.splits)),
         section("Training", _curves(comparison)),
         *(_every_metric(comparison, "runs", split) for split in comparison.splits),
@@ -71,13 +55,13 @@ def sweep_page(
     facts.append(("Trials", f"{len(runs):,}", statuses))
     facts.append(("Time", duration(seconds), f"the trials add up to {trials}"))
     errors = [(run.name, run.status, run.error) for run in runs if run.error]
-    return page(
+    return markup.page(
         "Sweep report",
         title,
         summary,
-        alert("No point completed all of its trials.") if best.failures() else None,
-        list(map(alert, warnings)),
-        tiles(facts),
+        markup.alert("No point completed all of its trials.") if best.failures() else None,
+        list(map(markup.alert, warnings)),
+        markup.tiles(facts),
         section("Ranking", _ranking(comparison, "point", ["validation"])),
         section("Each setting", _by_setting(comparison, varied)),
         section("Training", _curves(comparison)),
@@ -102,7 +86,7 @@ def _ranking(comparison: Comparison, heading: str, splits: list[str]) -> Html:
     cells = [[_name(row[0]), *row[1:at], _verdict(row[at]), *row[at + 1 :]] for row in rows]
     marked = None if comparison.best.failures() else 0
     return join(
-        long_table(list(map(breakable, head)), cells, "row", range(1, at), 20, marked),
+        long_table(list(map(markup.breakable, head)), cells, "row", range(1, at), 20, marked),
         note(comparison.method()),
         [(tag("h3", "Settings that differ"), table(each)) for each in settings],
     )
@@ -145,7 +129,7 @@ def _curves(comparison: Comparison) -> Html | None:
         f"validation_{metric}": f"Validation {metric_name(metric)}",
     }
     figures = [
-        figure(
+        markup.figure(
             caption,
             plots.by_epoch(
                 [Curve(_mean_curve(group, key), colour) for group, colour in reversed(shown)],
@@ -160,7 +144,9 @@ def _curves(comparison: Comparison) -> Html | None:
         remark += f"These are the best {len(shown)} of {len(trained):,}. "
     if any(len(group.runs) > 1 for group, _ in shown):
         remark += "A curve is the mean over the runs."
-    return join(legend((_label(group), c) for group, c in shown), grid(figures), note(remark))
+    return join(
+        markup.legend((_label(group), c) for group, c in shown), grid(figures), note(remark)
+    )
 
 
 def _label(group: Group) -> str:
@@ -184,8 +170,8 @@ def _by_setting(comparison: Comparison, varied: list[Varied]) -> Html | None:
         return None
     scores = [group.mean("validation", metric) for group in complete]
     figures = [
-        figure(
-            breakable(path),
+        markup.figure(
+            markup.breakable(path),
             plots.against_setting([values[group.name] for group in complete], scores, choices, log),
         )
         for path, values, choices, log in varied[:MAX_SETTING_PLOTS]

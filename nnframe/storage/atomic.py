@@ -85,8 +85,8 @@ def remove_leftovers(folder: Path) -> None:
             leftover.unlink()
 
 
-def write(path: Path, content: str | bytes, keep_as: Path | None = None) -> None:
-    with writing(path, isinstance(content, str), keep_as) as file:
+def write(path: Path, content: str | bytes) -> None:
+    with writing(path, isinstance(content, str)) as file:
         file.write(content)
 
 

@@ -22,17 +22,8 @@ from nnframe.experiments.training.setup import set_up
 from nnframe.metrics import higher_is_better
 from nnframe.reports.comparison import Comparison, as_csv
 from nnframe.reports.comparison_page import Varied, sweep_page
-from nnframe.storage.run_directory import (
-    CONFIG,
-    HELD_OUT,
-    MODEL,
-    RANKING,
-    REPORT,
-    RESULT,
-    TRIALS,
-    WINNER,
-    RunDirectory,
-)
+from nnframe.storage import run_directory
+from nnframe.storage.run_directory import CONFIG, RANKING, REPORT, TRIALS, WINNER, RunDirectory
 from nnframe.text import count, metric_name, number, some
 
 log = logging.getLogger("nnframe")
@@ -197,7 +188,7 @@ def _save_winner(search: Search, trial: Trial, directory: RunDirectory) -> str:
     config = yaml_text.dump(settings)
     with RunDirectory(directory.path / WINNER) as winner:
         winner.write(CONFIG, config)
-        for name in MODEL, HELD_OUT, RESULT:
+        for name in run_directory.MODEL, run_directory.HELD_OUT, run_directory.RESULT:
             if (source / name).exists():
                 winner.write(name, (source / name).read_bytes())
             else:  # The first release wrote no held_out.csv, and an earlier winner's must not stay.

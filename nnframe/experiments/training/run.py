@@ -15,16 +15,9 @@ from nnframe.errors import NNFrameError
 from nnframe.experiments.training.scoring import Outputs, scores_of
 from nnframe.experiments.training.step import Member
 from nnframe.metrics import Metric, higher_is_better
+from nnframe.model import state
 from nnframe.model.base import Model
-from nnframe.model.state import (
-    Tensors,
-    get_training_state,
-    options_of,
-    prefixed,
-    rules_of,
-    set_training_state,
-    under,
-)
+from nnframe.model.state import Tensors, prefixed, rules_of, under
 from nnframe.rules.base import schedules_of
 
 TRAIN_SAMPLE = 1000  # This many training rows are scored after each epoch, for the history.
@@ -81,7 +74,7 @@ class Run:
         self.best_epoch, self._stopped = 0, False
         self.best_weights: Tensors = {}
         self.first_weights: Tensors = {}  # A refit starts from these, unless it draws its own.
-        self.start = Start(plain_config(self.model), options_of(self.model.root))
+        self.start = Start(plain_config(self.model), state.options_of(self.model.root))
 
     @property
     def epoch(self) -> int:
@@ -217,7 +210,7 @@ class Run:
         tensors = prefixed("best/", self.best_weights) | prefixed("first/", self.first_weights)
         members = []
         for i, member in enumerate(self.members):
-            own, plain = get_training_state(member.model.root)
+            own, plain = state.get_training_state(member.model.root)
             tensors |= prefixed(f"{i}/", own)
             if (settings := plain_config(member.model)) != self.start.settings:
                 plain["settings"] = settings
@@ -232,7 +225,7 @@ class Run:
     def set_state(self, tensors: Tensors, plain: dict[str, Any]) -> None:
         for i, (member, own) in enumerate(zip(self.members, plain["members"], strict=True)):
             apply_settings(member.model, own.get("settings", {}))
-            set_training_state(member.model.root, under(f"{i}/", tensors), own)
+            state.set_training_state(member.model.root, under(f"{i}/", tensors), own)
             member.steps_taken, member.cost_sum = own["steps_taken"], own["cost_sum"]
             member.added_sums = own.get("added_sums", {})
         self.history, self.best_epoch = plain["history"], plain["best_epoch"]
