@@ -17,6 +17,7 @@ from nnframe.errors import NNFrameError
 ALIGNMENT = 64  # A cache line, and the widest vector.
 MAX_VIEWS = 4096  # A workspace forgets its views beyond these, as shapes may vary without end.
 
+Tensors = dict[str, np.ndarray]
 Shape = tuple[int, ...]
 T = TypeVar("T")
 
