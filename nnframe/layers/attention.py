@@ -82,6 +82,7 @@ class Attention(OpLayer, builtin=True):
                 self._projection("memory_", widths[1], memory),
             ]
         self.output = self._projection("output_", queries, widths[0])
+        self.built_with = fixed_settings(self)
         return shapes[0]
 
     def _projection(self, prefix: str, nin: int, nout: int) -> Projection:
@@ -90,6 +91,7 @@ class Attention(OpLayer, builtin=True):
         return weights, bias
 
     def forward(self, x: Any, train: bool, context: Context) -> Forward:
+        check_fixed_settings(self)
         inputs, masks = parts(x), context.real_steps(x, self.masked)
         masks = parts(masks) if masks is not None else (None,) * len(inputs)
         history = history_of(self.built_layer, context, len(inputs[0]))
@@ -168,6 +170,21 @@ def rotary_table(length: int, head_size: int, base: float, dtype: np.dtype) -> n
     """For each position, the cosines of its angles and then their sines."""
     angles = np.outer(np.arange(length), rotary_speeds(head_size, base))
     return np.concatenate([np.cos(angles), np.sin(angles)], axis=1).astype(dtype)
+
+
+def fixed_settings(layer: OpLayer) -> dict[str, Any]:
+    """Those of the layer's own settings that building it has used up."""
+    free = {"dropout", "masked", *OpLayer.__dataclass_fields__}
+    return {name: getattr(layer, name) for name in layer.__dataclass_fields__ if name not in free}
+
+
+def check_fixed_settings(layer: Any) -> None:
+    for name, value in layer.built_with.items():
+        if getattr(layer, name) != value:
+            raise NNFrameError(
+                f"{layer.built_layer.label} was built with {name}={value!r}, which cannot change "
+                "now. Set it back, or initialize the model again."
+            )
 
 
 def check_key_value_heads(heads: int, key_value_heads: int | None) -> None:

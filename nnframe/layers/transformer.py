@@ -14,7 +14,9 @@ from nnframe.errors import NNFrameError, SettingError
 from nnframe.initializers import Glorot, Normal
 from nnframe.layers.attention import (
     Attention,
+    check_fixed_settings,
     check_key_value_heads,
+    fixed_settings,
     size_of_heads,
     width_of_steps,
 )
@@ -101,7 +103,7 @@ class Transformer(OpLayer, builtin=True):
         size_of_heads(width, self.heads, self.head_size, self.positions == "rotary")
         if self.max_steps and shape[0] > self.max_steps:
             raise NNFrameError(f"is given {shape[0]} steps. Raise max_steps ({self.max_steps}).")
-        self.table = None
+        self.table, self.built_with = None, fixed_settings(self)
         if self.positions == "learned":
             self.table = self._draw("positions", Normal(), (self.max_steps or shape[0], width))
         if not self.norm_first:
@@ -150,6 +152,7 @@ class Transformer(OpLayer, builtin=True):
         return [*inner, self.outer_norm] if self.norm_first else [self.outer_norm, *inner]
 
     def forward(self, x: np.ndarray, train: bool, context: Context) -> Forward:
+        check_fixed_settings(self)
         mask = context.real_steps(x, self.masked)
         packing = Packing(context, x, mask, history_of(self.built_layer, context, len(x)))
         if (limit := self.step_limit()) and packing.longest > limit:

@@ -94,3 +94,23 @@ def test_users_cost_and_metric_are_not_needed(cli, opened):
     assert cli("export", "run", "model.onnx").status == 0
     got = opened("model.onnx").run({"x": X["left"]})
     assert_close(got["outputs"], model.predict(X["left"])["y"])
+
+
+def test_a_decoder_attends_to_an_encoder_and_each_has_its_own_padding(exported):
+    def stack(**options):
+        return [nn.Embedding(4, 8, padding_id=0), nn.Transformer(2, 2, **options)]
+
+    def ids(steps):
+        return {name: RNG.integers(4, size=(60, n)) for name, n in steps.items()}
+
+    nodes = {
+        "read": Node("source", stack(positions="learned", max_steps=9)),
+        "written": Node("target", stack(causal=True)),
+        "next": Node(["written", "read"], [nn.Attention(4, key_value_heads=2), nn.Dense(3)]),
+    }
+    data = nn.Arrays(ids({"source": 2, "target": 5}), {"next": RNG.normal(size=(60, 5, 3))})
+    predictor = trained(data, nn.Graph(nodes, {"next": nn.Huber()}, learning_rule=nn.Adam(0.1)))
+    file = exported(predictor)
+    for x in ids({"source": 2, "target": 5}), ids({"source": 9, "target": 3}):
+        (got,) = file.run(x).values()
+        assert_close(got, predictor.predict(x)["next"])

@@ -298,3 +298,14 @@ def test_learned_positions_limit_the_real_steps():
     assert model.predict(np.pad(IDS[:, :9], [(0, 0), (4, 0)])).shape == (3, 13, 20)
     with pytest.raises(nn.NNFrameError, match="takes at most 9 steps, got 10"):
         model.predict(IDS[:, :10])
+
+
+@pytest.mark.parametrize("make", [lambda: nn.Attention(2), lambda: nn.Transformer(1, 2)])
+def test_a_setting_that_changes_after_building_is_refused_until_the_next_build(make):
+    model, x = built([layer := make()], (5, 8)), normal(1, 5, 8)
+    model.predict(x)
+    layer.causal = True
+    with pytest.raises(nn.NNFrameError, match="was built with causal=False"):
+        model.predict(x)
+    built(model, (5, 8))
+    np.testing.assert_allclose(model.predict(x[:, :2]), model.predict(x)[:, :2], atol=1e-5)
