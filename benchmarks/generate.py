@@ -4,7 +4,7 @@ import argparse
 import tempfile
 import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -14,8 +14,8 @@ from harness import Work, cores, print_table, race
 
 MODELS = ["distilbert/distilgpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"]
 PROMPT = list(range(20, 36))
-# It takes a number of tokens, and returns that many new ids.
-Generate = Callable[[int], list[int]]
+# It takes a number of tokens, and yields that many new ids.
+Generate = Callable[[int], Iterator[int]]
 
 
 def nnframe(name: str, length: int, matmul: str = "float32") -> Generate:
@@ -24,13 +24,14 @@ def nnframe(name: str, length: int, matmul: str = "float32") -> Generate:
 
     model = nn.MLP([nn.Pretrained(name)])
     model.initialize(nn.CPU(matmul=matmul), 1)
-    return lambda count: list(continue_ids([model], PROMPT, Sampling(count, 0, None, None, 0)))
+    return lambda count: continue_ids([model], PROMPT, Sampling(count, 0, None, None, 0))
 
 
 def peer(name: str) -> tuple[Any, Any]:
     import torch
     import transformers
 
+    warnings.simplefilter("ignore", FutureWarning)
     torch.set_grad_enabled(False)
     torch.set_num_threads(cores())
     transformers.logging.set_verbosity_error()
@@ -40,10 +41,10 @@ def peer(name: str) -> tuple[Any, Any]:
 
 def loop(first: Callable[[list[int]], Any], later: Callable[[list[int]], Any], count: int) -> Any:
     """The peers run in this bare loop, which is faster than transformers' own `generate`."""
-    ids = [int(first(PROMPT)[0, -1].argmax())]
-    while len(ids) < count:
-        ids.append(int(later(ids[-1:])[0, -1].argmax()))
-    return ids
+    ids = PROMPT
+    for i in range(count):
+        ids = [int((later if i else first)(ids)[0, -1].argmax())]
+        yield ids[0]
 
 
 def pytorch(name: str, length: int, compiled: bool = False) -> Generate:
@@ -53,7 +54,7 @@ def pytorch(name: str, length: int, compiled: bool = False) -> Generate:
     static = StaticCache(model.config, len(PROMPT) + length)
     step = torch.compile(model, dynamic=False, options={"freezing": True}) if compiled else model
 
-    def generate(count: int) -> list[int]:
+    def generate(count: int) -> Iterator[int]:
         static.reset()
         cache, seen = static if compiled else DynamicCache(), 0
 
@@ -128,16 +129,15 @@ LIBRARIES = {
 
 def contender(library: str, name: str, length: int, expected: list[int]) -> Work:
     generate = LIBRARIES[library](name, length)
-    if generate(len(expected)) != expected and "bfloat16" not in library:
+    if list(generate(len(expected))) != expected and "bfloat16" not in library:
         raise SystemExit(f"{library} gives other tokens than nnframe for {name}.")
 
     def work() -> float:
         """The seconds of a token, without those of reading the prompt."""
+        next(tokens := generate(length))
         start = time.perf_counter()
-        generate(1)
-        middle = time.perf_counter()
-        generate(length)
-        return (time.perf_counter() - 2 * middle + start) / (length - 1)
+        count = len(list(tokens))
+        return (time.perf_counter() - start) / count
 
     return work
 
@@ -156,7 +156,7 @@ def main() -> None:
     args = parser.parse_args()
     table = []
     for name in args.models:
-        settings = name, args.length, nnframe(name, args.length)(min(args.length, 8))
+        settings = name, args.length, list(nnframe(name, args.length)(min(args.length, 8)))
         scores = race(
             {each: partial(contender, each, *settings) for each in args.only}, args.rounds
         )

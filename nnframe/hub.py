@@ -6,6 +6,7 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from http import HTTPStatus
 from pathlib import Path
 from typing import Any
 
@@ -45,6 +46,8 @@ class Repository:
         if COMMIT.fullmatch(self.revision or "") and (known := self._cached(hub, name)):
             self.found |= isinstance(known, str)
             return Path(known) if isinstance(known, str) else None
+        if minor and self._ask(name) is None:  # The client would try again for half a minute.
+            return None
         with self._explained(name), _without_retry_notes():
             try:
                 path = Path(hub.hf_hub_download(self.name, name, revision=self.revision))
@@ -53,7 +56,7 @@ class Repository:
             except hub.errors.LocalEntryNotFoundError as error:
                 # A mirror's 404 does not say whether it is the file or the model that is missing.
                 missing = self.found and _status(error.__cause__) == 404
-                if minor or missing or self._cached(hub, name):
+                if missing or self._cached(hub, name):
                     return None
                 raise
         self.revision, self.found = path.parent.name, True
@@ -69,12 +72,7 @@ class Repository:
         """Whether there is such a file. It downloads nothing."""
         if self.folder:
             return (self.folder / name).is_file()
-        hub = self._client()
-        try:
-            hub.get_hf_file_metadata(hub.hf_hub_url(self.name, name, revision=self.revision))
-        except Exception:
-            return False
-        return True
+        return self._ask(name) == HTTPStatus.OK
 
     def read(self, name: str, minor: bool = False) -> dict[str, Any]:
         """The mapping in a JSON file. It is empty if the model has no such file."""
@@ -95,6 +93,15 @@ class Repository:
         if not self.folder:
             remedy = f"Delete {path.resolve()}, and it will be downloaded again."
         return NNFrameError(f"{self.name}: {path.name} is truncated or damaged ({cause}). {remedy}")
+
+    def _ask(self, name: str) -> int | None:
+        """The status of one request for the file's metadata, or None if the hub gave no answer."""
+        hub = self._client()
+        try:
+            hub.get_hf_file_metadata(hub.hf_hub_url(self.name, name, revision=self.revision))
+        except Exception as error:
+            return _status(error)
+        return HTTPStatus.OK
 
     def _client(self) -> Any:
         return require("huggingface_hub", "huggingface_hub", f"Downloading {self.name}")

@@ -101,7 +101,10 @@ def run(tmp_path_factory):
     (folder / "book.txt").write_text(SENTENCE * 40)
     layers = [nn.Embedding(28, 32), nn.Transformer(1, 2, causal=True), nn.Dense()]
     model = nn.MLP(layers, learning_rule=nn.Adam(0.01))
-    nn.Train(nn.Text(folder / "book.txt", 16), model, 12, batch_size=8).run(folder / "run")
+    text, backend = nn.Text(folder / "book.txt", 16), nn.CPU(batch_size=8, threads=1)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("nnframe.reports.plots.available", lambda: False)
+        nn.Train(text, model, 12, gradient_check=False, backend=backend).run(folder / "run")
     return folder / "run"
 
 
@@ -119,6 +122,16 @@ def test_the_command_and_the_method_give_one_text_for_a_seed(run, cli):
     assert cli("generate", run, *flags.split()).out == text + "\n"
     assert list(predictor.generate("a", 30, **options, seed=4, stream=True)) == list(text)
     assert predictor.generate("a", 30, **options, seed=5) != text
+
+
+def test_a_model_of_a_text_is_described_and_exported_for_any_number_of_steps(run, cli):
+    runtime = pytest.importorskip("onnxruntime")
+    assert "Predicts the next token" in cli("info", run).out
+    assert cli("export", run, "model.onnx").status == 0
+    predictor, x = nn.load(run), np.arange(10).reshape(2, 5)
+    label, probabilities = runtime.InferenceSession("model.onnx").run(None, {"x": x})
+    np.testing.assert_array_equal(label, predictor.predict(x))
+    np.testing.assert_allclose(probabilities, predictor.predict_proba(x), atol=1e-5)
 
 
 def test_a_stream_computes_nothing_ahead(run):

@@ -16,7 +16,7 @@ from nnframe.backends import CPU
 from nnframe.cli.streams import data_output
 from nnframe.cli.terminal import score_table, table
 from nnframe.component.user_classes import import_class
-from nnframe.datasets.targets import Classes, Flags, RawOutputs, Target, has_target
+from nnframe.datasets.targets import Classes, Flags, RawOutputs, Target, Tokens, has_target
 from nnframe.errors import NNFrameError, SettingError
 from nnframe.model import Graph
 from nnframe.predictor import Predictor, load
@@ -156,6 +156,8 @@ def info(arguments: Namespace) -> None:
 def _answers(target: Target) -> str:
     if isinstance(target, Classes):
         return f"one of {target.width()} classes: {', '.join(map(str, target.labels[:20]))}"
+    if isinstance(target, Tokens):
+        return "the next token of a text"
     if isinstance(target, Flags):
         return count(target.width(), "yes-or-no answer")
     return "raw outputs" if isinstance(target, RawOutputs) else "values"

@@ -14,7 +14,7 @@ from nnframe.datasets.table.cells.numbers import Numbers
 from nnframe.datasets.table.cells.words import key, missing_words
 from nnframe.datasets.table.encoder import TableEncoder
 from nnframe.datasets.table.features import Category, Code, Date, Feature, Frequency, Number, OneHot
-from nnframe.datasets.targets import Classes, Flags, RawOutputs, Values
+from nnframe.datasets.targets import Classes, Flags, RawOutputs, Tokens, Values
 from nnframe.export.builder import GraphBuilder, converter
 from nnframe.layers import Embedding
 from nnframe.layers.built import BuiltLayer
@@ -169,6 +169,14 @@ def classes(target: Classes, graph: GraphBuilder, logits: str, shape: Shape, suf
     doc = "Of each class, in the order of the metadata's labels."
     graph.output(f"probabilities{suffix}", probabilities, np.float32, (*shape[:-1], count), doc)
     _note(graph, f"labels{suffix}", labels.tolist())
+
+
+@converter(Tokens)
+def tokens(target: Tokens, graph: GraphBuilder, logits: str, shape: Shape, suffix: str) -> None:
+    label = graph.ArgMax(logits, axis=len(shape), keepdims=0)
+    graph.output(f"label{suffix}", label, np.int64, shape[:-1], "The likeliest next token's id.")
+    doc = "Of each id, for the next token."
+    graph.output(f"probabilities{suffix}", graph.Softmax(logits, axis=-1), np.float32, shape, doc)
 
 
 @converter(Flags)

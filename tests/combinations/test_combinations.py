@@ -48,7 +48,7 @@ def pairwise_cases(factors=FACTORS):
     draws = [{name: rng.choice(values) for name, values in factors.items()} for _ in range(1000)]
     draws = [draw for draw in draws if not any({*pair} <= draw.items() for pair in REFUSED)]
     pairs = [set(itertools.combinations(draw.items(), 2)) for draw in draws]
-    times = [1 + (draw["ranks"] > 1) / 4 + draw["resume"] / 4 for draw in draws]
+    times = [1 + (draw.get("ranks", 1) > 1) / 4 + draw.get("resume", 0) / 4 for draw in draws]
     left = {
         ((a, x), (b, y))
         for a, b in itertools.combinations(factors, 2)

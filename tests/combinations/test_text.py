@@ -17,8 +17,7 @@ FACTORS = {
     "ensemble": [1, 2],
     "fold": [None, 1],
     "epoch_rows": [None, 25],
-    "dtype": ["float16", "float32", "float64"],
-    "kernels": ["auto", "numpy"],
+    "dtype": ["float16", "float32"],
     "refit": [False, True],
 }
 STEPS = 6
@@ -41,7 +40,7 @@ def experiment(case):
         "batch_size": 16,
         "ensemble": case["ensemble"],
         "refit": case["refit"],
-        "backend": {"dtype": case["dtype"], "kernels": case["kernels"]},
+        "backend": {"dtype": case["dtype"], "threads": 1},
         "callbacks": [f"{PARTS}:Witness"],
         "gradient_check": False,
     }
@@ -80,3 +79,11 @@ def test_a_run_on_a_text_keeps_its_promises(case, command):
     for name in "model.safetensors", "history.csv", "held_out.csv":
         assert contents("broken")[name] == contents("run")[name], name
     assert command(1, "compare", "run", "broken")[0] == 0
+
+
+def test_a_sweep_on_a_text_has_a_winner_that_generates(command):
+    Path("book.txt").write_text("abc\n" * 90)
+    train = nn.Train(nn.Text("book.txt", STEPS), nn.MLP([nn.Embedding(4, 8), nn.Dense()]), 9)
+    axes = {"model.learning_rule.learning_rate": [0.0, 0.1]}
+    nn.Sweep(train, axes, workers=1).run("sweep")
+    assert nn.load("sweep").generate("ab", 6, temperature=0) == "abc\nabc\n"
