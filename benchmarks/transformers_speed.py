@@ -86,9 +86,11 @@ def with_nnframe(task: Task, threads: int, bfloat16: bool = False) -> Callable:
 
 def timed(set_up: Callable, task: Task, result: Path) -> Work:
     once = set_up(task, cores())
-    np.save(result, once())
 
-    def work() -> float:
+    def work() -> float | None:
+        if not result.exists():  # This is the turn that warms up.
+            np.save(result, once())
+            return None
         start, count = time.perf_counter(), 0
         while (seconds := time.perf_counter() - start) < MIN_SECONDS:
             once()
