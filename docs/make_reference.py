@@ -21,6 +21,7 @@ PAGE = Path(__file__).with_name("reference.md")
 SECTIONS = {
     "Experiments": ["experiments"],
     "Datasets": ["datasets"],
+    "Transforms": ["transforms"],
     "Models": ["model", "predictor", "parameter", "backends"],
     "Layers": ["layers", "pretrained", "stop_gradient"],
     "Costs and metrics": ["costs", "Metric"],

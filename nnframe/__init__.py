@@ -30,11 +30,12 @@ if TYPE_CHECKING:
     from nnframe.predictor import *
     from nnframe.pretrained import *
     from nnframe.rules import *
+    from nnframe.transforms import *
 else:
     # From the bottom of the package up, so that a search loads nothing above what it finds.
     _MODULES = (
         "errors backends constraints parameter initializers rules costs layers model datasets "
-        "pretrained gradcheck predictor experiments"
+        "transforms pretrained gradcheck predictor experiments"
     ).split()
     _LONE_NAMES = {"Metric": "metrics", "stop_gradient": "autodiff"}  # Each has its module.
 

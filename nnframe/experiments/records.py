@@ -76,6 +76,7 @@ def _with_newer_fields(config: dict[str, Any]) -> dict[str, Any]:
     defaults = default_settings(cls) if cls else {}
     added = {name: value for name, value in defaults.items() if name not in dataset}
     newer = {"refit": bool(config.get("refit")), "metrics": config.get("metrics", [])}
+    newer["transforms"] = config.get("transforms", [])
     if "model" in config:
         newer["model"] = _with_later_fields(config["model"])
     return config | {"dataset": dataset | added} | newer

@@ -17,6 +17,7 @@ from nnframe.experiments.ranks import current_ranks
 from nnframe.layers.built import BuildContext
 from nnframe.model import Graph
 from nnframe.model.base import Model
+from nnframe.transforms import Transform
 
 E = TypeVar("E", bound=ModelExperiment)
 
@@ -52,6 +53,12 @@ def resolve(experiment: E, **loading: Any) -> E:
     if not resolved.model.initialized:
         build_for(resolved.model, dataset.data, resolved.backend)
     return resolved
+
+
+def transforms_of(experiment: ModelExperiment) -> list[Transform]:
+    """Those of a `Train`, unless a subclass of the user's has another use for the name."""
+    ours = field_types(type(experiment)).get("transforms") == list[Transform]
+    return vars(experiment)["transforms"] if ours else []
 
 
 def _task(model: Model | None) -> Any:

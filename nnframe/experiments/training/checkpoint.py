@@ -30,7 +30,7 @@ class Checkpoint(NamedTuple):
     def of(cls, run: Run, callbacks: list[Callback], **more: Any) -> "Checkpoint":
         tensors, progress = run.get_state()
         generator: Any = None
-        if not self_contained([run.model, callbacks]):
+        if not self_contained([run.model, callbacks, run.members[0].transforms]):
             generator = np.random.get_state(legacy=False)
             generator["state"]["key"] = generator["state"]["key"].tolist()
         states = [callback.get_state() for callback in callbacks]

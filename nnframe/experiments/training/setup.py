@@ -21,7 +21,7 @@ from nnframe.errors import SettingError, warn, within
 from nnframe.experiments.base import ModelExperiment
 from nnframe.experiments.outputs import targets_for, warn_of_unsuited_outputs
 from nnframe.experiments.ranks import current_ranks
-from nnframe.experiments.settings import build_for, resolve
+from nnframe.experiments.settings import build_for, resolve, transforms_of
 from nnframe.experiments.training.callbacks import Callback
 from nnframe.experiments.training.capacity import check_labels_fit, check_run_fits
 from nnframe.experiments.training.checkpoint import Checkpoint
@@ -34,6 +34,7 @@ from nnframe.layers.base import copy_of
 from nnframe.metrics import Metric
 from nnframe.model.base import Model
 from nnframe.model.state import prefixed, rules_of, under
+from nnframe.transforms import Transform
 
 log = logging.getLogger("nnframe")
 
@@ -58,6 +59,7 @@ class TrainSettings(ModelExperiment, abstract=True):
         refit: Whether to train the model again on every row, test rows too, once it is scored. It
             is the default for the default model under a time split.
         metrics: Your own, which are reported beside the built-in ones.
+        transforms: They change each training batch, in turn. Rows are scored as they are.
     """
 
     epochs: Count | None = None
@@ -72,8 +74,9 @@ class TrainSettings(ModelExperiment, abstract=True):
     tensorboard: bool = False
     refit: bool | None = None
     metrics: list[Metric] = field(default_factory=list)
+    transforms: list[Transform] = field(default_factory=list)
 
-    later_fields = ("refit", "metrics")
+    later_fields = ("refit", "metrics", "transforms")
 
 
 def set_up(given: TrainSettings, checkpoint: Checkpoint | None) -> tuple[Any, Run]:
@@ -208,8 +211,9 @@ def _make_run(
     check_metrics(train.metrics, data)
     monitor = metric_named(train.monitor, first, data, train.metrics, "monitor")
     threads, at_once = ranks.share_cores(backend if fresh else first.backend).thread_count, 1
+    transforms = transforms_of(train)
     # Users' code may share state, and MPI's calls must come in one order: then members take turns.
-    if fresh and count > 1 and ranks.size == 1 and self_contained(first):
+    if fresh and count > 1 and ranks.size == 1 and self_contained([first, transforms]):
         at_once = min(threads, count)
         backend = dataclasses.replace(backend, threads=threads // at_once)
     models = models + [copy_of(first, not fresh, not fresh) for _ in range(count - len(models))]
@@ -220,5 +224,5 @@ def _make_run(
             seed = int(random_stream(seed, f"member {i}").integers(2**32))
         if fresh and count > 1:
             build_for(model, data, dataclasses.replace(backend, rng_seed=seed))
-        members.append(Member(model, data, targets, fold, seed, backend.batch_size))
+        members.append(Member(model, data, targets, fold, seed, backend.batch_size, transforms))
     return Run(members, plan, train.epochs, monitor, train.metrics, threads, at_once)

@@ -2,10 +2,12 @@
 
 import copy
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from nnframe.backends.cpu import random_stream
 from nnframe.backends.memory import aligned_zeros, first_not_finite
 from nnframe.component import field_types
 from nnframe.costs import is_handwritten
@@ -13,12 +15,14 @@ from nnframe.datasets.data import Batches, Data
 from nnframe.datasets.splits import Fold
 from nnframe.errors import ExperimentFailed
 from nnframe.experiments.ranks import current_ranks
+from nnframe.experiments.training.augmenting import Augmenter
 from nnframe.layers.built import PARAMETER_OPTIONS, BuiltLayer, Update
 from nnframe.model.base import Model
 from nnframe.model.passes import Pass, Tape
 from nnframe.model.state import rules_of
 from nnframe.rules.base import schedules_of
 from nnframe.rules.updater import no_gradients
+from nnframe.transforms import Transform
 
 
 class Diverged(ExperimentFailed):
@@ -29,7 +33,14 @@ class Member:
     """Trains one model on its fold of the rows. An ensemble has several members."""
 
     def __init__(
-        self, model: Model, data: Data, targets: np.ndarray, fold: Fold, seed: int, batch_size: int
+        self,
+        model: Model,
+        data: Data,
+        targets: np.ndarray,
+        fold: Fold,
+        seed: int,
+        batch_size: int,
+        transforms: Sequence[Transform] = (),
     ) -> None:
         self.model, self.data, self.seed, self.ranks = model, data, seed, current_ranks()
         self.train_rows, self.validation_rows = fold
@@ -39,6 +50,9 @@ class Member:
         if (source := data.for_training()) is not data:
             targets = source.y
         self.batcher = Batcher(model, source, targets, data.cost_weights(self.train_rows))
+        weighted = self.batcher.weights is not None
+        self.transforms = transforms
+        self.augmenter = Augmenter(transforms, model, weighted) if transforms else None
         self.passes = Pass(model.root)
         self.epoch = self.steps_taken = 0  # The steps are those of this epoch.
         self.cost_sum = 0.0  # It sums over the rows of those steps.
@@ -47,7 +61,9 @@ class Member:
     def step(self) -> None:
         start = self.steps_taken * self.batch_size
         rows = self.order[start : start + self.batch_size]
-        batch = self.batcher.take(*self.ranks.share(rows))
+        batch = (
+            self.transformed(rows) if self.augmenter else self.batcher.take(*self.ranks.share(rows))
+        )
         cost = self.gradients(*batch)  # This is `forward_and_backward`, or a tape of it.
         cost = self.ranks.combine(self.passes, self.trainable, cost)
         if not math.isfinite(cost):
@@ -58,6 +74,13 @@ class Member:
         self.cost_sum += cost * len(rows)
         for name, part in self.passes.added_costs.items():
             self.added_sums[name] = self.added_sums.get(name, 0.0) + part * len(rows)
+
+    def transformed(self, rows: np.ndarray) -> list[np.ndarray]:
+        """Each rank transforms the whole batch, so the result does not depend on their number."""
+        assert self.augmenter
+        rng = random_stream(self.seed, f"transforms {self.epoch} {self.steps_taken}")
+        own, share = self.ranks.share(np.arange(len(rows)))
+        return self.augmenter.apply(self.batcher.take(rows, 1), own, share, rng)
 
     def forward_and_backward(self, x: np.ndarray, targets: np.ndarray, dloss: np.ndarray) -> float:
         outputs = self.passes.forward(x, True, self.trainable)
