@@ -108,6 +108,10 @@ def _kind_of(argument: Any) -> Any:
     return HasFields if name in BUILTINS or ":" in name else Any
 
 
+def _in_any_case(name: str, choices: Iterable[Any]) -> str | None:
+    return next((c for c in choices if isinstance(c, str) and c.lower() == name.lower()), None)
+
+
 def options(kind: Any) -> tuple[Any, ...]:
     return get_args(kind) if get_origin(kind) in (Union, types.UnionType) else (kind,)
 
@@ -173,6 +177,8 @@ class Reader:
                 return self._convert_to(value, option, key)
         literals = [option for option in options(kind) if get_origin(option) is Literal]
         if literals and isinstance(value, str):
+            if known := _in_any_case(value, get_args(literals[0])):
+                return known
             hint = suggest(value, get_args(literals[0]))
             if (key[-1:], value) == (("activation",), "softmax"):
                 hint = "Leave it out: CrossEntropy takes logits, and applies the softmax itself."
@@ -285,8 +291,8 @@ class Reader:
         name = family.default_type if name is None else name
         if not isinstance(name, str):
             raise SettingError(f"needs a type. {suggest('', builtins)}", key)
-        if name in builtins:
-            return builtins[name]
+        if known := name if name in builtins else _in_any_case(name, builtins):
+            return builtins[known]
         source, _, class_name = name.rpartition(":")
         if not source:
             raise SettingError(

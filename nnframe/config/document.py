@@ -2,6 +2,7 @@
 
 import codecs
 import os
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,6 +15,9 @@ from nnframe.errors import Key, NNFrameError, SettingError, brief, dotted
 
 # A file gives these fields of the backend at its top level, under these names.
 TOP_LEVEL_KEYS = {"rng_seed": "seed", "batch_size": "batch_size"}
+# These map a column or a label to a value, so a dot after them is part of its name.
+BY_NAME = re.compile(r"((?:.*\.)?dataset\.(?:columns|extra_missing|class_weights))\.(.+)")
+PLAIN_WITH_HASH = re.compile(r"""(?!\s*["'\[{]).*#""")  # A command line has no comments.
 
 
 class Origin(NamedTuple):
@@ -43,9 +47,12 @@ class Document(Reader):
         for setting in settings:
             path, equals, text = setting.partition("=")
             location = f"override {brief(setting)}"
-            if not equals or not all(path.split(".")):
+            if not equals or not all(_parts(path)):
                 raise NNFrameError(f"{location}: write it as key.path=value, such as epochs=5.")
-            value, _ = yaml_text.parse(text, lambda line: location)  # noqa: B023
+            if PLAIN_WITH_HASH.match(text):
+                value = text.strip()
+            else:
+                value, _ = yaml_text.parse(text, lambda line: location)  # noqa: B023
             try:
                 key = assign(self.data, path, value)
             except SettingError as error:
@@ -105,9 +112,14 @@ def full_path(path: str) -> str:
     return f"model.{path}" if path.partition(".")[0] in ("layers", "nodes") else path
 
 
+def _parts(path: str) -> list[str]:
+    named = BY_NAME.fullmatch(path)
+    return [*named[1].split("."), named[2]] if named else full_path(path).split(".")
+
+
 def assign(data: dict[str, Any], path: str, value: Any) -> Key:
     """Sets the value at a path such as `model.layers.0.nout`, and returns the path as a key."""
-    parts = full_path(path).split(".")
+    parts = _parts(path)
     if len(parts) > yaml_text.MAX_DEPTH:
         raise SettingError(f"the path is deeper than the limit of {yaml_text.MAX_DEPTH} levels.")
     node: Any = data

@@ -1,6 +1,7 @@
 """YAML 1.2's core schema over PyYAML's parser, which on its own follows 1.1."""
 
 import re
+from collections import ChainMap
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -22,6 +23,13 @@ SCALARS: list[tuple[str, Callable[[str], Any]]] = [
     (r"[-+]?\.(inf|Inf|INF)|\.(nan|NaN|NAN)", lambda text: float(text.replace(".", ""))),
 ]
 
+# Web pages keep their layout with no-break spaces. One within a name or within quotes is meant.
+QUOTED_OR_LAYOUT = re.compile(
+    r"""((?<!\w)"(?:[^"\\\n]|\\.)*+"|(?<!\w)'[^'\n]*+')"""
+    r"|(?:^|(?<=[:,\[{]))(?:[ \xa0]|-(?=[ \xa0]))++|(?<![ \xa0])[ \xa0]++(?=[#\]}\r]|$)",
+    re.MULTILINE,
+)
+
 
 def scalar(text: str) -> Any:
     """What unquoted text stands for."""
@@ -30,6 +38,8 @@ def scalar(text: str) -> Any:
 
 def parse(text: str, location: Callable[[int], str]) -> tuple[Any, dict[Key, int]]:
     """The data, and the line of each key. `location` formats a line number for messages."""
+    if "\xa0" in text:
+        text = QUOTED_OR_LAYOUT.sub(lambda found: found[1] or found[0].replace("\xa0", " "), text)
     events = yaml.parse(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
     builder = Builder(events, location)
     try:
@@ -38,7 +48,9 @@ def parse(text: str, location: Callable[[int], str]) -> tuple[Any, dict[Key, int
         lines = text.splitlines() or [""]
         marks = [mark for mark in (error.problem_mark, error.context_mark) if mark]
         line, begun = (min(marks[i].line, len(lines) - 1) for i in (0, -1))
-        if re.match(r"[ -]*\t", lines[line]):
+        if fences := [i for i, text in enumerate(lines) if text.lstrip()[:3] in ("```", "~~~")]:
+            line, problem = fences[0], "this line is a Markdown fence. Remove it and its partner."
+        elif re.match(r"[ -]*\t", lines[line]):
             problem = "this line is indented with a tab, which YAML forbids. Use spaces."
         elif odd := [i for i in range(max(begun - 1, 0), line + 1) if "\xa0" in lines[i]]:
             line, problem = odd[0], "a no-break space stands here, as from a web page. Retype it."
@@ -126,8 +138,11 @@ class Builder:
                 raise self.error(event, key, f"{problem} Keep one of them.")
             self.lines[*key, name] = _line(event)
             data[name] = self.value(next(self.events), (*key, name))
-        if isinstance(data.get("<<"), dict):  # People still expect YAML 1.1's merge key.
-            return data.pop("<<") | data
+        merged = data.get("<<")  # People still expect YAML 1.1's merge key.
+        parts = merged if isinstance(merged, list) else [merged]
+        if parts and all(isinstance(part, dict) for part in parts):
+            del data["<<"]
+            return dict(ChainMap(data, *parts))
         return data
 
     def copy(self, data: Any, event: Any, key: Key) -> Any:

@@ -143,3 +143,25 @@ def test_no_text_gives_a_traceback(path, place, noise, key):
         assert isinstance(build(path, TEXT[:place] + noise + TEXT[place:]), nn.Train)
     with suppress(nn.NNFrameError):
         assert isinstance(build(path, TEXT, f"{key}={noise}"), nn.Train)
+
+
+@pytest.mark.parametrize(
+    ("setting", "dataset"),
+    [
+        ("dataset.columns.Soil.Type=category", {"columns": {"Soil.Type": "category"}}),
+        ("dataset.extra_missing.No.=[x]", {"extra_missing": {"No.": ["x"]}}),
+        ("dataset.test_path=batch #2.csv", {"test_path": "batch #2.csv"}),
+        ("dataset.drop=#", {"drop": "#"}),
+        ("dataset.drop=['a #1', b]", {"drop": ["a #1", "b"]}),
+    ],
+)
+def test_an_override_takes_dots_and_hashes_in_names(setting, dataset):
+    document = Document({})
+    document.override([setting])
+    assert document.data == {"dataset": dataset}
+
+
+def test_types_and_choices_are_read_in_any_case():
+    config = {"layers": [{"type": "dense", "nout": 1, "activation": "ReLU"}], "cost": "HUBER"}
+    model = Document(config).build(nn.MLP, "MLP")
+    assert type(model.cost) is nn.Huber and model.layers[0].activation == "relu"

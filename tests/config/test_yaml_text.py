@@ -31,6 +31,16 @@ def test_alias_is_a_copy_and_can_be_merged():
     assert data["e"] == {"b": [1], "c": 3}
 
 
+def test_of_several_merged_mappings_the_first_wins():
+    data = parse("a: &a {x: 1, y: 1}\nb: &b {y: 2, z: 2}\nc: {<<: [*a, *b], x: 3}")
+    assert data["c"] == {"x": 3, "y": 1, "z": 2}
+
+
+def test_no_break_spaces_are_layout_unless_within_a_value():
+    text = "a:~~# note\n~~b:~{~c:~1,~d:~[2,~3]~}~\n~~e:\n~~-~x~y\n~~-~'p,~q'".replace("~", "\xa0")
+    assert parse(text) == {"a": {"b": {"c": 1, "d": [2, 3]}, "e": ["x\xa0y", "p,\xa0q"]}}
+
+
 BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{i + 1}: &a{i + 1} [*a{i}, *a{i}]\n" for i in range(40))
 LONG = "x" * 20_000
 
@@ -41,7 +51,8 @@ LONG = "x" * 20_000
         ("a:\n  b: 1\n  b: 2", "line 3: a: duplicate key 'b', first on line 2"),
         ("a: !!python/object/apply:os.getcwd []", "line 1: a: tags .* are not allowed"),
         ("a:\n\tb: 1", "line 2: this line is indented with a tab"),
-        ("a:\xa01\nb: 2", "line 1: a no-break space"),
+        ("```yaml\na: 1\n```", "line 1: this line is a Markdown fence"),
+        ("a: 1\n```\n", "line 2: this line is a Markdown fence"),
         ("a: [1\nb: 2", "line 2: .* starts on line 1"),
         ("a: 1\n---\nb: 2", "line 2: a second document"),
         ("a: &x [*x]", "no complete &x"),

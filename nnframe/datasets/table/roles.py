@@ -1,5 +1,6 @@
 """Finds the columns that the settings name, and reads those that a split goes by."""
 
+import re
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -58,8 +59,9 @@ class Roles:
 
 def _find(source: Source, finder: ColumnFinder, name: Name, *key: str) -> int:
     count = len(source.names)
-    if not source.header and isinstance(name, int) and -count <= name < count:
-        return name % count
+    numbered = not source.header and re.fullmatch(r"-?[0-9]{1,9}", str(name))
+    if numbered and -count <= int(name) < count:
+        return int(name) % count
     if (index := finder.find(str(name))) is not None:
         return index
     how = f" (read as {', '.join(source.notes)})" if source.notes else ""
