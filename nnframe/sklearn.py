@@ -17,8 +17,8 @@ from nnframe.component.convert import Reader, components, to_config
 from nnframe.config.document import assign
 from nnframe.costs import Cost
 from nnframe.datasets import Table
-from nnframe.datasets.table.files.frames import columns_of
-from nnframe.datasets.table.inference import has_id_name
+from nnframe.datasets.table.cells.words import has_id_name
+from nnframe.datasets.table.files.frames import columns_of, is_coded_category
 from nnframe.datasets.targets import Classes, RawOutputs
 from nnframe.errors import NNFrameError, SettingError, require, suggest
 from nnframe.experiments import Train
@@ -144,6 +144,7 @@ class _Estimator(BaseEstimator):
             name: "number"
             for name, column in table.items()
             if np.asarray(column).dtype.kind in "iuf" and not has_id_name(str(name))
+            if not is_coded_category(column)
         }
         at = dict(enumerate([*table, *table], -len(table)))
         given: dict[Any, Any] = self.columns or {}

@@ -42,6 +42,10 @@ class Encoder(Component, abstract=True):
         """Yields the rows (a path, an array or a data frame) in order, in one chunk or more."""
         raise NotImplementedError
 
+    def hashed_config(self) -> dict[str, Any]:
+        """The settings that count in the hash of a run's data."""
+        return self.get_config()
+
 
 @dataclass
 class ArrayEncoder(Encoder, builtin=True):

@@ -11,7 +11,7 @@ from nnframe.datasets.encoders import ArrayEncoder
 from nnframe.datasets.named import NamedEncoder
 from nnframe.datasets.table import features
 from nnframe.datasets.table.cells.numbers import Numbers
-from nnframe.datasets.table.cells.words import key, missing_words
+from nnframe.datasets.table.cells.words import key, missing_words, with_flag_spellings
 from nnframe.datasets.table.encoder import TableEncoder
 from nnframe.datasets.table.features import Category, Code, Date, Feature, Frequency, Number, OneHot
 from nnframe.datasets.targets import Classes, Flags, RawOutputs, Tokens, Values
@@ -77,7 +77,8 @@ def table(encoder: TableEncoder, graph: GraphBuilder, model: Model) -> str:
         inputs[feature] = graph.input(feature.column, dtype, (), doc)
     parts = []
     for feature, cells in inputs.items():
-        values = _read(feature, graph, graph.Unsqueeze(cells, [1]), encoder.format.missing)
+        markers = encoder.format.markers(feature.column)
+        values = _read(feature, graph, graph.Unsqueeze(cells, [1]), markers)
         parts += graph.add(feature, values)
     return graph.Concat(*parts, axis=1)
 
@@ -94,7 +95,8 @@ def _read(feature: Feature, graph: GraphBuilder, cells: str, missing: list[str] 
 
 def _codes(feature: Category, graph: GraphBuilder, cells: str, missing: set[str]) -> str:
     """ONNX compares texts byte by byte, so the likely spellings of each label are all listed."""
-    words = [*feature.labels, *missing, "NaN"]
+    words = [*with_flag_spellings(dict.fromkeys(map(key, feature.labels), 0)), *feature.labels]
+    words += [*missing, "NaN"]
     spellings = {case(word) for word in words for case in CASES}
     spellings = spellings | {f"{word}.0" for word in spellings if word.lstrip("-").isdigit()}
     texts = np.array(sorted(spellings), object)

@@ -5,13 +5,16 @@ import copy
 import itertools
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 
 import numpy as np
 
 from nnframe.backends.memory import check_fits
 from nnframe.datasets.table.cells.dates import Dates, detect_day_first, is_date
 from nnframe.datasets.table.cells.numbers import (
+    ANY_MAGNITUDE,
+    UNIT,
     BadCell,
     Numbers,
     Parser,
@@ -20,13 +23,21 @@ from nnframe.datasets.table.cells.numbers import (
     guess_decimal,
     is_number,
 )
-from nnframe.datasets.table.cells.words import Cells, map_cells, to_text, words
+from nnframe.datasets.table.cells.words import Cells, has_id_name, map_cells, to_text, words
 from nnframe.datasets.table.files.source import Block, Source
-from nnframe.errors import NNFrameError, brief, warn
+from nnframe.datasets.table.odd_cells import (
+    OddCells,
+    refuse,
+    warn_of_lost_numbers,
+    warn_of_sentinels,
+)
+from nnframe.errors import brief, warn
 
 MAX_TEXTS = 200_000  # With more different texts than this, a column is taken to hold ids.
 DATE_WORDS = {"date", "datetime", "timestamp"}
 ZERO_PADDED = re.compile(r"\s*0\d{2,}\s*")
+MASKED = re.compile(r"\s*\d+[xX]{2,}\s*")  # The xx of the postcode 021xx is no unit.
+LONG_INTEGER = re.compile(r"\s*\d{16,}\s*")  # A float may not tell it from the next.
 
 
 class GrowingArray:
@@ -51,9 +62,11 @@ class Column:
 
     Attributes:
         kind: number, date or category if that is given, and None if it is to be inferred.
+            `label` is a target that stays text until its task is known.
         parser: The parser that read the floats. None while the column is text.
         texts: The different cells, each with its code.
         dtype: The source's own type for the cells, if it holds them as numbers.
+        odd: The cells that the parser could not read. Their floats are NaN.
     """
 
     def __init__(self, source: Source, index: int, kind: str | None, lines: GrowingArray) -> None:
@@ -61,14 +74,17 @@ class Column:
         self.name = source.names[index]
         self.too_many_values = False
         self.parser: Parser | None = None
+        self.markers = source.form.markers(self.name)
         self.texts: dict[str, int] = {}
         self._hold_texts([], np.empty(0))
         first = source.first.columns[index]
         self.dtype = getattr(first, "dtype", None)
         self._named_date = bool(DATE_WORDS & set(words(self.name)))
         plain = kind is None and self.dtype != bool and not self._named_date
+        if isinstance(first, np.ndarray) and has_id_name(self.name):
+            plain = plain and not (abs(first) > 2**53).any()
         if isinstance(first, np.ndarray) and (kind == "number" or plain):
-            self._hold_floats(number_parser(source, first), np.empty(0))
+            self._hold_floats(number_parser(source, index, first), np.empty(0))
 
     @property
     def values(self) -> np.ndarray:
@@ -83,17 +99,19 @@ class Column:
         if self.parser:
             try:
                 self._store.extend(self.parser.read(cells))
-            except BadCell as bad:
-                self._revert_to_text(self.parser, bad.cell, block.lines[bad.index])
+            except BadCell:
+                if not self._revert_to_text(self.parser):
+                    self._store.extend(self.odd.read(cells, block.lines))
         if not (self.parser or self.too_many_values):
             self._store.extend(map_cells(self.texts.__getitem__, cells, np.intc))
 
     def infer_type(self, last: bool) -> None:
-        """Turns the text into floats if it holds numbers or dates. Only `last` may raise."""
-        if self.parser or self.kind == "category" or self.too_many_values:
+        """Turns the text into floats if it holds numbers or dates. `last` is after all rows."""
+        if self.parser or self.kind in ("category", "label") or self.too_many_values:
             return
         texts = list(self.texts)
-        parser, values = self._try_parsers(texts)
+        final = last or len(texts) > MAX_TEXTS
+        parser, values = self._try_parsers(texts, final)
         if parser is None:
             if len(texts) > MAX_TEXTS:
                 self.too_many_values = True
@@ -102,10 +120,10 @@ class Column:
             if last or not np.isnan(values).all():
                 warn_if_ambiguous(self.source, self.name, parser, texts)
                 self._hold_floats(parser, parser.read(texts)[self.values])
-        elif last or len(texts) > MAX_TEXTS:
-            code = values.index(None)
-            line = self.lines.values[np.argmax(self.values == code)]
-            raise bad_cell_error(self.source, self.index, parser, texts[code], line)
+        elif final:
+            odd = self._odd_cells(parser, texts, values)
+            self._hold_floats(parser, parser.read_leniently(texts)[self.values])
+            self.odd = odd
 
     def with_inferred_type(self) -> "Column":
         """A copy of this column of text, as if its kind had not been given."""
@@ -118,7 +136,7 @@ class Column:
         self._store, self.texts = GrowingArray(np.empty(0)), {}
 
     def _hold_floats(self, parser: Parser, values: np.ndarray) -> None:
-        self.parser, self.texts = parser, {}
+        self.parser, self.texts, self.odd = parser, {}, OddCells(self.source, self.name, parser)
         self._store = GrowingArray(values, self.source.expected_rows)
 
     def _hold_texts(self, texts: Iterable[str], codes: np.ndarray) -> None:
@@ -126,48 +144,106 @@ class Column:
         known = np.fromiter(map(self.texts.__getitem__, texts), np.intc)
         self._store = GrowingArray(known[codes.astype(int)], self.source.expected_rows)
 
-    def _revert_to_text(self, parser: Parser, cell: str, line: int) -> None:
+    def _revert_to_text(self, parser: Parser) -> bool:
         """Handles a word among numbers, so that the type is inferred from the whole column."""
+        if self.kind or self.odd.found or not isinstance(parser, Numbers):
+            return False
         distinct, codes = np.unique(self.values, return_inverse=True)
-        if self.kind or not isinstance(parser, Numbers) or len(distinct) > MAX_TEXTS:
-            raise bad_cell_error(self.source, self.index, parser, cell, line)
+        if len(distinct) > MAX_TEXTS:
+            return False
+        unit = "" if parser.unit == ANY_MAGNITUDE else parser.unit
+        sign = "%" if parser.saw_percent else unit
         texts = (to_text(number).replace(".", parser.decimal) for number in distinct.tolist())
-        self._hold_texts(texts, codes)
+        self._hold_texts((text and text + sign for text in texts), codes)
+        return True
 
-    def _try_parsers(self, texts: list[str]) -> tuple[Parser | None, list]:
+    def _odd_cells(self, parser: Parser, texts: list[str], values: list) -> OddCells:
+        odd = OddCells(self.source, self.name, parser)
+        rows = np.flatnonzero(np.array([value is None for value in values])[self.values])
+        codes, first, counts = np.unique(self.values[rows], return_index=True, return_counts=True)
+        for i in np.argsort(first).tolist():
+            odd.add(texts[codes[i]], self.lines.values[rows[first[i]]], counts[i])
+        return odd
+
+    def _try_parsers(self, texts: list[str], final: bool) -> tuple[Parser | None, list]:
         """The parser that reads all texts or nearly all, and what it makes of each."""
-        sample = subsample(texts, 30)
+        source, index, sample = self.source, self.index, subsample(texts, 30)
         if self.kind == "date":
-            return _parse(date_parser(self.source, texts), texts)
+            return _parse(date_parser(source, index, texts), texts)
         if self.kind == "number":
-            return _parse(number_parser(self.source, texts), texts)
+            return _parse(number_parser(source, index, texts), texts)
         if self._named_date:
-            parser, values = _parse(date_parser(self.source, texts), texts)
+            parser, values = _parse(date_parser(source, index, texts), texts)
             if None not in values:
                 return parser, values
-        numbers = number_parser(self.source, sample)
-        if sum(numbers.parse(text) is None for text in sample) <= len(sample) / 2:
-            if any(map(ZERO_PADDED.fullmatch, texts)) and not any("." in text for text in texts):
-                return None, []  # These are postcodes or part numbers.
-            parser, values = _parse(number_parser(self.source, texts), texts)
-            if self._has_few_words([value is None for value in values]):
-                return parser, values
-        if sum(map(is_date, sample)) >= len(sample) / 3:
-            parser, values = _parse(date_parser(self.source, texts), texts)
+        # Many different words may fill few rows, and the reverse.
+        samples = sample, [texts[code] for code in subsample(self.values, 30)]
+        read = number_parser(source, index, sample).parse
+        candidates = []
+        if all(read(text) is not None for text in sample) or _often(read, samples):
+            if self._holds_codes(texts):
+                return None, []
+            parser, values = _parse(number_parser(source, index, texts), texts)
+            candidates.append((parser, values, [value is None for value in values]))
+        if not (candidates and None not in values) and _often(
+            lambda t: is_date(t) or None, samples
+        ):
+            parser, values = _parse(date_parser(source, index, texts), texts)
             odd = [v is None and not is_date(t) for v, t in zip(values, texts, strict=True)]
-            if self._has_few_words(odd):
+            candidates.append((parser, values, odd))
+        for parser, values, odd in candidates:
+            if self._has_few_words(parser, texts, values, np.array(odd, bool)):
                 return parser, values
+        for parser, values, _ in candidates:
+            if final and source.form.binding and self._is_mostly(values):
+                warn_of_lost_numbers(self._odd_cells(parser, texts, values))
+                break
         return None, []
 
-    def _has_few_words(self, is_word: list[bool]) -> bool:
-        """Whether the words are typos among values, unlike those of `1, 2, 3, more`."""
-        if not any(is_word):
+    def _holds_codes(self, texts: list[str]) -> bool:
+        """Whether they are postcodes, part numbers or long ids, unlike amounts with a stray 007."""
+        if has_id_name(self.name) and any(map(LONG_INTEGER.fullmatch, texts)):
+            return True
+        if 2 * sum(map(bool, map(MASKED.fullmatch, texts[:50]))) > len(texts[:50]):
+            return True
+        if not any(map(ZERO_PADDED.fullmatch, texts)) or any("." in text for text in texts):
+            return False
+        padded = np.array([bool(ZERO_PADDED.fullmatch(text)) for text in texts])
+        sizes = np.array(
+            [len(text) if text.isdigit() else np.inf for text in map(str.strip, texts)]
+        )
+        counts = np.bincount(self.values, minlength=len(texts))
+        unpadded = counts[sizes < sizes[padded].min()].sum()
+        return bool(counts[padded].sum() > min(unpadded, 0.02 * counts.sum()))
+
+    def _has_few_words(
+        self, parser: Parser, texts: list[str], values: list, is_word: np.ndarray
+    ) -> bool:
+        """Whether the words are slips among values, unlike those of `1, 2, 3, more`."""
+        if not is_word.any():
             return True
         counts = np.bincount(self.values)
-        typos, values = counts[np.array(is_word)], counts[~np.array(is_word)]
-        if len(values) > 10 or len(values) > max(values.sum() / 2, 2 * len(typos)):
-            return len(typos) <= 3 or typos.sum() <= 0.05 * counts.sum()
-        return len(values) > 1 and typos.sum() <= min(0.005 * counts.sum(), 10)
+        slips, others = counts[is_word], counts[~is_word]
+        if len(others) <= 10 and len(others) <= max(others.sum() / 2, 2 * len(slips)):
+            return len(others) > 1 and slips.sum() <= min(0.005 * counts.sum(), 10)
+        # Cells with digits may be codes of the same kind as the numbers: 12A, or 2nd beside 4th.
+        wordy = not any(re.search(r"\d", texts[code]) for code in np.flatnonzero(is_word))
+        if len(slips) <= 3 and (wordy or not getattr(parser, "unit", "")):
+            return True
+        return slips.sum() <= (0.25 if wordy else 0.05) * counts.sum()
+
+    def _is_mostly(self, values: list) -> bool:
+        """Whether so many rows hold values that a user may well have meant the column as such."""
+        counts = np.bincount(self.values)
+        read = counts[~np.isnan(np.array(values, float))]
+        unread = counts[[value is None for value in values]].sum()
+        return len(read) > 1 and read.sum() > unread * (0.5 if len(read) > 10 else 4)
+
+
+def _often(read: Callable[[str], Any], samples: Iterable[Sequence[str]]) -> bool:
+    """Whether a third of some sample has a value, apart from its missing cells."""
+    known = ([value for value in map(read, sample) if value == value] for sample in samples)
+    return any(3 * values.count(None) <= 2 * len(values) for values in known if values)
 
 
 def _parse(parser: Parser, texts: list[str]) -> tuple[Parser, list]:
@@ -189,36 +265,72 @@ def read_columns(source: Source, kinds: dict[int, str | None]) -> dict[int, Colu
                 column.infer_type(last=False)
     for column in columns.values():
         column.infer_type(last=True)
+    _check_cells(source, list(columns.values()))
     return columns
 
 
-def subsample(cells: Sequence[str], count: int) -> Sequence[str]:
+def _check_cells(source: Source, columns: list[Column]) -> None:
+    if any(column.parser and column.odd.found for column in columns):
+        # The target's odd cells belong in the same message.
+        typed = [c.with_inferred_type() if c.kind == "label" else c for c in columns]
+        refuse([column.odd for column in typed if column.parser])
+    if source.form.binding:
+        numbers = (c for c in columns if isinstance(c.parser, Numbers) and not has_id_name(c.name))
+        warn_of_sentinels(source, {c.name: (c.odd.parser, c.values) for c in numbers})
+
+
+def percent_scales(columns: Iterable[Column]) -> dict[str, float]:
+    """What 1% was read as: 1 in a text, and 0.01 in a workbook, which holds fractions."""
+    return {
+        column.name: 0.01 if column.index in column.source.fractions else 1
+        for column in columns
+        if isinstance(column.parser, Numbers)
+        and (column.parser.saw_percent or column.index in column.source.fractions)
+    }
+
+
+def subsample(cells: Any, count: int) -> Any:
     return cells[:: len(cells) // count + 1]
 
 
-def number_parser(source: Source, cells: Cells, unit: str | None = None) -> Numbers:
-    """The decimal sign is the one that the column shows, else the file, else the training file."""
-    form = source.form
+def number_parser(
+    source: Source, index: int, cells: Cells, unit: str | None = None, name: str = ""
+) -> Numbers:
+    """`name` is the column's name in the training table, if the source may spell it otherwise."""
+    form, name = source.form, name or source.names[index]
     if isinstance(cells, np.ndarray):
-        return Numbers(form.missing, unit=unit or "")
-    sample = subsample(cells, 50)
-    unit = detect_unit(sample) if unit is None else unit
+        return Numbers(form.markers(name), unit=unit or "")
+    if unit is None:
+        has_units = any(map(UNIT.search, map(str.strip, subsample(cells, 50))))
+        unit = detect_unit(subsample(cells, 1000)) if has_units else ""
+    parser = Numbers(form.markers(name), _decimal(source, cells), unit)
+    parser.percent = form.percent.get(name, 1)
+    if index in source.fractions and name in form.percent:
+        parser.factor = 100 * parser.percent
+    return parser
+
+
+def _decimal(source: Source, cells: Sequence[str]) -> str:
+    """The decimal sign is the one that the column shows, else the file, else the training file."""
+    form, sample = source.form, subsample(cells, 50)
     if form.decimal and form.binding:
-        return Numbers(form.missing, form.decimal, unit)
+        return form.decimal
     usual = form.decimal if form.separator == source.separator else None
     shown = detect_decimal(sample) or detect_decimal(subsample(cells, 5000)) or source.decimal
     if not shown and source.separator == ";":
         shown = guess_decimal(subsample(cells, 5000))
-    return Numbers(form.missing, shown or usual or ".", unit)
+    return shown or usual or "."
 
 
-def date_parser(source: Source, cells: Cells, usual: bool | None = None) -> Dates:
-    form = source.form
+def date_parser(
+    source: Source, index: int, cells: Cells, usual: bool | None = None, name: str = ""
+) -> Dates:
+    form, markers = source.form, source.form.markers(name or source.names[index])
     if form.day_first is not None and form.binding:
-        return Dates(form.missing, form.day_first)
+        return Dates(markers, form.day_first)
     shown = None if isinstance(cells, np.ndarray) else detect_day_first(cells)
     orders = (order for order in (shown, usual, form.day_first) if order is not None)
-    return Dates(form.missing, next(orders, None))
+    return Dates(markers, next(orders, None))
 
 
 def warn_if_ambiguous(source: Source, name: str, parser: Parser, cells: Sequence[str]) -> None:
@@ -236,20 +348,3 @@ def warn_if_ambiguous(source: Source, name: str, parser: Parser, cells: Sequence
             f"{source.name}: {brief(ambiguous[0].strip())} in column {name!r} is read as "
             f"{parser.parse(ambiguous[0])}. If that is wrong, {remedy}."
         )
-
-
-def bad_cell_error(
-    source: Source, index: int, parser: Parser, cell: str, line: int
-) -> NNFrameError:
-    name, training, cell = source.names[index], source.form.binding, cell.strip()
-    start = f"{source.where(line)}: column {name!r}"
-    if isinstance(parser, Dates) and parser.day_first is None and is_date(cell):
-        remedy = "Set day_first to true or false, or write" if training else "Write"
-        return NNFrameError(
-            f"{start} holds {brief(cell)}, and no date in it shows whether the day or the month "
-            f"comes first. {remedy} dates like 2024-01-31."
-        )
-    what = "is numeric" if parser.kind == "number" else "holds dates"
-    remedy = f"list it under missing, or set columns.{name}: category"
-    problem = f"{start} {what}, but this row holds {brief(cell)}."
-    return NNFrameError(f"{problem} Fix the cell, {remedy if training else 'or empty it'}.")

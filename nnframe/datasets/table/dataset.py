@@ -16,14 +16,14 @@ from nnframe.datasets.data import Data
 from nnframe.datasets.splits import Splitter
 from nnframe.datasets.table import audits, target
 from nnframe.datasets.table.cells.numbers import Numbers
-from nnframe.datasets.table.cells.words import to_text
-from nnframe.datasets.table.columns import read_columns
+from nnframe.datasets.table.cells.words import has_id_name, to_text
+from nnframe.datasets.table.columns import percent_scales, read_columns
 from nnframe.datasets.table.encoder import TableEncoder
 from nnframe.datasets.table.features import Category, Code, Date, Feature, Number
 from nnframe.datasets.table.files import open_table
 from nnframe.datasets.table.files.source import Format
-from nnframe.datasets.table.inference import Inference, has_id_name, infer_column, log_summary
-from nnframe.datasets.table.roles import Name, Roles, groups_of, listed, times_of
+from nnframe.datasets.table.inference import Inference, infer_column, log_summary
+from nnframe.datasets.table.roles import Name, Roles, added_markers, groups_of, listed, times_of
 from nnframe.datasets.table.second_pass import IdReader, add_test_rows, warn_of_overlap
 from nnframe.datasets.targets import Classes, Target, Values, joined_target, joined_y, y_of
 from nnframe.errors import NNFrameError, SettingError, warn
@@ -31,6 +31,8 @@ from nnframe.errors import NNFrameError, SettingError, warn
 CACHED_VALUES = 2**15  # With blocks of this size, temporaries stay in the cache.
 GROUPS = "the groups of the split"  # It is the reason why that column is no input.
 INPUT_ORDER = {Code: 0, Number: 1, Date: 2}
+
+Marker = str | float | bool
 
 
 @dataclass
@@ -65,6 +67,7 @@ class Table(Dataset, builtin=True):
         day_first: Whether 01/02/2024 is in February.
         missing: The cells that stand for no value, besides empty ones, in place of the usual list.
         sheet: A workbook's sheet, by name or numbered from 0.
+        extra_missing: By column, more cells that stand for no value in that column alone.
     """
 
     path: Path | Any
@@ -89,8 +92,9 @@ class Table(Dataset, builtin=True):
     day_first: bool | None = None
     missing: list[str | float] | None = None
     sheet: str | int | None = None
+    extra_missing: dict[Name, list[Marker] | Marker] = field(default_factory=dict)
 
-    later_fields = ("gap",)
+    later_fields = ("gap", "extra_missing")
 
     def __post_init__(self) -> None:
         if self.target == []:
@@ -104,7 +108,8 @@ class Table(Dataset, builtin=True):
         self._format()
 
     def _format(self) -> Format:
-        settings = {name: getattr(self, name) for name in field_types(Format) if name != "binding"}
+        shared = field_types(Format).keys() - {"binding", *Format.later_fields}
+        settings = {name: getattr(self, name) for name in shared}
         settings["missing"] = self.missing and list(map(to_text, self.missing))
         return Format(**settings)
 
@@ -143,6 +148,7 @@ class Preparation:
         self.known = list(map(str, [*listed(table.target), *listed(table.drop), *table.columns]))
         with open_table(table.path, form, self.known) as self.source:
             self.roles = Roles.of(table, self.source)
+            form.extra_missing = added_markers(table, self.source)
             self.columns = read_columns(self.source, self._kinds_to_read())
         self.group = None if self.roles.group is None else self.columns[self.roles.group]
         self.time = None if self.roles.time is None else self.columns[self.roles.time]
@@ -330,6 +336,7 @@ class Preparation:
             skip_rows=None,
             decimal="," if commas else ".",
             binding=False,
+            percent=percent_scales(self.columns.values()),
         )
         ids = [row["column"] for row in schema if row["kind"] == "id"]
         return TableEncoder(features, self.source.names, self.targets, ids, form, self.dtype.name)  # type: ignore[arg-type]

@@ -11,17 +11,13 @@ import numpy as np
 
 from nnframe.backends.memory import check_fits
 from nnframe.datasets.encoders import Chunk, Encoder
-from nnframe.datasets.table.cells.numbers import BadCell, Parser, detect_unit
+from nnframe.datasets.table.cells.numbers import Parser, detect_unit
 from nnframe.datasets.table.cells.words import ColumnFinder, as_text, missing_words, words
-from nnframe.datasets.table.columns import (
-    bad_cell_error,
-    date_parser,
-    number_parser,
-    warn_if_ambiguous,
-)
+from nnframe.datasets.table.columns import date_parser, number_parser, warn_if_ambiguous
 from nnframe.datasets.table.features import HUGE, Category, Code, Date, Feature, Number
 from nnframe.datasets.table.files import open_table
 from nnframe.datasets.table.files.source import Block, Format, Source
+from nnframe.datasets.table.odd_cells import OddCells, refuse
 from nnframe.datasets.table.target import LabelMatcher
 from nnframe.datasets.targets import Classes, Target, Values, as_given, joined_y
 from nnframe.errors import NNFrameError, SettingError, brief, suggest, warn
@@ -64,6 +60,12 @@ class TableEncoder(Encoder, builtin=True):
     def width(self) -> int:
         return self.slices[self.features[-1].column].stop
 
+    def hashed_config(self) -> dict[str, Any]:
+        config = self.get_config()
+        for name in Format.later_fields:  # Stored runs hold a hash that was made without these.
+            del config["format"][name]
+        return config
+
     def scaled_inputs(self) -> list[int]:
         """The columns of x that hold a scaled number."""
         return [self.slices[f.column].start for f in self.features if isinstance(f, Number)]
@@ -88,8 +90,11 @@ class TableEncoder(Encoder, builtin=True):
                 x = self.empty(len(block.lines))
                 for feature, read in zip(self.features, readers, strict=True):
                     feature.encode(read(block), x[:, self.slices[feature.column]])
+                if any(column.found for column in drift.odd):
+                    continue  # The rest is only read for the message, which lists every bad cell.
                 y = {name: read(block) for name, read in of_targets.items()}
                 yield Chunk(x, self.id_cells(block, indices), joined_y(y) if y else None)
+            refuse(drift.odd)
             drift.warn(source.name)
             for matcher in matchers:
                 matcher.warn(source.name)
@@ -150,10 +155,11 @@ class TableEncoder(Encoder, builtin=True):
             return [], {}
         matchers, readers = [], dict[str, Reader]()
         for name, part in target.named_parts().items():
-            at = [indices[column] for column in self.targets if name in ("", column)]
+            at = {column: indices[column] for column in self.targets if name in ("", column)}
             if isinstance(part := as_given(part), Classes):
-                matchers.append(LabelMatcher(part, missing_words(self.format.missing)))
-                readers[name] = _class_reader(matchers[-1], at[0])
+                column = next(iter(at))
+                matchers.append(LabelMatcher(part, missing_words(self.format.markers(column))))
+                readers[name] = _class_reader(matchers[-1], at[column])
             elif isinstance(part, Values):
                 readers[name] = _value_reader(part, source, at)
         return matchers, readers
@@ -163,8 +169,9 @@ def _class_reader(matcher: LabelMatcher, index: int) -> Reader:
     return lambda block: matcher.read(block.columns[index])
 
 
-def _value_reader(target: Values, source: Source, indices: list[int]) -> Reader:
-    parsers = {index: number_parser(source, source.first.columns[index]) for index in indices}
+def _value_reader(target: Values, source: Source, indices: dict[str, int]) -> Reader:
+    first = source.first.columns
+    parsers = {i: number_parser(source, i, first[i], name=name) for name, i in indices.items()}
 
     def read(block: Block) -> np.ndarray:
         columns = [parser.read_leniently(block.columns[i]) for i, parser in parsers.items()]
@@ -179,6 +186,7 @@ class _DriftCounter:
     def __init__(self) -> None:
         self.counts: Counter[tuple[str, str]] = Counter()
         self.examples: dict[tuple[str, str], str] = {}
+        self.odd: list[OddCells] = []  # These cells cannot be read at all.
 
     def note(self, column: str, what: str, which: np.ndarray, cells: Any = None) -> None:
         if count := np.count_nonzero(which):
@@ -204,7 +212,7 @@ def _reader(feature: Feature, source: Source, index: int, drift: _DriftCounter) 
     """Makes the function that reads a feature's floats or codes from a block."""
     name, first = feature.column, source.first.columns[index]
     if isinstance(feature, Category):
-        missing = missing_words(source.form.missing)
+        missing = missing_words(source.form.markers(name))
 
         def read_codes(block: Block) -> np.ndarray:
             codes = feature.codes(block.columns[index], missing)
@@ -216,20 +224,19 @@ def _reader(feature: Feature, source: Source, index: int, drift: _DriftCounter) 
     assert isinstance(feature, Number)
     parser: Parser
     if isinstance(feature, Date):
-        parser = date_parser(source, first, feature.day_first)
+        parser = date_parser(source, index, first, feature.day_first, name)
     else:
         # A unit that training did not have is taken only if the column's name has it: `mass (kg)`.
         sample = [] if isinstance(first, np.ndarray) else first[:100]
         shown = detect_unit(sample)
         unit = feature.unit or (shown if shown and shown.casefold() in words(name) else "")
-        parser = number_parser(source, first, unit)
+        parser = numbers = number_parser(source, index, first, unit, name)
+        numbers.flags = (feature.low, feature.high) == (0, 1)
         warn_if_ambiguous(source, name, parser, sample)
+    drift.odd.append(odd := OddCells(source, source.names[index], parser))
 
     def read_floats(block: Block) -> np.ndarray:
-        try:
-            values = parser.read(block.columns[index])
-        except BadCell as bad:
-            raise bad_cell_error(source, index, parser, bad.cell, block.lines[bad.index]) from None
+        values = odd.read(block.columns[index], block.lines)
         drift.note(name, "far out of range", feature.far_out(values), block.columns[index])
         if not feature.indicator:
             drift.note(name, "missing", np.isnan(values))

@@ -9,7 +9,7 @@ from typing import Annotated, ClassVar, Self
 import numpy as np
 
 from nnframe.component import Component, Natural, Range
-from nnframe.datasets.table.cells.words import Cells, key, map_cells
+from nnframe.datasets.table.cells.words import Cells, key, map_cells, with_flag_spellings
 from nnframe.errors import SettingError
 
 Finite = Annotated[float, Range(ends="()")]
@@ -151,7 +151,7 @@ class Category(Feature, abstract=True):
 
     @cached_property
     def _codes(self) -> dict[str, int]:
-        return {key(label): code for code, label in enumerate(self.labels, 1)}
+        return with_flag_spellings({key(label): code for code, label in enumerate(self.labels, 1)})
 
     def codes(self, cells: Cells, missing: set[str]) -> np.ndarray:
         """The code of each cell, where -1 is a missing cell that has no code of its own."""

@@ -9,18 +9,18 @@ import numpy as np
 from nnframe.datasets.data import CONSTANT_IN_TRAINING
 from nnframe.datasets.table.cells.dates import Dates
 from nnframe.datasets.table.cells.numbers import Numbers
-from nnframe.datasets.table.cells.words import key, missing_words, to_text, words
+from nnframe.datasets.table.cells.words import has_id_name, key, missing_words, to_text, words
 from nnframe.datasets.table.columns import MAX_TEXTS, Column
 from nnframe.datasets.table.features import Category, Date, Feature, Number, OneHot, fit_category
 from nnframe.datasets.table.files.source import Source
 from nnframe.datasets.targets import Classes, Target
 from nnframe.errors import examples
 
-ID_WORDS = {"id", "uuid", "guid"}
 # These end the names of ids, but also of counts and measures, so the values must be unique.
 WEAK_ID_WORDS = {"no", "nr", "num", "number", "key", "code", "index", "ref", "name", "unnamed"}
 MIN_ROWS = 20  # With fewer, it is no surprise if no value repeats.
 MAX_COLUMNS = 60
+RANGES = "Ranges are those of the training rows. Counts are of all rows."
 
 log = logging.getLogger("nnframe")
 
@@ -30,11 +30,6 @@ class Inference(NamedTuple):
     reason: str
     feature: Feature | None = None
     values: np.ndarray | None = None  # These are the feature's input, for every row of the file.
-
-
-def has_id_name(name: str) -> bool:
-    parts = words(name)
-    return bool(ID_WORDS & {*parts[:1], *parts[-1:]})
 
 
 def infer_column(column: Column, train: np.ndarray, embed: bool) -> Inference:
@@ -62,7 +57,7 @@ def infer_column(column: Column, train: np.ndarray, embed: bool) -> Inference:
             reason += ", decimal comma"
     elif isinstance(column.parser, Dates) and isinstance(feature, Date):
         feature.day_first = column.parser.day_first
-        reason = " to ".join(_format_time(seconds) for seconds in (feature.low, feature.high))
+        reason = _format_times(feature.low, feature.high)
         reason += {None: "", True: ", day first", False: ", month first"}[feature.day_first]
     if column.kind is None and missing == len(values):
         return Inference("ignored", "empty", feature, values)
@@ -85,7 +80,7 @@ def merge_spellings(texts: list[str], counts: np.ndarray, missing: set[str]) -> 
 def _text(
     column: Column, texts: list[str], codes: np.ndarray, train: np.ndarray, embed: bool
 ) -> Inference:
-    missing = missing_words(column.source.form.missing, texts)
+    missing = missing_words(column.markers, texts)
     learned = np.bincount(codes[train], minlength=len(texts))
     labels = merge_spellings(texts, learned, missing)
     everywhere = _tally(labels, np.bincount(codes))
@@ -163,9 +158,12 @@ def _is_constant(values: np.ndarray) -> bool:
     return bool(np.isnan(values).all() or (values == values[0]).all())
 
 
-def _format_time(seconds: float) -> str:
-    text = str(np.datetime64(round(seconds), "s")).removesuffix("T00:00:00")
-    return text.removeprefix("1970-01-01T").replace("T", " ")
+def _format_times(low: float, high: float) -> str:
+    """Leaves out the day if the column holds times alone, and otherwise a time of midnight."""
+    texts = [str(np.datetime64(round(seconds), "s")).split("T") for seconds in (low, high)]
+    if all(day == "1970-01-01" for day, _ in texts):
+        return " to ".join(time for _, time in texts)
+    return " to ".join(f"{day} {time}".removesuffix(" 00:00:00") for day, time in texts)
 
 
 def log_summary(source: Source, rows: int, columns: list[dict[str, str]], target: Target) -> None:
@@ -179,6 +177,8 @@ def log_summary(source: Source, rows: int, columns: list[dict[str, str]], target
     lines += [f"  {row['column']:{width}}  {row['kind']:8}  {row['reason']}" for row in shown]
     if len(shown) < len(columns):
         lines.append(f"  and {len(columns) - len(shown):,} more")
+    if any(row["kind"] in ("number", "date") for row in shown):
+        lines.append(RANGES)
     for name, part in target.named_parts().items():
         task, other, kind = "regression", "classification", "category"
         if isinstance(part, Classes):

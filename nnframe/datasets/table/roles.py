@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from nnframe.datasets.table.cells.words import ColumnFinder, missing_words
+from nnframe.datasets.table.cells.words import ColumnFinder, missing_words, to_text
 from nnframe.datasets.table.columns import Column
 from nnframe.datasets.table.files.source import Source
 from nnframe.datasets.table.inference import merge_spellings
@@ -57,6 +57,15 @@ class Roles:
         return cls(targets, weight, by.get("group"), by.get("time"), kinds)
 
 
+def added_markers(table: Any, source: Source) -> dict[str, list[str]]:
+    """`extra_missing`, as texts under the names that the source has for its columns."""
+    finder, markers = ColumnFinder(source.names), dict[str, list[str]]()
+    for name, cells in table.extra_missing.items():
+        column = source.names[_find(source, finder, name, "extra_missing")]
+        markers.setdefault(column, []).extend(map(to_text, listed(cells)))
+    return markers
+
+
 def _find(source: Source, finder: ColumnFinder, name: Name, *key: str) -> int:
     count = len(source.names)
     numbered = not source.header and re.fullmatch(r"-?[0-9]{1,9}", str(name))
@@ -77,7 +86,7 @@ def _find(source: Source, finder: ColumnFinder, name: Name, *key: str) -> int:
 def groups_of(column: Column, rows: np.ndarray) -> np.ndarray:
     """A number for each row's group. The rows that have none make one group."""
     texts = list(column.texts)
-    missing = missing_words(column.source.form.missing, texts)
+    missing = missing_words(column.markers, texts)
     codes: dict[str, int] = {}
     names = merge_spellings(texts, np.zeros(len(texts)), missing)
     return np.array([codes.setdefault(name, len(codes)) for name in names])[column.values[rows]]

@@ -33,8 +33,9 @@ def add_test_rows(data: Data, encoder: TableEncoder, path: Any, weight: str | No
                 unscaled[name] = Values(part.names)
                 continue
             assert isinstance(part, Classes)
-            matcher = LabelMatcher(part, missing_words(encoder.format.missing))
-            labels = matcher.read(source.first.columns[indices[name or encoder.targets[0]]])
+            column = name or encoder.targets[0]
+            matcher = LabelMatcher(part, missing_words(encoder.format.markers(column)))
+            labels = matcher.read(source.first.columns[indices[column]])
             if matcher.unknown and (labels < 0).all():
                 problem = matcher.mismatch(source.name, matcher.unknown)
                 raise NNFrameError(f"{problem} Spell them alike in both.")
@@ -98,7 +99,9 @@ class IdReader:
     def _read(self, table: tuple[Any, ...], rows: np.ndarray) -> dict[str, list[str]]:
         """Cells are empty where the table lacks the column, or is a pipe and cannot be reread."""
         ids: dict[str, list[str]] = {name: [] for name in self.encoder.ids}
-        is_pipe = isinstance(table[0], os.PathLike) and not os.path.isfile(table[0])
+        is_pipe = isinstance(table[0], os.PathLike) and not (
+            os.path.isfile(table[0]) or os.path.isdir(table[0])
+        )
         if len(rows) and not is_pipe:
             with open_table(*table) as source:
                 indices, numbers = self.encoder.locate(source), self.row_numbers[rows]

@@ -6,11 +6,20 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from nnframe.datasets.table.cells.numbers import Numbers, is_number
-from nnframe.datasets.table.cells.words import Cells, as_text, key, missing_words, to_text, words
+from nnframe.datasets.table.cells.words import (
+    Cells,
+    as_text,
+    key,
+    missing_words,
+    to_text,
+    with_flag_spellings,
+    words,
+)
 from nnframe.datasets.table.columns import Column, number_parser, subsample
 from nnframe.datasets.table.features import HUGE, MAX_Z
 from nnframe.datasets.table.files.source import Source
 from nnframe.datasets.table.inference import merge_spellings
+from nnframe.datasets.table.odd_cells import refuse
 from nnframe.datasets.targets import (
     Classes,
     NamedTargets,
@@ -34,16 +43,20 @@ def target_kind(source: Source, index: int, task: str | None) -> str | None:
         return "number" if task == "regression" else "category"
     cells = as_text(source.first.columns[index])
     sample = subsample(cells, 1000)
-    values = {value for value in map(number_parser(source, cells).parse, sample) if value == value}
+    values = {
+        value for value in map(number_parser(source, index, cells).parse, sample) if value == value
+    }
     if None in values or len(values) <= 2:
-        return "category"
+        return "label"
     many = len(values) > max(len(sample) / 2, 100)
-    return "number" if many or any(value and value % 1 for value in values) else "category"
+    return "number" if many or any(value and value % 1 for value in values) else "label"
 
 
 def infer_task(column: Column, hint: str | None) -> tuple[str, str]:
     """The task and the reason for it. If it is regression, the column then holds numbers."""
     typed = column if column.parser else column.with_inferred_type()
+    if typed.parser:
+        refuse([typed.odd])
     if not isinstance(typed.parser, Numbers):
         return "classification", "it holds text"
     values = typed.values
@@ -78,7 +91,7 @@ def classes_of(column: Column) -> tuple[np.ndarray, Classes]:
     """Each row's class, or -1 if it has none."""
     texts, where = list(column.texts), f"{column.source.name}: the target {column.name!r}"
     counts = np.bincount(column.values, minlength=len(texts))
-    missing = missing_words(column.source.form.missing, texts)
+    missing = missing_words(column.markers, texts)
     spellings = merge_spellings(texts, counts, missing)
     labels = sorted(set(spellings) - {""})
     if len(labels) > MAX_CLASSES or len(labels) > max(0.9 * counts.sum(), 50):
@@ -93,7 +106,7 @@ def classes_of(column: Column) -> tuple[np.ndarray, Classes]:
             "Choose another target, or add rows."
         )
     if all(map(is_number, labels)):
-        numbers = number_parser(column.source, labels)
+        numbers = number_parser(column.source, column.index, labels)
         labels.sort(key=lambda label: numbers.parse(label) or 0)
     pairs = zip(map(str.strip, texts), spellings, strict=True)
     merged = [f"{brief(text)} as {brief(label)}" for text, label in pairs if "" != label != text]
@@ -118,6 +131,7 @@ def values_of(columns: list[Column]) -> np.ndarray:
     for column in columns:
         column.kind = "number"
         column.infer_type(last=True)
+        refuse([column.odd])
         if (bad := np.flatnonzero(abs(column.values) > HUGE)).size:
             raise NNFrameError(
                 f"{column.where(bad[0])}: the target {column.name!r} is "
@@ -153,7 +167,9 @@ class LabelMatcher:
 
     def __init__(self, classes: Classes, missing: set[str]) -> None:
         self.labels = list(map(to_text, classes.labels))
-        self.index = dict.fromkeys(missing, -1) | {key(t): i for i, t in enumerate(self.labels)}
+        self.index = dict.fromkeys(missing, -1) | with_flag_spellings(
+            {key(t): i for i, t in enumerate(self.labels)}
+        )
         self.unknown: set[str] = set()
         self.with_full_stop: set[str] = set()
 

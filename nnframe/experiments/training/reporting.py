@@ -11,6 +11,7 @@ import numpy as np
 
 from nnframe.backends.cpu import random_stream
 from nnframe.config import yaml_text
+from nnframe.datasets.table.inference import RANGES
 from nnframe.datasets.targets import (
     Classes,
     NamedTargets,
@@ -198,7 +199,11 @@ class RunReport:
 
     def _columns(self) -> Html | None:
         rows = [(each["column"], each["kind"], each["reason"]) for each in self.run.data.columns]
-        return markup.long_table(("Column", "Taken as", "Notes"), rows, "column") if rows else None
+        if not rows:
+            return None
+        return join(
+            markup.long_table(("Column", "Taken as", "Notes"), rows, "column"), note(RANGES)
+        )
 
     def _model(self) -> Html:
         model, layers = self.run.model, outline(self.run.model.root)

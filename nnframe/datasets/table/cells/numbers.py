@@ -3,16 +3,26 @@
 import contextlib
 import math
 import re
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import ClassVar
 
 import numpy as np
 
 from nnframe.datasets.table.cells.spans import Spans
-from nnframe.datasets.table.cells.words import Cells, as_text, key, missing_numbers, normalize
+from nnframe.datasets.table.cells.words import (
+    FLAGS,
+    Cells,
+    as_text,
+    key,
+    missing_numbers,
+    normalize,
+)
 
 CURRENCY = r"(?:[A-Z]{0,2}\$|[¢-¥₠-₿]|(?:USD|EUR|GBP|CHF|JPY|INR) )"
 UNIT = re.compile(r"\d ?((?:[^\W\d_]|°)[^\d ]{0,9}[23]?)$")
+MAGNITUDES = {"k": 3, "K": 3, "m": 6, "M": 6, "B": 9, "bn": 9}
+ANY_MAGNITUDE = "with K, M or B"  # As a unit, it means that these multiply the number.
 
 
 class BadCell(Exception):
@@ -81,7 +91,14 @@ TO_PLAIN = {".": str.maketrans("", "", ", '’"), ",": str.maketrans(",", ".", "
 
 
 class Numbers(Parser):
-    """Signs of percent and currency, and the column's `unit`, are dropped: `12%` is 12."""
+    """Signs of percent and currency, and the column's `unit`, are dropped: `12%` is 12.
+
+    Attributes:
+        percent: What `1%` is read as.
+        factor: It multiplies every number.
+        flags: Whether a yes is 1, and a no is 0.
+        saw_percent: Whether a cell has had a percent sign.
+    """
 
     kind = "number"
 
@@ -89,6 +106,8 @@ class Numbers(Parser):
         super().__init__(missing)
         self.decimal = decimal
         self.unit = unit
+        self.percent = self.factor = 1.0
+        self.flags = self.saw_percent = False
         parsed = map(self.parse_normalized, missing or ())
         self.sentinels = [number for number in parsed if number is not None]
 
@@ -101,7 +120,7 @@ class Numbers(Parser):
             values = super().read(cells)
         if self.sentinels:
             values = np.where(np.isin(values, self.sentinels), np.nan, values)
-        return values
+        return values if self.factor == 1 else values * self.factor
 
     def _read_spans(self, cells: Spans) -> np.ndarray:
         """The grid has read the plain cells. Of the others, the empty ones are NaN already."""
@@ -125,13 +144,20 @@ class Numbers(Parser):
         return np.fromiter(map(float, map(self.blanks.get, cells, cells)), float, count)
 
     def parse_normalized(self, cell: str) -> float | None:
+        power = ""
+        if self.unit == ANY_MAGNITUDE and (unit := UNIT.search(cell)) and unit[1] in MAGNITUDES:
+            cell, power = cell[: unit.start(1)], f"e{MAGNITUDES[unit[1]]}"
         cell = cell.removesuffix(self.unit).rstrip().replace("\u2212", "-")
         if not (match := PATTERNS[self.decimal].fullmatch(cell)):
+            if self.flags and key(cell) in FLAGS[0] | FLAGS[1]:
+                return float(key(cell) in FLAGS[1])
             return float(cell) if cell.lower() in ("inf", "-inf", "infinity", "-infinity") else None
         signs = match["before"] + match["after"]
-        if ("(" in signs) != (")" in signs):
+        if ("(" in signs) != (")" in signs) or (power and match["power"]):
             return None
-        value = float(match["digits"].translate(TO_PLAIN[self.decimal]) + (match["power"] or ""))
+        value = float(match["digits"].translate(TO_PLAIN[self.decimal]) + (match["power"] or power))
+        if "%" in signs:
+            self.saw_percent, value = True, value * self.percent
         return -value if "-" in signs or "(" in signs else value
 
 
@@ -161,6 +187,20 @@ def guess_decimal(cells: Sequence[str]) -> str | None:
 
 
 def detect_unit(cells: Sequence[str]) -> str:
-    """The unit that follows most of the numbers, if there is just one."""
-    units = [match[1] for cell in cells if (match := UNIT.search(normalize(cell)))]
-    return units[0] if len(set(units)) == 1 and 2 * len(units) > len(cells) else ""
+    """The commonest unit, if most of the numbers have one."""
+    cells = list(map(normalize, cells))
+    units = Counter(match[1] for cell in cells if (match := UNIT.search(cell)))
+    if units and units.keys() <= MAGNITUDES.keys() and _are_magnitudes(cells, set(units)):
+        return ANY_MAGNITUDE
+    return units.most_common(1)[0][0] if 2 * units.total() > len(cells) else ""
+
+
+def _are_magnitudes(cells: list[str], units: set[str]) -> bool:
+    """Alone, `m` is metres and `K` is kelvins. Seats such as 12B, and bytes, are whole numbers."""
+    if len(set(cells)) <= 10:
+        return False
+    if "B" in units and not any(re.search(r"[.,]\d+ ?B$", cell) for cell in cells):
+        return False
+    plain = any(is_number(cell) and cell != "0" for cell in cells)
+    thousands = any(re.search(r"\d[kK]$", cell) for cell in cells)
+    return len({MAGNITUDES[unit] for unit in units}) > 1 or (plain and thousands)

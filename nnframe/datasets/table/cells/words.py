@@ -1,5 +1,6 @@
 """Cells and column names as text: when two are the same, and when one stands for no value."""
 
+import datetime
 import re
 import unicodedata
 from collections.abc import Callable, Iterable, Sequence
@@ -21,6 +22,12 @@ SPREADSHEET_ERRORS = {"#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!"
 CODE = re.compile(r"\s*(?!NA)[A-Z][A-Z]\s*")
 NUMBER = re.compile(r"(-?)0*([1-9][0-9]*(?:\.[0-9]+)?|0(?:\.[0-9]+)?)")
 WORD_SEPARATORS = re.compile(r"[\s_]+|(?<=\w)[-.](?=\w)")
+FLAGS = [{"0", "false", "no", "n", "f", "N", "F"}, {"1", "true", "yes", "y", "t", "Y", "T"}]
+ID_WORDS = {"id", "uuid", "guid"}
+
+
+class AddedMarkers(list[str]):
+    """Cells that stand for no value besides the usual ones. A plain list replaces those."""
 
 
 def to_text(value: Any) -> str:
@@ -31,7 +38,14 @@ def to_text(value: Any) -> str:
         return "" if value != value else str(value).removesuffix(".0")
     if value is None or type(value).__name__ in ("NAType", "NaTType"):
         return ""
-    return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
+    if isinstance(value, datetime.timedelta):
+        return to_text(value.total_seconds())
+    if isinstance(value, bytes):
+        try:
+            return value.decode()
+        except UnicodeDecodeError:
+            return value.hex()
+    return str(value)
 
 
 def as_text(cells: Cells) -> Sequence[str]:
@@ -66,16 +80,33 @@ def key(cell: str) -> str:
 
 def missing_words(missing: list[str] | None, among: Iterable[str] = ()) -> set[str]:
     """The keys that stand for no value in a column of text."""
-    if missing is not None:
-        return {"", *map(key, missing)}
+    given = {"", *map(key, missing or ())}
+    if _replaces(missing):
+        return given
     if any(map(CODE.fullmatch, among)):
-        return {"", *NO_VALUE} - {"na"}  # Among such codes, NA is Namibia or North America.
-    return {"", *NO_VALUE}
+        return given | NO_VALUE - {"na"}  # Among such codes, NA is Namibia or North America.
+    return given | NO_VALUE
 
 
 def missing_numbers(missing: list[str] | None) -> set[str]:
     """The keys that stand for no value in a column of numbers or dates."""
-    return missing_words(missing) | (NO_NUMBER | SPREADSHEET_ERRORS if missing is None else set())
+    return missing_words(missing) | (
+        set() if _replaces(missing) else NO_NUMBER | SPREADSHEET_ERRORS
+    )
+
+
+def _replaces(missing: list[str] | None) -> bool:
+    return missing is not None and not isinstance(missing, AddedMarkers)
+
+
+def with_flag_spellings(codes: dict[str, int]) -> dict[str, int]:
+    """If the keys are a yes and a no, adds the other ways to write those: `True`, `Y`, `1`."""
+    sides = [spellings & codes.keys() for spellings in FLAGS]
+    if len(codes.keys() - {""}) != 2 or not all(sides):
+        return codes
+    return codes | {
+        word: codes[min(own)] for own, words in zip(sides, FLAGS, strict=True) for word in words
+    }
 
 
 @lru_cache(4096)
@@ -86,6 +117,11 @@ def name_key(name: str) -> str:
 
 def words(name: str) -> list[str]:
     return re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold())
+
+
+def has_id_name(name: str) -> bool:
+    parts = words(name)
+    return bool(ID_WORDS & {*parts[:1], *parts[-1:]})
 
 
 class ColumnFinder:

@@ -31,7 +31,7 @@ def from_memory(rows: Any, form: Format) -> Source:
     check_width(NAME, len(columns))
     if len(lengths := sorted(set(map(len, columns)))) != 1:
         raise NNFrameError(f"{NAME} needs columns, all of one length; it has lengths {lengths}.")
-    declared = [i for i, c in enumerate(columns) if _is_coded_category(c)]
+    declared = [i for i, c in enumerate(columns) if is_coded_category(c)]
     columns = [getattr(column, "iloc", column) for column in columns]
     pieces = (
         [column[start : start + BLOCK_ROWS] for column in columns]
@@ -110,7 +110,7 @@ def columns_of(rows: Any) -> tuple[list[Any], list[Any]]:
     return list(range(array.shape[1])), list(array.T)
 
 
-def _is_coded_category(column: Any) -> bool:
+def is_coded_category(column: Any) -> bool:
     """Numbers that pandas holds as categories. Text needs no such declaration."""
     categories = getattr(getattr(column, "dtype", None), "categories", None)
     return getattr(getattr(categories, "dtype", None), "kind", "") in ("i", "u", "f")

@@ -12,7 +12,7 @@ import numpy as np
 from nnframe.backends.memory import readable
 from nnframe.component import Component, Natural
 from nnframe.datasets.table.cells.numbers import detect_decimal
-from nnframe.datasets.table.cells.words import Cells
+from nnframe.datasets.table.cells.words import AddedMarkers, Cells
 from nnframe.errors import NNFrameError, SettingError, brief
 
 MAX_COLUMNS = 100_000
@@ -38,6 +38,10 @@ class Format(Component, builtin=True):
     missing: list[str] | None = None
     sheet: str | int | None = None
     binding: bool = True
+    extra_missing: dict[str, list[str]] = field(default_factory=dict)
+    percent: dict[str, float] = field(default_factory=dict)  # By column, what 1% was read as.
+
+    later_fields = ("extra_missing", "percent")
 
     def __post_init__(self) -> None:
         by_name = {name: sign for sign, name in SEPARATOR_NAMES.items()} | {"\\t": "\t"}
@@ -57,6 +61,12 @@ class Format(Component, builtin=True):
                 f"{brief(self.encoding)} is not an encoding. Try utf-8, cp1251 or shift_jis.",
                 ("encoding",),
             ) from None
+
+    def markers(self, column: str) -> list[str] | None:
+        """The cells that stand for no value in a column, as the parsers take them."""
+        if not (extra := self.extra_missing.get(column)):
+            return self.missing
+        return AddedMarkers(extra) if self.missing is None else self.missing + extra
 
 
 class Block(NamedTuple):
@@ -79,6 +89,7 @@ class Source:
     expected_rows: int = 0  # This estimate sizes the buffers.
     has_lines: bool = True  # Otherwise messages count rows from 0.
     categories: Sequence[int] = ()  # A data frame declares these columns to be categories.
+    fractions: Sequence[int] = ()  # In these columns of a workbook, 0.31 is shown as 31%.
 
     def blocks(self) -> Iterator[Block]:
         return itertools.chain([self.first], self.rest)
