@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from nnframe.backends.numpy_ops import NumpyOps
-from nnframe.backends.system import memory_limits
+from nnframe.backends.system import memory_limits, process_limits
 from nnframe.errors import NNFrameError
 
 ALIGNMENT = 64  # A cache line, and the widest vector.
@@ -24,12 +24,12 @@ T = TypeVar("T")
 
 @functools.cache
 def capacity() -> int:
-    """The bytes that this process could ever hold: the machine's, or its container's if less."""
+    """The bytes that this process could ever hold: the machine's, unless it has a lower limit."""
     try:
         sizes = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
     except (AttributeError, OSError, ValueError):
         sizes = [2**40]
-    return min(sizes + memory_limits(Path("/")))
+    return min(sizes + memory_limits(Path("/")) + process_limits())
 
 
 def readable(size: float) -> str:

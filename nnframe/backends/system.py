@@ -26,6 +26,16 @@ def memory_limits(root: Path) -> list[int]:
     return [limit for (limit,) in _limits(root, "memory", ["memory.limit_in_bytes"])]
 
 
+def process_limits() -> list[int]:
+    """The limit, in bytes, that `ulimit -d` sets, if there is one."""
+    if sys.platform != "linux":  # Elsewhere it does not cover large arrays.
+        return []
+    import resource
+
+    limit = resource.getrlimit(resource.RLIMIT_DATA)[0]
+    return [] if limit == resource.RLIM_INFINITY else [limit]
+
+
 def _limits(root: Path, controller: str, version_1_files: list[str]) -> Iterator[list[int]]:
     """The numbers in the controller's files, for this process's group and those above it."""
     groups = {Path("/")}

@@ -14,6 +14,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from nnframe.backends import CPU
+from nnframe.backends.cache import cache
 from nnframe.errors import NNFrameError, require
 from nnframe.model.passes import Pass
 from nnframe.parameter import Parameter, SparseRows, contiguous_runs
@@ -97,6 +98,7 @@ class MPIRanks(Ranks):
         host = self.world.Split_type(self.mpi.COMM_TYPE_SHARED)
         cores = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else {0}
         self.sharing = sum(bool(cores & theirs) for theirs in host.allgather(cores))
+        cache.processes = host.size
         report = sys.excepthook
 
         def report_and_abort(*error: Any) -> None:

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from nnframe.backends.cache import cache
 from nnframe.backends.memory import check_fits
 from nnframe.datasets.table.cells.dates import Dates, detect_day_first, is_date
 from nnframe.datasets.table.cells.numbers import (
@@ -33,6 +34,7 @@ from nnframe.datasets.table.odd_cells import (
 )
 from nnframe.errors import brief, warn
 
+ROW_BYTES = 64  # Splitting the rows takes this much memory for each, however many cells it has.
 MAX_TEXTS = 200_000  # With more different texts than this, a column is taken to hold ids.
 DATE_WORDS = {"date", "datetime", "timestamp"}
 ZERO_PADDED = re.compile(r"\s*0\d{2,}\s*")
@@ -44,14 +46,15 @@ class GrowingArray:
     """An array that can be extended. It is one allocation, so freeing it returns the memory."""
 
     def __init__(self, values: np.ndarray, expected: int = 0) -> None:
-        self._buffer = self.values = values
+        self._buffer = self.values = cache.keep(values)
         self._expected = expected
 
     def extend(self, more: np.ndarray) -> None:
         start, end = len(self.values), len(self.values) + len(more)
         if end > len(self._buffer):
             size = self._expected if end <= self._expected else end + end // 4
-            self._buffer = np.empty(size, self.values.dtype)
+            # The first block decides a column's type, so it gets no room to grow in.
+            self._buffer = cache.zeros((size if start else end,), self.values.dtype)
             self._buffer[:start] = self.values
         self._buffer[start:end] = more
         self.values = self._buffer[:end]
@@ -258,7 +261,8 @@ def read_columns(source: Source, kinds: dict[int, str | None]) -> dict[int, Colu
     columns = {index: Column(source, index, kind, lines) for index, kind in kinds.items()}
     for number, block in enumerate(source.blocks()):
         lines.extend(np.asarray(block.lines))
-        check_fits(8 * len(lines.values) * len(columns), source.name, "Train on some of its rows.")
+        rows = len(lines.values)
+        check_fits(ROW_BYTES * rows, f"{source.name}, to split {rows:,} rows,", "Use fewer rows.")
         for column in columns.values():
             column.add(block)
             if number == 0 or len(column.texts) > MAX_TEXTS:

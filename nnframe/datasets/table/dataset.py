@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from nnframe.backends.cache import cache
 from nnframe.backends.cpu import work_dtype
 from nnframe.component import Natural, NonNegativeFloat, field_types
 from nnframe.costs import Task
@@ -24,7 +25,8 @@ from nnframe.datasets.table.files import open_table
 from nnframe.datasets.table.files.source import Format
 from nnframe.datasets.table.inference import Inference, infer_column, log_summary
 from nnframe.datasets.table.roles import Name, Roles, added_markers, groups_of, listed, times_of
-from nnframe.datasets.table.second_pass import IdReader, add_test_rows, warn_of_overlap
+from nnframe.datasets.table.second_pass import IdReader, add_test_rows, reread, warn_of_overlap
+from nnframe.datasets.table.snapshot import Snapshot
 from nnframe.datasets.targets import Classes, Target, Values, joined_target, joined_y, y_of
 from nnframe.errors import NNFrameError, SettingError, warn
 
@@ -114,6 +116,7 @@ class Table(Dataset, builtin=True):
         return Format(**settings)
 
     def _prepare(self, task: Task | None) -> Data:
+        cache.collect()
         return Preparation(self, self._format(), self._splitter, task).run(self._inherited)
 
 
@@ -146,6 +149,7 @@ class Preparation:
         self.hints: dict[str, Task | None] = hint if self.named else {"": hint}
         self.dtype = work_dtype(table.backend.dtype)
         self.known = list(map(str, [*listed(table.target), *listed(table.drop), *table.columns]))
+        self.snapshot = Snapshot([table.path, table.test_path])
         with open_table(table.path, form, self.known) as self.source:
             self.roles = Roles.of(table, self.source)
             form.extra_missing = added_markers(table, self.source)
@@ -182,7 +186,7 @@ class Preparation:
         if inherited and isinstance(saved := inherited[0], TableEncoder):
             encoder = encoder.inherit(saved, self.source)
             fitted, y = target.inherit_target(fitted, y, inherited[1], self.targets[0])
-            x = np.concatenate([chunk.x for chunk in encoder.chunks(table.path, fitted)])[self.kept]
+            x = reread(encoder, table.path, fitted, self.kept)
         else:
             x = _joined(parts, encoder)
         data = Data(x, y, encoder, fitted, splitter, plan, by_row, row_numbers=self.kept)
@@ -201,7 +205,10 @@ class Preparation:
         if encoder.ids:
             assert data.row_numbers is not None
             first = table.path, self.form, self.known
-            data.read_ids = IdReader(encoder, first, table.test_path, data.row_numbers, len(y))
+            data.read_ids = IdReader(
+                encoder, first, table.test_path, data.row_numbers, len(y), self.snapshot
+            )
+        self.snapshot.check()
         audits.warn_of_repeats(data, train, self.merged[self.kept])
         return data
 
@@ -307,8 +314,8 @@ class Preparation:
 
     def _compact(self, feature: Feature, values: np.ndarray) -> np.ndarray:
         if feature.width() * self.dtype.itemsize >= values.itemsize:
-            return values
-        x = np.zeros((len(values), feature.width()), self.dtype)
+            return cache.keep(values)
+        x = cache.zeros((len(values), feature.width()), self.dtype)
         for start in range(0, len(x), CACHED_VALUES):
             feature.encode(values[start : start + CACHED_VALUES], x[start : start + CACHED_VALUES])
         return x
@@ -343,7 +350,7 @@ class Preparation:
 
 
 def _joined(parts: list[FittedColumn], encoder: TableEncoder) -> np.ndarray:
-    x = encoder.empty(len(parts[0].values))
+    x = cache.zeros((len(parts[0].values), encoder.width()), encoder.dtype)
     step = max(32 * CACHED_VALUES // x.shape[1], 256)
 
     def fill(start: int) -> None:

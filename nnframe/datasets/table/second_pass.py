@@ -7,15 +7,27 @@ from typing import Any
 
 import numpy as np
 
+from nnframe.backends.cache import cache
 from nnframe.datasets.data import Data
 from nnframe.datasets.table.cells.words import key, missing_words
 from nnframe.datasets.table.columns import Column, read_columns
 from nnframe.datasets.table.encoder import TableEncoder
 from nnframe.datasets.table.files import open_table
 from nnframe.datasets.table.files.source import Format
+from nnframe.datasets.table.snapshot import Snapshot
 from nnframe.datasets.table.target import LabelMatcher, row_weights, rows_with_target
-from nnframe.datasets.targets import Classes, Values, joined_target
+from nnframe.datasets.targets import Classes, Target, Values, has_target, joined_target
 from nnframe.errors import NNFrameError, warn
+
+
+def reread(encoder: TableEncoder, path: Any, target: Target, rows: np.ndarray) -> np.ndarray:
+    """The inputs of some rows of a table, which are given in order."""
+    x, start = cache.zeros((len(rows), encoder.width()), encoder.dtype), 0
+    for chunk in encoder.chunks(path, target):
+        first, last = np.searchsorted(rows, [start, start + len(chunk.x)])
+        x[first:last] = chunk.x[rows[first:last] - start]
+        start += len(chunk.x)
+    return x
 
 
 def add_test_rows(data: Data, encoder: TableEncoder, path: Any, weight: str | None) -> None:
@@ -40,8 +52,12 @@ def add_test_rows(data: Data, encoder: TableEncoder, path: Any, weight: str | No
                 problem = matcher.mismatch(source.name, matcher.unknown)
                 raise NNFrameError(f"{problem} Spell them alike in both.")
         weights = read_columns(source, {indices[weight]: "number"}) if weight in indices else {}
-    xs, _, ys = zip(*encoder.chunks(path, joined_target(unscaled)), strict=True)
-    x, y = np.concatenate(xs), np.concatenate(ys)
+    xs, ys = [data.x], []
+    for x, _, y in encoder.chunks(path, joined_target(unscaled)):
+        assert y is not None
+        xs.append(cache.keep(x[has_target(y)]))
+        ys.append(y)
+    y = np.concatenate(ys)
     kept = rows_with_target(source.name, encoder.targets, y)
     if data.weights is not None:
         more = [row_weights(column, kept) for column in weights.values()] or [np.ones(len(kept))]
@@ -50,7 +66,7 @@ def add_test_rows(data: Data, encoder: TableEncoder, path: Any, weight: str | No
     data.row_numbers = np.concatenate([data.row_numbers, kept])
     data.splitter.given_test = len(kept)
     data.plan = data.splitter.plan()
-    data.x, data.y = np.concatenate([data.x, x[kept]]), np.concatenate([data.y, y[kept]])
+    data.x, data.y = cache.concatenate(xs), np.concatenate([data.y, y[kept]])
 
 
 def warn_of_overlap(
@@ -89,8 +105,10 @@ class IdReader:
     test_path: Any
     row_numbers: np.ndarray
     count: int
+    snapshot: Snapshot
 
     def __call__(self, rows: np.ndarray) -> dict[str, list[str]]:
+        self.snapshot.check()
         own, given = rows[rows < self.count], rows[rows >= self.count]
         test_table = self.test_path, self.encoder.format, self.encoder.names
         first, second = self._read(self.table, own), self._read(test_table, given)

@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, Self, TypeVar
 
 from nnframe.backends import CPU
+from nnframe.backends.cache import cache
 from nnframe.component.user_classes import explain
 from nnframe.errors import NNFrameError
 from nnframe.experiments.ranks import alone, current_ranks
@@ -67,8 +68,9 @@ Message = Epoch | Ended | str  # A str is a warning.
 class Worker:
     """The sweep's handle on the process, which starts when there is something to send."""
 
-    def __init__(self, plan: Plan, threads: int) -> None:
-        self.plan, self.threads = plan, threads
+    def __init__(self, plan: Plan, threads: int, processes: int) -> None:
+        """`processes` is the number of workers on this machine."""
+        self.plan, self.threads, self.processes = plan, threads, processes
         self.process: Any = None
         self.pipe: Any = None
         self.started = False  # Whether any of its processes got as far as taking jobs.
@@ -79,7 +81,7 @@ class Worker:
             self.pipe, theirs = context.Pipe()
             # A large argument would block `start` for good, were a spawned process to die early.
             inherited = self.plan if START_METHOD == "fork" else None
-            arguments = theirs, self.pipe, inherited, self.threads
+            arguments = theirs, self.pipe, inherited, self.threads, self.processes
             process = context.Process(target=_serve, args=arguments)
             process.start()
             self.process = process
@@ -123,13 +125,14 @@ class Worker:
         return process.exitcode
 
 
-def _serve(pipe: Any, other_end: Any, inherited: Plan | None, threads: int) -> None:
+def _serve(pipe: Any, other_end: Any, inherited: Plan | None, threads: int, processes: int) -> None:
     other_end.close()
     if hasattr(signal, "pthread_sigmask"):  # Ctrl-C reaches the sweep too, which passes it on.
         signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     threading.Thread(target=_end_with_parent, daemon=True).start()
     os.environ["OMP_NUM_THREADS"] = str(threads)
+    cache.processes = processes
     logging.getLogger("nnframe").setLevel(logging.ERROR)
     warnings.showwarning = lambda message, *place, **more: pipe.send(str(message))
     with suppress(KeyboardInterrupt, EOFError, ConnectionError), alone():
@@ -192,7 +195,8 @@ class Pool:
         cores = ranks.share_cores(CPU()).thread_count
         wanted = plan.workers or max(cores // (plan.threads or 1), 1)
         count = min(wanted, trials) if ranks.size == 1 else 1
-        self.local = [Worker(plan, max(cores // count, 1)) for _ in range(count)]
+        processes = count * cache.processes
+        self.local = [Worker(plan, max(cores // count, 1), processes) for _ in range(count)]
         self.remote = [Remote(rank) for rank in range(ranks.size) if rank != ranks.rank]
         self.workers: list[Worker | Remote] = [*self.local, *self.remote]
 

@@ -1,9 +1,9 @@
 """Refuses a run that memory or a model file cannot hold, before it starts."""
 
 import math
-import mmap
 from typing import Any
 
+from nnframe.backends.cache import is_mapped
 from nnframe.backends.memory import check_fits
 from nnframe.component import declares
 from nnframe.datasets.data import Data
@@ -82,10 +82,6 @@ def _rule_temporaries(model: Model, gradients: int) -> int:
 
 
 def _in_memory(array: Any) -> int:
-    """A mapped file does not count, since the system drops its pages when it needs the room."""
     if isinstance(array, NamedArrays):
         return sum(map(_in_memory, array.arrays.values()))
-    owner = array
-    while getattr(owner, "base", None) is not None:
-        owner = owner.base
-    return 0 if isinstance(owner, mmap.mmap) else array.nbytes
+    return 0 if is_mapped(array) else array.nbytes
