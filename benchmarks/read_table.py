@@ -11,6 +11,7 @@ import tempfile
 import warnings
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from harness import Work, print_table, race
@@ -24,10 +25,11 @@ KINDS = {
 }
 
 
-def write(path: Path, kind: str, rows: int) -> None:
+def table(kind: str, rows: int, start: int = 0) -> Any:
+    """A polars frame. `start` is the number of its first row, if it is a piece of a table."""
     import polars
 
-    rng = np.random.default_rng(0)
+    rng = np.random.default_rng(start)
     numbers = rng.normal(size=(30, rows))
     columns = list(numbers if kind == "long" else numbers.round(4))
     for i in {"gaps": range(29), "mixed": range(8, 13), "varied": range(8, 13)}.get(kind, []):
@@ -36,10 +38,10 @@ def write(path: Path, kind: str, rows: int) -> None:
     for i, size in enumerate(sizes):
         columns[i] = np.char.add("kind ", rng.integers(0, size, rows).astype(str))
     if kind == "varied":
-        columns[6] = [f"order-{i}" for i in range(rows)]
+        columns[6] = [f"order-{i}" for i in range(start, start + rows)]
         columns[7] = (1_600_000_000 + rng.integers(0, 10**8, rows)).astype("M8[s]").astype(str)
     frame = polars.DataFrame({f"c{i}": column for i, column in enumerate(columns)})
-    frame.fill_nan(None).write_csv(path)
+    return frame.fill_nan(None)
 
 
 def with_pandas(path: Path) -> Work:
@@ -68,7 +70,7 @@ def array_megabytes(path: Path) -> float:
 
 def measure(folder: Path, kind: str, rows: int, rounds: int) -> list[object]:
     if not (path := folder / f"{kind}-{rows}.csv").exists():
-        write(path, kind, rows)
+        table(kind, rows).write_csv(path)
     contenders = {"pandas": partial(with_pandas, path), "Table": partial(with_table, path)}
     peer, ours = race(contenders, rounds).values()
     (once,) = race({"Table": partial(loaded_once, path)}, 1).values()

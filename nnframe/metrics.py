@@ -147,9 +147,9 @@ def _class_counts(
     labels: ArrayLike, predicted: ArrayLike, weights: Weights
 ) -> tuple[np.ndarray, ...]:
     """The classes, with each one's true positives, actual rows and predicted rows."""
-    both = np.concatenate(_columns(labels, predicted)).ravel()
-    classes, codes = np.unique(both, return_inverse=True)
-    actual, guessed = codes.reshape(2, -1)
+    both = _columns(labels, predicted)
+    classes = np.union1d(*map(np.unique, both))
+    actual, guessed = (np.searchsorted(classes, column.ravel()) for column in both)
     each = np.ones(len(actual)) if weights is None else np.asarray(weights)
     tallies = (actual, each * (actual == guessed)), (actual, each), (guessed, each)
     return classes, *(np.bincount(code, weight, len(classes)) for code, weight in tallies)
@@ -157,7 +157,7 @@ def _class_counts(
 
 def _area(positive: np.ndarray, scores: np.ndarray, weights: Weights) -> float:
     each = 1.0 if weights is None else np.asarray(weights)
-    rank = np.unique(scores, return_inverse=True)[1]
+    rank = np.searchsorted(np.unique(scores), scores)  # return_inverse takes twice the memory.
     positives, negatives = np.bincount(rank, positive * each), np.bincount(rank, ~positive * each)
     pairs = positives.sum() * negatives.sum()
     return (positives * (negatives.cumsum() - negatives / 2)).sum() / pairs if pairs else np.nan

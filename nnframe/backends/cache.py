@@ -68,7 +68,7 @@ class Cache:
 
     def concatenate(self, arrays: Sequence[np.ndarray]) -> np.ndarray:
         shape = sum(map(len, arrays)), *arrays[0].shape[1:]
-        return np.concatenate(arrays, out=self.zeros(shape, arrays[0].dtype))
+        return np.concatenate(arrays, out=self.zeros(shape, np.result_type(*{a.dtype for a in arrays})))
 
     def collect(self) -> None:
         """Frees the data of earlier runs, which is in cycles whose size Python does not see."""

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from nnframe.backends.cache import cache
 from nnframe.backends.cpu import random_stream
 from nnframe.backends.memory import blocks
 from nnframe.costs import no_targets
@@ -97,7 +98,7 @@ class Data:
 
     def epoch_order(self, rows: np.ndarray, seed: int, epoch: int) -> np.ndarray:
         """It follows from the seed and the epoch, so a checkpoint need not hold it."""
-        return random_stream(seed, f"epoch {epoch}").permutation(rows)
+        return cache.keep(random_stream(seed, f"epoch {epoch}").permutation(rows))
 
     def weights_of(self, rows: np.ndarray) -> np.ndarray | None:
         """These rows' weights in the metrics."""
@@ -121,7 +122,7 @@ class Data:
             raise NNFrameError(
                 "Every training row has the weight 0. Check weight and class_weights."
             )
-        return weights / weights[train].mean()
+        return cache.keep(weights / weights[train].mean())
 
     def for_refit(self, rescale: bool) -> "Data":
         """The same data with nothing held out. With `rescale`, y is standardised anew."""

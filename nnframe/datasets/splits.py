@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from nnframe.backends.cache import cache
 from nnframe.errors import SettingError
 
 DEFAULT_PCT = 20
@@ -19,6 +20,9 @@ class Fold(NamedTuple):
 
     train: np.ndarray
     held_out: np.ndarray
+
+    def cached(self) -> "Fold":
+        return Fold(*map(cache.keep, self))
 
 
 @dataclass
@@ -80,6 +84,7 @@ class Splitter:
         """The plan for this many members. Asked twice, it gives the same answer."""
         rows, notes = np.arange(self.count), list[str]()
         if refit:
+            rows = cache.keep(rows)
             parts = {"train": rows, "validation": rows[:0], "test": rows[:0]}
             return SplitPlan(parts, [Fold(rows, rows[:0])] * ensemble)
         self = self._with_own_generator()
@@ -166,7 +171,7 @@ class Splitter:
             held &= ~self._last_of_class(rows, held)
             fold = Fold(rows[~held], rows[held])
         self.rng.shuffle(fold.train)
-        return Fold(fold.train, np.sort(fold.held_out))
+        return Fold(fold.train, np.sort(fold.held_out)).cached()
 
     def _folds(self, rows: np.ndarray, count: int) -> list[Fold]:
         """`count` folds whose held-out rows are disjoint. With too few rows, some hold out none."""
@@ -181,7 +186,7 @@ class Splitter:
             part = _largest_first(keys, count)
         masks = [(part == i) & ~self._last_of_class(rows, part == i) for i in range(count)]
         masks = [held & ~held.all() for held in masks]  # A lone group is always trained on.
-        return [Fold(rows[~held], rows[held]) for held in masks]
+        return [Fold(rows[~held], rows[held]).cached() for held in masks]
 
     def _rolling_folds(self, rows: np.ndarray, times: np.ndarray, count: int) -> list[Fold]:
         """Each fold trains on the past, and holds out the next of `count` + 1 time windows."""
@@ -192,7 +197,7 @@ class Splitter:
             parts = min(count + 1, len(times))
             starts = times[np.arange(parts) * len(times) // parts]
         bounds = [*starts[1:], *[np.inf] * (count + 2 - len(starts))]
-        return [self._time_window(rows, bounds[i], bounds[i + 1]) for i in range(count)]
+        return [self._time_window(rows, *bounds[i : i + 2]).cached() for i in range(count)]
 
     def _time_window(self, rows: np.ndarray, start: float, stop: float) -> Fold:
         """Holds out the rows from `start` until `stop`, and trains on those before."""

@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from nnframe import metrics
+from nnframe.backends.cache import cache
 from nnframe.backends.memory import by_blocks, split_outputs, structured
 from nnframe.component import Component, Count, Natural, PositiveFloat
 from nnframe.errors import SettingError
@@ -119,7 +120,7 @@ class Classes(Target, builtin=True):
     def _roc_auc(self, y: np.ndarray, outputs: np.ndarray, weights: Weights) -> float:
         """Scores one class at a time, since all the probabilities together can be very large."""
         if self.width() <= 2:
-            return metrics.roc_auc(y, self.probabilities(outputs), weights)
+            return metrics.roc_auc(y, cache.keep(by_blocks(self.probabilities, outputs)), weights)
         logits = self.logits(outputs)
         top = logits.max(axis=1).astype(float) / self.temperature
         total = by_blocks(

@@ -165,14 +165,14 @@ class Preparation:
         table, weight = self.table, self.roles.weight
         y, classes = self._read_targets()
         self.count, self.kept = len(y), target.rows_with_target(self.source.name, self.targets, y)
-        y = y[self.kept]
+        self.kept, y = cache.keep(self.kept), cache.keep(y[self.kept])
         for index in self.roles.targets:
             self.columns[index].release()
         by_row = None if weight is None else target.row_weights(self.columns[weight], self.kept)
 
         splitter = self._splitter(len(y), y_of(y, next(iter(classes))) if classes else None)
         plan = splitter.plan()
-        train = np.sort(plan.rows["train"])
+        train = cache.keep(np.sort(plan.rows["train"]))
         fitted = self._fit_target(y[train], classes)
         audited = audits.sample_rows(train)
         schema, parts = self._infer_columns(train, audited)
@@ -262,9 +262,9 @@ class Preparation:
     def _splitter(self, count: int, classes: np.ndarray | None) -> Splitter:
         by = {}
         if self.group:
-            by["group"] = groups_of(self.group, self.kept)
+            by["group"] = cache.keep(groups_of(self.group, self.kept))
         if self.time:
-            by["time"] = times_of(self.time, self.kept)
+            by["time"] = cache.keep(times_of(self.time, self.kept))
         test_rows = None if self.table.test_path is None else 0
         return self.make_splitter(count, test_rows, classes, **by)
 
@@ -273,7 +273,7 @@ class Preparation:
     ) -> tuple[list[dict[str, str]], list[FittedColumn]]:
         """Each column is freed in turn, so the table is never in memory twice."""
         schema, parts, file_rows = [], [], self.kept[train]
-        self.merged = np.zeros(self.count, np.uint64)  # It tells equal encodings apart.
+        self.merged = cache.zeros((self.count,), np.uint64)  # It tells equal encodings apart.
         needed = () if self.table.test_path is None else (self.group, self.time)
         for index, name in enumerate(self.source.names):
             kind, reason, feature, values = self._infer_column(index, file_rows)

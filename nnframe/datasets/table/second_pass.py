@@ -22,12 +22,17 @@ from nnframe.errors import NNFrameError, warn
 
 def reread(encoder: TableEncoder, path: Any, target: Target, rows: np.ndarray) -> np.ndarray:
     """The inputs of some rows of a table, which are given in order."""
-    x, start = cache.zeros((len(rows), encoder.width()), encoder.dtype), 0
+    x, start, filled = cache.zeros((len(rows), encoder.width()), encoder.dtype), 0, 0
     for chunk in encoder.chunks(path, target):
-        first, last = np.searchsorted(rows, [start, start + len(chunk.x)])
-        x[first:last] = chunk.x[rows[first:last] - start]
-        start += len(chunk.x)
+        wanted = _within(rows, start, len(chunk.x))
+        x[filled : filled + len(wanted)] = chunk.x[wanted]
+        start, filled = start + len(chunk.x), filled + len(wanted)
     return x
+
+
+def _within(rows: np.ndarray, start: int, count: int) -> np.ndarray:
+    """Those of some sorted rows that lie in a block, numbered from its start."""
+    return rows[slice(*np.searchsorted(rows, [start, start + count]))] - start
 
 
 def add_test_rows(data: Data, encoder: TableEncoder, path: Any, weight: str | None) -> None:
@@ -61,9 +66,9 @@ def add_test_rows(data: Data, encoder: TableEncoder, path: Any, weight: str | No
     kept = rows_with_target(source.name, encoder.targets, y)
     if data.weights is not None:
         more = [row_weights(column, kept) for column in weights.values()] or [np.ones(len(kept))]
-        data.weights = np.concatenate([data.weights, *more])
+        data.weights = cache.concatenate([data.weights, *more])
     assert data.row_numbers is not None
-    data.row_numbers = np.concatenate([data.row_numbers, kept])
+    data.row_numbers = cache.concatenate([data.row_numbers, kept])
     data.splitter.given_test = len(kept)
     data.plan = data.splitter.plan()
     data.x, data.y = cache.concatenate(xs), np.concatenate([data.y, y[kept]])
@@ -123,9 +128,10 @@ class IdReader:
         if len(rows) and not is_pipe:
             with open_table(*table) as source:
                 indices, numbers = self.encoder.locate(source), self.row_numbers[rows]
+                start = 0
                 for block in source.blocks():
-                    wanted = numbers[(numbers >= 0) & (numbers < len(block.lines))].tolist()
+                    wanted = _within(numbers, start, len(block.lines)).tolist()
                     for name, cells in self.encoder.id_cells(block, indices).items():
                         ids[name] += [cells[i] for i in wanted]
-                    numbers = numbers - len(block.lines)
+                    start += len(block.lines)
         return {name: cells or [""] * len(rows) for name, cells in ids.items()}

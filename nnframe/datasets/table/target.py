@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from nnframe.backends.cache import cache
 from nnframe.datasets.table.cells.numbers import Numbers, is_number
 from nnframe.datasets.table.cells.words import (
     Cells,
@@ -159,7 +160,7 @@ def standardised(y: np.ndarray, target: Target, dtype: DTypeLike) -> tuple[np.nd
             values[name] = parts[name]
             with np.errstate(over="ignore"):
                 parts[name] = part.encode(parts[name]).clip(-MAX_Z, MAX_Z).astype(dtype)
-    return joined_y(parts), joined_y(values) if values else None
+    return cache.keep(joined_y(parts)), cache.keep(joined_y(values)) if values else None
 
 
 class LabelMatcher:
@@ -229,7 +230,7 @@ def row_weights(column: Column, rows: np.ndarray) -> np.ndarray:
             f"{column.where(rows[bad[0]])}: the weight in column {column.name!r} "
             f"is {found}. Give each row a finite weight of 0 or more."
         )
-    return weights
+    return cache.keep(weights)
 
 
 def class_weights(setting: str | dict[Any, float], target: Target, y: np.ndarray) -> np.ndarray:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from nnframe.backends.cache import cache
 from nnframe.component import internal
 from nnframe.component.convert import Reader, components, plain_config
 from nnframe.datasets.data import Data, select_weights, spread
@@ -166,7 +167,7 @@ class Run:
     def _outputs(self, rows: list[np.ndarray]) -> Outputs:
         """Each member's outputs for its own rows."""
         each = [mean_of([member], own) for member, own in zip(self.members, rows, strict=True)]
-        return Outputs(*map(np.concatenate, zip(*each, strict=True)))
+        return Outputs(*map(cache.concatenate, zip(*each, strict=True)))
 
     @internal
     def validation_outputs(self) -> Outputs:
@@ -174,9 +175,9 @@ class Run:
         if isinstance(self.data.target, Tokens):  # All of them hold out the end of the text.
             return self.mean_outputs(self.members[0].validation_rows)
         scored = self._outputs([member.validation_rows for member in self.members])
-        distinct, places, counts = np.unique(scored.rows, return_inverse=True, return_counts=True)
-        if len(distinct) == len(scored.rows):
+        if np.bincount(scored.rows).max() == 1:
             return scored
+        distinct, places, counts = np.unique(scored.rows, return_inverse=True, return_counts=True)
 
         def mean(array: np.ndarray) -> np.ndarray:
             sums = np.zeros((len(distinct), *array.shape[1:]), array.dtype)
