@@ -1,6 +1,6 @@
 """Trains on a table and predicts it, with and without a cap on memory, and compares the bytes.
 
-    python benchmarks/large_table.py [--gigabytes 2] [--cap 1] [--parquet] [--keep FOLDER] [KEY=VALUE ...]
+    python benchmarks/large_table.py [--gigabytes 2] [--cap 1] [--parquet] [KEY=VALUE ...]
 
 The table is the `varied` one of read_table.py, and the model is the default one, for one epoch.
 The cap is `ulimit -d`, so this needs Linux. It counts all memory but the pages of mapped files,

@@ -48,6 +48,11 @@ class Cache:
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=self._detach)
 
+    def _detach(self) -> None:
+        """A forked process shares its parent's files, so it must not fill the rest of one."""
+        self._newest: Callable[[], mmap.mmap | None] = lambda: None
+        self._filled, self._lock = 0, threading.Lock()
+
     def zeros(self, shape: Shape, dtype: DTypeLike) -> np.ndarray:
         size = math.prod(shape) * np.dtype(dtype).itemsize
         if self._has_room(size):
@@ -68,17 +73,13 @@ class Cache:
 
     def concatenate(self, arrays: Sequence[np.ndarray]) -> np.ndarray:
         shape = sum(map(len, arrays)), *arrays[0].shape[1:]
-        return np.concatenate(arrays, out=self.zeros(shape, np.result_type(*{a.dtype for a in arrays})))
+        dtype = np.result_type(*{array.dtype for array in arrays})
+        return np.concatenate(arrays, out=self.zeros(shape, dtype))
 
     def collect(self) -> None:
         """Frees the data of earlier runs, which is in cycles whose size Python does not see."""
         if self.on_disk or self.in_memory > MEMORY_SHARE * capacity() / self.processes / 4:
             gc.collect()
-
-    def _detach(self) -> None:
-        """A forked process shares its parent's files, so it must not fill the rest of one."""
-        self._newest: Callable[[], mmap.mmap | None] = lambda: None
-        self._filled, self._lock = 0, threading.Lock()
 
     def _has_room(self, size: int) -> bool:
         return not size or self.in_memory + size <= MEMORY_SHARE * capacity() / self.processes

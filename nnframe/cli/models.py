@@ -49,7 +49,7 @@ def predict(arguments: Namespace) -> None:
 
 def _predict(arguments: Namespace) -> None:
     predictor = open_model(arguments)
-    target, written = predictor.target, 0
+    target, written, held = predictor.target, 0, 0
     known: list[tuple[np.ndarray, np.ndarray]] = []
     with atomic.writing(arguments.out, text=True) if arguments.out else data_output() as file:
         writer = csv.writer(file, lineterminator="\n")
@@ -61,13 +61,15 @@ def _predict(arguments: Namespace) -> None:
                 writer.writerow(escape_formula(name) for name, _ in columns)
             writer.writerows(zip(*(cells for _, cells in columns), strict=True))
             written += len(outputs)
-            room = sum(kept.size for kept, _ in known) < SCORED_VALUES
+            room = held < SCORED_VALUES
             if chunk.y is not None and room and target.metrics():
                 there = has_target(chunk.y)
                 known.append((outputs[there], chunk.y[there]))
+                held += known[-1][0].size
     if scored := sum(len(y) for _, y in known):
         outputs, y = map(np.concatenate, zip(*known, strict=True))
-        print(score_table({f"{scored:,} rows": target.score(outputs, y, None)}), file=sys.stderr)
+        rows = f"{scored:,} rows" if room else f"first {scored:,} rows"
+        print(score_table({rows: target.score(outputs, y, None)}), file=sys.stderr)
     if arguments.out:
         log.info(f"Wrote {written:,} predictions to {arguments.out}")
 

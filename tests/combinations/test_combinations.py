@@ -16,6 +16,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from nnframe.backends import cache
+
 pd = pytest.importorskip("pandas")
 sk = pytest.importorskip("sklearn.metrics")
 
@@ -34,6 +36,7 @@ FACTORS = {
     "ranks": [1, 2],
     "refit": [False, True],
     "model": ["default", "layers", "graph", "derived"],
+    "memory": ["ample", "short"],
 }
 GAP = 2
 REFUSED = {  # A run with one of these pairs never starts, so it could cover no other.
@@ -130,7 +133,9 @@ def command(cli, monkeypatch):
         if not MPIEXEC:
             pytest.skip("needs mpiexec")
         Path("matplotlib.py").write_text("raise ImportError")  # Plots would double the time.
-        line = [MPIEXEC, "-n", str(ranks), sys.executable, "-m", "nnframe", *arguments]
+        code = f"import nnframe.cli; nnframe.backends.cache.MEMORY_SHARE = {cache.MEMORY_SHARE}"
+        program = sys.executable, "-c", f"{code}; nnframe.cli.main()"
+        line = [MPIEXEC, "-n", str(ranks), *program, *arguments]
         done = subprocess.run(line, capture_output=True, text=True, timeout=120)
         return done.returncode, done.stdout, done.stderr
 
@@ -154,8 +159,10 @@ def test_settings_that_cannot_meet_are_refused_by_name(pair, cli):
 
 
 @pytest.mark.parametrize("case", pairwise_cases(), ids=lambda c: "-".join(map(str, c.values())))
-def test_a_run_keeps_its_promises(case, command):
+def test_a_run_keeps_its_promises(case, command, monkeypatch):
     table = write_files(case)
+    if case["memory"] == "short":
+        monkeypatch.setattr(cache, "MEMORY_SHARE", 0)
     inputs = contents(".")
 
     status, _, err = command(case["ranks"], "run", "exp.yaml", "--out", "run")
@@ -186,6 +193,8 @@ def test_a_run_keeps_its_promises(case, command):
         pd.testing.assert_frame_equal(ours, theirs, rtol=rtol)
 
     if case["resume"]:
+        if case["memory"] == "short":  # The same bytes must come from memory.
+            monkeypatch.setattr(cache, "MEMORY_SHARE", 0.1)
         stops = ["interrupt", "interrupt-refit"] if case["refit"] else ["interrupt"]
         arguments = "run", "exp.yaml", "--out", "broken"
         for stop in stops:

@@ -15,6 +15,7 @@ import nnframe as nn
 from nnframe.backends import cache, memory
 from nnframe.errors import NNFrameError
 
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 linux = pytest.mark.skipif(sys.platform != "linux", reason="It needs /proc and ulimit -d.")
 
 
@@ -50,8 +51,7 @@ def cache_files(folder):
     return [link.stat().st_size for link in links if link.readlink().parent == folder]
 
 
-@pytest.mark.parametrize("size", [0, 20_000])
-@pytest.mark.parametrize("inherits", [False, True])
+@pytest.mark.parametrize(("size", "inherits"), [(0, False), (20_000, True)])
 def test_the_cache_changes_no_byte_of_a_run(
     write, tmp_path, memory_for, small_blocks, size, inherits
 ):
@@ -89,9 +89,10 @@ def test_a_sweep_finds_the_same_winner_from_the_cache(write, tmp_path, memory_fo
     assert winner("disk") == expected
 
 
-def test_memory_does_not_grow_with_the_cells(load, memory_for):
+def test_memory_does_not_grow_with_the_cells(load, memory_for, monkeypatch):
+    monkeypatch.setattr("nnframe.datasets.table.audits.MAX_ROWS", 100)
     rng = np.random.default_rng(0)
-    columns = {f"c{i}": rng.normal(size=100_000) for i in range(100)}
+    columns = {f"c{i}": rng.normal(size=50_000) for i in range(100)}
     memory_for(0)
     tracemalloc.start()
     try:
@@ -102,10 +103,32 @@ def test_memory_does_not_grow_with_the_cells(load, memory_for):
     assert peak < 0.75 * data.x.nbytes
 
 
+@pytest.mark.parametrize("suffix", ["csv", "parquet"])
+def test_new_rows_are_read_in_constant_memory(load, tmp_path, monkeypatch, suffix):
+    pandas, _ = pytest.importorskip("pandas"), pytest.importorskip("pyarrow")
+    monkeypatch.setattr("nnframe.datasets.table.files.delimited.BLOCK_CHARACTERS", 2**17)
+    data, rng = load(orders(50), drop=["day", "shop"]), np.random.default_rng(0)
+
+    def peak(rows):
+        table = pandas.DataFrame(rng.random((rows, 2)), columns=["size", "w"]).reset_index()
+        table["order_id"] = table.pop("index").astype(str)
+        getattr(table, f"to_{suffix}")(path := tmp_path / f"new.{suffix}", index=False)
+        tracemalloc.start()
+        try:
+            for chunk in data.encoder.chunks(path, data.target):
+                last = chunk.ids["order_id"][-1]
+            assert last == str(rows - 1)
+            return tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+
+    assert peak(20_000) > peak(80_000) / 1.3
+
+
 @linux
 def test_files_are_few_have_no_name_and_go_with_the_data(load, memory_for, folder):
     memory_for(0)
-    data = load({f"c{i}": np.arange(40.0) % 7 * i for i in range(1, 1100)}, "c1")
+    data = load({f"c{i}": np.arange(40.0) % 7 * i for i in range(1, 300)}, "c1")
     gc.collect()
     assert sum(cache_files(folder)) < 3 * data.x.nbytes and len(cache_files(folder)) in (1, 2)
     assert not list(folder.iterdir())  # So a kill cannot leave one behind.

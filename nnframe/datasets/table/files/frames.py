@@ -48,7 +48,8 @@ def from_parquet(file: IO[bytes], name: str, form: Format) -> Source:
         check_width(name, about.num_columns)
         # As dictionaries, texts that repeat are unpacked once.
         texts = [field.name for field in schema if str(field.type).endswith("string")]
-        table = parquet.ParquetFile(file, metadata=about, read_dictionary=texts)
+        streamed = {"buffer_size": 2**16, "pre_buffer": False}  # Else it holds whole row groups.
+        table = parquet.ParquetFile(file, metadata=about, read_dictionary=texts, **streamed)
         labels = [label for label in schema.names if not label.startswith("__index_level_")]
         # Runs of one value take no room in the file, so count a byte for each cell too.
         size = sum(about.row_group(i).total_byte_size for i in range(about.num_row_groups))
@@ -68,8 +69,8 @@ def from_parquet(file: IO[bytes], name: str, form: Format) -> Source:
 def _from_arrow(column: Any) -> np.ndarray:
     if not hasattr(column, "dictionary"):
         return column.to_numpy(zero_copy_only=False)
-    values = np.array([*column.dictionary.to_pylist(), None], object)
-    return values[column.indices.cast("int64").fill_null(-1).to_numpy()]
+    used = column.indices.dictionary_encode(null_encoding="encode")  # Of the row group's texts.
+    return np.array(column.dictionary.take(used.dictionary).to_pylist(), object)[used.indices]
 
 
 @contextlib.contextmanager
