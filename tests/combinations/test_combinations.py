@@ -133,8 +133,8 @@ def command(cli, monkeypatch):
         if not MPIEXEC:
             pytest.skip("needs mpiexec")
         Path("matplotlib.py").write_text("raise ImportError")  # Plots would double the time.
-        code = f"import nnframe.cli; nnframe.backends.cache.MEMORY_SHARE = {cache.MEMORY_SHARE}"
-        program = sys.executable, "-c", f"{code}; nnframe.cli.main()"
+        code = f"from nnframe.backends import cache; cache.MEMORY_SHARE = {cache.MEMORY_SHARE}"
+        program = sys.executable, "-c", f"{code}; from nnframe.cli import main; main()"
         line = [MPIEXEC, "-n", str(ranks), *program, *arguments]
         done = subprocess.run(line, capture_output=True, text=True, timeout=120)
         return done.returncode, done.stdout, done.stderr
