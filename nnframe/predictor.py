@@ -19,7 +19,7 @@ from nnframe.generation import Sampling, continue_text
 from nnframe.layers.built import BuildContext
 from nnframe.model import MLP
 from nnframe.model.base import Model
-from nnframe.model.file import member_prefix, save_models, users_types
+from nnframe.model.file import ENCODER_PREFIX, member_prefix, save_models, users_types
 from nnframe.model.state import Tensors, under
 from nnframe.pretrained.layer import Pretrained, pretrained_within
 from nnframe.pretrained.source import Blueprint
@@ -168,11 +168,13 @@ class ModelFile:
         content = SafeReader().component(self.config, Content, ())
         if not 0 < len(content.seeds) <= max(len(self.tensors), 1):
             raise NNFrameError(f"it declares {len(content.seeds)} members.")
+        content.encoder.restore(under(ENCODER_PREFIX, self.tensors))
         return content
 
     def weights(self, member: int) -> Tensors:
         own = under(member_prefix(member), self.tensors)
-        return {name: tensor for name, tensor in own.items() if not name.startswith("members.")}
+        others = "members.", ENCODER_PREFIX
+        return {name: tensor for name, tensor in own.items() if not name.startswith(others)}
 
 
 def load(path: str | os.PathLike[str], classes: Iterable[type] = ()) -> Predictor:

@@ -46,6 +46,13 @@ class Encoder(Component, abstract=True):
         """The settings that count in the hash of a run's data."""
         return self.get_config()
 
+    def weights(self) -> dict[str, np.ndarray]:
+        """The tensors that a model file must hold for it, and that `restore` takes."""
+        return {}
+
+    def restore(self, weights: dict[str, np.ndarray]) -> None:
+        pass
+
 
 @dataclass
 class ArrayEncoder(Encoder, builtin=True):

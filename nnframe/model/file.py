@@ -11,8 +11,10 @@ from nnframe.datasets.named import NamedEncoder
 from nnframe.datasets.targets import Classes, Flags, NamedTargets, Target, Values
 from nnframe.errors import NNFrameError
 from nnframe.model.heads import Head
-from nnframe.model.state import holders
+from nnframe.model.state import holders, prefixed
 from nnframe.storage import tensor_file
+
+ENCODER_PREFIX = "encoder."
 
 
 def save_models(
@@ -25,6 +27,7 @@ def save_models(
         for i, model in enumerate(models)
         for name, holder in holders(model.root).items()
     }
+    tensors |= prefixed(ENCODER_PREFIX, encoder.weights() if encoder else {})
     content = {
         "type": "Content",
         "model": first,
