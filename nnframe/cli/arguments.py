@@ -49,15 +49,15 @@ def parse(argv: list[str]) -> argparse.Namespace:
 
     new_directory = "the run directory (default: a new runs/<name>-<n>)"
 
-    sub = command("fit", "experiments:fit", "Train a model on a table, with no settings.")
-    sub.add_argument("file", help="a CSV, Parquet or Excel file")
-    sub.add_argument("--target", required=True, metavar="COLUMN", help="the column to predict")
+    sub = command("fit", "experiments:fit", "Train a model on a table or photos, with no settings.")
+    sub.add_argument("file", help="a CSV, Parquet or Excel file, or a folder of photos")
+    sub.add_argument("--target", metavar="COLUMN", help="the column of a table to predict")
     overrides(sub, "dataset.drop=[id]")
     out(sub, new_directory)
 
-    sub = command("predict", "models:predict", "Predict for the rows of a file.")
+    sub = command("predict", "models:predict", "Predict for the rows of a file, or for photos.")
     model(sub)
-    sub.add_argument("file", type=Path, help="the rows")
+    sub.add_argument("file", type=Path, help="the rows; or a photo, or a folder of them")
     out(sub, "where to write the predictions (default: standard output)", "FILE")
 
     sub = command("generate", "models:generate", "Continue a text with a language model.")

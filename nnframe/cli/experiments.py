@@ -29,8 +29,13 @@ def run(arguments: Namespace) -> int:
 
 
 def fit(arguments: Namespace) -> int:
-    target = int(arguments.target) if arguments.target.isdecimal() else arguments.target
-    dataset = {"type": "Table", "path": str(arguments.file), "target": target}
+    dataset: dict[str, Any] = {"type": "Images", "path": str(arguments.file)}
+    if arguments.target is not None:
+        target = int(arguments.target) if arguments.target.isdecimal() else arguments.target
+        dataset |= {"type": "Table", "target": target}
+    elif not os.path.isdir(arguments.file):
+        found = "is no folder of photos" if os.path.exists(arguments.file) else "does not exist"
+        raise NNFrameError(f"{arguments.file} {found}. For a table, give --target COLUMN.")
     return _run(Document({"dataset": dataset}), arguments)
 
 

@@ -35,6 +35,7 @@ EXTRAS = {
     "onnx": "onnx",
     "optuna": "optuna",
     "parquet": "pyarrow",
+    "photos": "PIL",
     "plot": "matplotlib",
     "pretrained": "tokenizers",
     "sklearn": "sklearn",

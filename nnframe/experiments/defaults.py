@@ -6,11 +6,12 @@ from typing import Any
 
 from nnframe.backends.memory import Shape
 from nnframe.costs import BinaryCrossEntropy, Cost, CrossEntropy, MeanSquaredError
-from nnframe.datasets import Dataset, Table
+from nnframe.datasets import Dataset, Images, Table
 from nnframe.datasets.data import Data
 from nnframe.datasets.table.encoder import TableEncoder
 from nnframe.datasets.targets import Classes, NamedTargets, RawOutputs, Target, Tokens, Values
 from nnframe.errors import SettingError
+from nnframe.experiments import default_images
 from nnframe.initializers import Constant, Normal
 from nnframe.layers import ColumnEmbedding, Dense, Dropout, Flatten, Layer, PiecewiseLinear, Scale
 from nnframe.model import MLP
@@ -40,6 +41,8 @@ def settings(dataset: Dataset, own_model: bool) -> dict[str, Any]:
     data = dataset.data
     if isinstance(dataset, Table):
         return _table_settings(data)
+    if isinstance(dataset, Images):
+        return PLAIN | default_images.settings(dataset) | {"refit": data.splitter.times is not None}
     if data.x.dtype.names or isinstance(data.target, NamedTargets | RawOutputs | Tokens):
         raise SettingError(
             "must be given for data that has no targets, or has inputs or targets by name.",

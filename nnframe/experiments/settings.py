@@ -6,11 +6,12 @@ from typing import Any, TypeVar
 
 from nnframe.backends import CPU
 from nnframe.component import field_types
+from nnframe.datasets import Images
 from nnframe.datasets.data import Data, spread
 from nnframe.datasets.table.encoder import TableEncoder
 from nnframe.datasets.targets import Classes
 from nnframe.errors import SettingError, within
-from nnframe.experiments import defaults
+from nnframe.experiments import default_images, defaults
 from nnframe.experiments.base import ModelExperiment, given_in_backend
 from nnframe.experiments.outputs import check_columns_are_inputs, parts_for
 from nnframe.experiments.ranks import current_ranks
@@ -36,7 +37,10 @@ def resolve(experiment: E, **loading: Any) -> E:
     if (given := experiment.dataset) is None:
         raise SettingError(f"{type(experiment).__name__} needs the field 'dataset'.")
     resolved, model = copy.copy(experiment), experiment.model
-    resolved.dataset = dataset = given if model else defaults.adapt(given)
+    dataset = given if model else defaults.adapt(given)
+    if isinstance(dataset, Images):
+        dataset = default_images.adapt(dataset, model, bool(transforms_of(experiment)))
+    resolved.dataset = dataset
     dataset.backend = backend = backend_of(experiment)
     with within("dataset"):
         dataset.load_for_training(_task(model), **loading)

@@ -8,6 +8,7 @@ import numpy as np
 
 from nnframe.backends.memory import Shape
 from nnframe.datasets.encoders import ArrayEncoder
+from nnframe.datasets.images.encoder import ImageEncoder
 from nnframe.datasets.named import NamedEncoder
 from nnframe.datasets.table import features
 from nnframe.datasets.table.cells.numbers import Numbers
@@ -38,6 +39,13 @@ def array(encoder: ArrayEncoder, graph: GraphBuilder, model: Model) -> str:
         x = graph.input("x", np.uint8, shape, "Bytes, unscaled.")
         return graph.Mul(graph.cast(x, np.float32), encoder.scale)
     return _array_input(graph, "x", shape, _embeds(model.root))
+
+
+@converter(ImageEncoder)
+def photos(encoder: ImageEncoder, graph: GraphBuilder, model: Model) -> str:
+    x = graph.input("x", np.uint8, (encoder.size, encoder.size, 3), "RGB pixels from 0 to 255.")
+    x = graph.Mul(graph.cast(x, np.float32), encoder.scale)
+    return graph.add(encoder.frozen.root.layer, x) if encoder.frozen else x
 
 
 @converter(NamedEncoder)

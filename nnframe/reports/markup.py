@@ -8,7 +8,8 @@ from pathlib import Path
 from nnframe.text import count
 from nnframe.version import __version__
 
-POLICY = "default-src 'none'; style-src 'unsafe-inline'"  # No scripts, and nothing is fetched.
+# No script runs, and nothing is fetched.
+POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
 
 
 class Html(str):

@@ -23,6 +23,7 @@ from nnframe.datasets.targets import (
     headlines,
 )
 from nnframe.experiments.training.drawing import cost_text, drawing, shape_text
+from nnframe.experiments.training.mistakes import worst_photos
 from nnframe.experiments.training.result import Result
 from nnframe.experiments.training.run import Run
 from nnframe.metrics import higher_is_better
@@ -75,6 +76,7 @@ class RunReport:
             rows += f", for each of {self.members} models"
         error, model = self.record.get("error"), self.run.model
         relied_on = self.result and _importance(self.run, self.result.evaluation.models)
+        scored = self.result and self.result.evaluation.outputs.get(self.split)
         return markup.page(
             "Training report",
             title(self.settings["dataset"]),
@@ -84,6 +86,7 @@ class RunReport:
             section("Scores", self._scores()),
             section("Training", note(no_plots) if no_plots else self._curves(), self._epochs()),
             tag("div.pair", self._predictions(plotted=not no_plots), relied_on),
+            worst_photos(self.run.data, self.split, *scored) if scored else None,
             section("Columns, as inferred", self._columns()),
             section("Graph", drawing(model)) if isinstance(model, Graph) else None,
             tag("div.pair", section("Model", self._model()), self._gradient_check()),
