@@ -37,12 +37,9 @@ def settings(dataset: Images) -> dict[str, Any]:
     rows = max(len(dataset.data.rows["train"]), 1)
 
     def epochs(steps: int, batch_size: int, least: int, most: int) -> dict[str, int]:
+        """About so many steps, in at least and at most so many epochs."""
         wanted = round(steps / math.ceil(rows / batch_size))
-        return {
-            "batch_size": batch_size,
-            "epochs": min(max(wanted, least), most),
-            "calibrate": True,
-        }
+        return {"batch_size": batch_size, "epochs": min(max(wanted, least), most)}
 
     if dataset.pretrained_layer:
         return {"model": _fine_tuned(dataset.pretrained_layer)} | epochs(100, 16, 3, 8)

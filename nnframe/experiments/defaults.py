@@ -42,7 +42,8 @@ def settings(dataset: Dataset, own_model: bool) -> dict[str, Any]:
     if isinstance(dataset, Table):
         return _table_settings(data)
     if isinstance(dataset, Images):
-        return PLAIN | default_images.settings(dataset) | {"refit": data.splitter.times is not None}
+        refit = data.splitter.times is not None
+        return PLAIN | default_images.settings(dataset) | {"calibrate": True, "refit": refit}
     if data.x.dtype.names or isinstance(data.target, NamedTargets | RawOutputs | Tokens):
         raise SettingError(
             "must be given for data that has no targets, or has inputs or targets by name.",

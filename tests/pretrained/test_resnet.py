@@ -12,6 +12,7 @@ import pytest
 import nnframe as nn
 from nnframe.export import save_onnx
 from nnframe.gradcheck import check_model
+from tests.pretrained.resnets import KINDS, OWN, TINY, write_resnet
 from tests.pretrained.test_against_transformers import published
 
 torch = pytest.importorskip("torch")
@@ -19,48 +20,6 @@ safetensors = pytest.importorskip("safetensors.numpy")
 F = torch.nn.functional
 
 IMAGENET = {"mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]}
-OWN = {"mean": [0.3, 0.5, 0.4], "std": [0.5, 0.2, 0.3]}
-TINY = {"layers": [1, 2, 1, 1], "channels": [32, 8, 4, 4]}
-# Each has its stem's widths, its other arguments, and the inner width of a bottleneck for a plane.
-KINDS = {
-    "resnet18": ([64], {}, None),
-    "resnet18d": ([4, 4, 8], {"stem_width": 4}, None),
-    "resnet26t": ([6, 8, 16], {"stem_width": 8}, 1),
-    "wide_resnet50_2": ([64], {}, 2),
-    "resnext50_32x4d": ([64], {"cardinality": 2, "base_width": 32}, 1),
-}
-
-
-def write(folder, architecture="resnet18", **changes):
-    stem, arguments, factor = KINDS[architecture]
-    rng, tensors = np.random.default_rng(0), {}
-
-    def add(conv, norm, nin, nout, size):
-        tensors[f"{conv}.weight"] = rng.normal(0, 1.4 / size / nin**0.5, (nout, nin, size, size))
-        for name in "weight", "bias", "running_mean", "running_var":
-            low = 0.5 if name in ("weight", "running_var") else -0.3
-            tensors[f"{norm}.{name}"] = rng.uniform(low, low + 0.8, nout)
-        return nout
-
-    nin, names = 3, [("conv1.0", "conv1.1"), ("conv1.3", "conv1.4"), ("conv1.6", "bn1")]
-    for pair, nout in zip(names if stem[1:] else [("conv1", "bn1")], stem, strict=True):
-        nin = add(*pair, nin, nout, 3 if stem[1:] else 7)
-    for stage, (count, planes) in enumerate(zip(*TINY.values(), strict=True)):
-        for block in range(count):
-            name, shapes = f"layer{stage + 1}.{block}", [(nin, planes, 3), (planes, planes, 3)]
-            if factor:
-                width, groups = factor * planes, arguments.get("cardinality", 1)
-                shapes = [(nin, width, 1), (width // groups, width, 3), (width, 4 * planes, 1)]
-            for i, shape in enumerate(shapes, 1):
-                nout = add(f"{name}.conv{i}", f"{name}.bn{i}", *shape)
-            if nin != nout or (stage and not block):
-                add(*(f"{name}.downsample.{i + bool(stem[1:])}" for i in range(2)), nin, nout, 1)
-            nin = nout
-    tensors = {name: tensor.astype(np.float32) for name, tensor in tensors.items()}
-    safetensors.save_file(tensors, folder / "model.safetensors")
-    config = {"architecture": architecture, "model_args": TINY | arguments, "pretrained_cfg": OWN}
-    (folder / "config.json").write_text(json.dumps(config | changes))
-    return tensors
 
 
 def standardised(pixels, mean, std):
@@ -111,7 +70,7 @@ def assert_close(ours, expected):
 
 @pytest.mark.parametrize("architecture", KINDS)
 def test_a_random_model_of_each_kind_on_images_of_any_size(architecture, tmp_path):
-    tensors, model = write(tmp_path, architecture), built(tmp_path)
+    tensors, model = write_resnet(tmp_path, architecture), built(tmp_path)
     for pixels in images(3, 32, 32), images(2, 75, 41), images(1, 1, 1):
         assert_close(model.predict(pixels), features(tensors, standardised(pixels, **OWN)))
 
@@ -124,7 +83,7 @@ def test_a_published_model():
 
 
 def test_it_is_checked_fine_tuned_saved_and_exported(tmp_path):
-    write(tmp_path, "resnet18d")
+    write_resnet(tmp_path, "resnet18d")
     model, x, y = built(tmp_path, nn.Dense(2)), images(8, 32, 32), np.arange(8) % 2
     model.cost, before = nn.CrossEntropy(), model.state_dict()
     report = check_model(model, x, y)
@@ -159,7 +118,7 @@ def test_it_is_checked_fine_tuned_saved_and_exported(tmp_path):
     ],
 )
 def test_what_is_not_supported_is_refused_by_name(changes, message, tmp_path):
-    write(tmp_path)
+    write_resnet(tmp_path)
     config = json.loads((tmp_path / "config.json").read_text())
     (tmp_path / "config.json").write_text(json.dumps(config | changes))
     with pytest.raises(nn.NNFrameError, match=message):
@@ -168,14 +127,14 @@ def test_what_is_not_supported_is_refused_by_name(changes, message, tmp_path):
 
 @pytest.mark.parametrize("shape", [(3, 32, 32), (32, 32, 1), (32, 32)])
 def test_images_that_are_not_rgb_are_refused(shape, tmp_path):
-    write(tmp_path)
+    write_resnet(tmp_path)
     with pytest.raises(nn.NNFrameError, match=r"needs RGB images of shape \(height, width, 3\)"):
         built(tmp_path, shape=shape)
 
 
 @pytest.mark.parametrize("architecture", KINDS)
 def test_timm_agrees_with_the_reference(architecture, tmp_path):
-    timm, tensors = pytest.importorskip("timm"), write(tmp_path, architecture)
+    timm, tensors = pytest.importorskip("timm"), write_resnet(tmp_path, architecture)
     peer = timm.create_model(architecture, num_classes=0, **TINY, **KINDS[architecture][1])
     peer.load_state_dict({name: torch.tensor(tensor) for name, tensor in tensors.items()})
     x = standardised(images(2, 75, 41), **OWN)

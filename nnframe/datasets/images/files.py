@@ -84,8 +84,8 @@ def _square(image: Any, size: int) -> np.ndarray:
         ImageOps.exif_transpose(image, in_place=True)
     if image.mode[0] in "IF":  # Pillow would clip these at 255.
         values = np.nan_to_num(np.asarray(image, np.float32))
-        sixteen_bits = image.mode.startswith("I;16") or (image.format, image.mode) == ("PPM", "I")
-        top = 65535 if sixteen_bits else values.max()  # The other modes have no fixed range.
+        unbounded = image.mode == "F" or (image.format, image.mode) == ("TIFF", "I")
+        top = values.max() if unbounded else 65535
         white = next((each for each in (1, 255, 65535) if top <= each), top)
         image = Image.fromarray((values * (255 / white)).clip(0, 255).round().astype(np.uint8))
     image = image.convert("RGBA" if image.has_transparency_data else "RGB")
