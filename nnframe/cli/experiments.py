@@ -29,13 +29,16 @@ def run(arguments: Namespace) -> int:
 
 
 def fit(arguments: Namespace) -> int:
-    dataset: dict[str, Any] = {"type": "Images", "path": str(arguments.file)}
-    if arguments.target is not None:
-        target = int(arguments.target) if arguments.target.isdecimal() else arguments.target
-        dataset |= {"type": "Table", "target": target}
-    elif not os.path.isdir(arguments.file):
-        found = "is no folder of photos" if os.path.exists(arguments.file) else "does not exist"
-        raise NNFrameError(f"{arguments.file} {found}. For a table, give --target COLUMN.")
+    path, target = str(arguments.file), arguments.target
+    if os.path.isdir(path):
+        if target is not None:
+            raise NNFrameError(f"{path} is a folder. For photos, leave --target out; for a table, name its file.")
+        return _run(Document({"dataset": {"type": "Images", "path": path}}), arguments)
+    if target is None:
+        found = "is no folder of photos" if os.path.exists(path) else "does not exist"
+        raise NNFrameError(f"{path} {found}. For a table, give --target COLUMN.")
+    target = int(target) if target.isdecimal() else target
+    dataset = {"type": "Table", "path": path, "target": target}
     return _run(Document({"dataset": dataset}), arguments)
 
 

@@ -49,8 +49,8 @@ def settings(dataset: Images) -> dict[str, Any]:
 
 
 def _probe() -> MLP:
-    rule = AdamW(CosineDecay(0.003), weight_decay=1.0)
-    return MLP([Dense(initializer=Constant())], CrossEntropy(), rule)
+    rule = AdamW(CosineDecay(0.01), weight_decay=0.3)
+    return MLP([Dense(initializer=Constant())], CrossEntropy(label_smoothing=0.1), rule)
 
 
 def _fine_tuned(pretrained: Pretrained) -> MLP:

@@ -31,7 +31,7 @@ def predictor():
 
 def test_fit_probes_the_default_model_and_its_file_stands_alone(cli, monkeypatch):
     write_photos("photos", 10)
-    write_resnet(Path("resnet"))
+    write_resnet(Path("resnet"), "resnet26t")
     monkeypatch.setattr("nnframe.experiments.default_images.PROBED", "resnet")
     assert cli("fit", "photos/", "dataset.size=8").status == 0
     result = json.loads(Path("runs/photos-1/result.json").read_text())

@@ -127,5 +127,5 @@ def test_files_that_cannot_be_read_are_named_and_left_out():
     with pytest.warns() as caught:
         kept = [file.name for file, _ in readable_photos(sorted(Path().iterdir()), 8)]
     assert kept == ["good.jpg"]
-    named = "cut.jpg: it cannot be", "empty.png: it is damaged", "page.jpg", "drawing.eps and notes"
+    named = "cut.jpg: it cannot be", "empty.png: it is damaged", "page.jpg", "drawing.eps, notes"
     assert all(name in str(each.message) for name, each in zip(named, caught, strict=True))
