@@ -25,7 +25,8 @@ from nnframe.config.document import Document
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
 BLOCK = re.compile(r"^```(\w*) ?(.*?)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
-OPTIONAL = {"onnx", "onnxruntime", "pandas", "sklearn"}  # A page may be skipped for want of these.
+# A page may be skipped for want of these.
+OPTIONAL = {"PIL", "onnx", "onnxruntime", "pandas", "sklearn"}
 ROUNDING_ERROR = re.compile(r"\d\.\de-(?:0[7-9]|1\d)")  # It differs from machine to machine.
 pages = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 

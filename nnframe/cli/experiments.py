@@ -32,7 +32,7 @@ def fit(arguments: Namespace) -> int:
     path, target = str(arguments.file), arguments.target
     if os.path.isdir(path):
         if target is not None:
-            raise NNFrameError(f"{path} is a folder. For photos, leave --target out; for a table, name its file.")
+            raise NNFrameError(f"{path} is a folder. For photos, leave --target out.")
         return _run(Document({"dataset": {"type": "Images", "path": path}}), arguments)
     if target is None:
         found = "is no folder of photos" if os.path.exists(path) else "does not exist"

@@ -111,7 +111,10 @@ class Images(Dataset, builtin=True):
     def _encoder(self) -> ImageEncoder:
         own = {name: value for name in ("size", "scale") if (value := getattr(self, name))}
         if self._inherited and isinstance(saved := self._inherited[0], ImageEncoder):
-            had = {"scale": saved.scale, "image_model": saved.frozen.model if saved.frozen else False}
+            had = {
+                "scale": saved.scale,
+                "image_model": saved.frozen.model if saved.frozen else False,
+            }
             for name, value in had.items():
                 if getattr(self, name) not in (None, value):
                     problem = f"differs from the {value} of the model in init_from. Leave it out."
@@ -124,7 +127,7 @@ class Images(Dataset, builtin=True):
             encoder.frozen = FrozenModel.of(self.fetch(self.image_model), shape, self.backend)
         return encoder
 
-    def _target(self, labels: list[str]) -> Classes:
+    def _target(self, labels: list[Any]) -> Classes:
         """The model in `init_from` keeps its outputs, unless there are new classes."""
         saved = as_given(self._inherited[1]) if self._inherited else None
         if isinstance(saved, Classes) and set(labels) <= set(saved.labels):
@@ -150,8 +153,7 @@ class Photos(Data):
 
     def fingerprint(self) -> dict[str, str]:
         """It leaves out the features, whose last bits depend on the kernels."""
-        encoder = replace(cast(ImageEncoder, self.encoder), frozen=None)
-        return Data.fingerprint(replace(self, x=self.digests, encoder=encoder))
+        return Data.fingerprint(replace(self, x=self.digests))
 
 
 def _labels(path: Path, trained: dict[Path, str], tested: dict[Path, str]) -> list[str]:

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
@@ -30,6 +30,10 @@ class ImageEncoder(Encoder, builtin=True):
     size: Side
     scale: PositiveFloat = 1.0
     frozen: FrozenModel | None = None
+
+    def hashed_config(self) -> dict[str, Any]:
+        """The frozen model counts by its weights, in each row's hash, and not by its name."""
+        return replace(self, frozen=None).get_config()
 
     def weights(self) -> dict[str, np.ndarray]:
         return self.frozen.weights() if self.frozen else {}
