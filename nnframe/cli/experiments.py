@@ -30,7 +30,7 @@ def run(arguments: Namespace) -> int:
 
 def fit(arguments: Namespace) -> int:
     path, target = str(arguments.file), arguments.target
-    if os.path.isdir(path):
+    if os.path.isdir(path) and not (target and any(Path(path).rglob("*.parquet"))):
         if target is not None:
             raise NNFrameError(f"{path} is a folder. For photos, leave --target out.")
         return _run(Document({"dataset": {"type": "Images", "path": path}}), arguments)

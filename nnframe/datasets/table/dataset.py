@@ -45,8 +45,8 @@ class Table(Dataset, builtin=True):
     logged. The fields override each guess. Without a header, columns are numbered from 0.
 
     Attributes:
-        path: A CSV or other delimited file, which may be compressed; a Parquet file; a workbook;
-            a pandas or polars frame; a dict of columns; or a 2-D array.
+        path: A CSV, JSON, JSON Lines, ARFF, Parquet or Feather file or a workbook, which may be
+            compressed; a folder of Parquet files; a data frame; a dict of columns; or a 2-D array.
         target: The column to predict, or a list of numeric ones. For a `Graph` with several
             outputs, each holds classes or values, and goes to the output of its name.
         test_path: A separate table of test rows, in place of `test_pct`.
@@ -309,7 +309,8 @@ class Preparation:
             name = self.source.names[index]
             return Inference("id" if has_id_name(name) else "ignored", "dropped")
         if kind in ("id", "ignored"):
-            return Inference(kind, "as set")
+            declared, reason = self.source.kinds.get(index, ("", ""))
+            return Inference(kind, reason if declared == kind else "as set")
         return infer_column(self.columns[index], train, self.table.embed)
 
     def _compact(self, feature: Feature, values: np.ndarray) -> np.ndarray:

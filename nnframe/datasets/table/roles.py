@@ -39,7 +39,13 @@ class Roles:
         by = {how: find(name, "split", how) for how, name in split.items()}
         targets = [find(name, "target") for name in listed(table.target)]
         weight = None if table.weight is None else find(table.weight, "weight")
-        kinds = dict.fromkeys(source.categories, "category")
+        # A setting outranks what the source declares, except that a target may be a category.
+        named = [*targets, weight, *by.values()]
+        kinds = {
+            index: kind
+            for index, (kind, _) in source.kinds.items()
+            if index not in named or (kind == "category" and index in targets)
+        }
         kinds |= {find(name, "columns"): kind for name, kind in table.columns.items()}
         kinds |= {find(name, "drop"): "drop" for name in listed(table.drop)}
         unused = [index for index, kind in kinds.items() if kind in ("drop", "ignored", "id")]

@@ -5,9 +5,12 @@ import csv
 import gzip
 import io
 import lzma
+import tarfile
+import zipfile
 
 import numpy as np
 import pytest
+from xopen import xopen
 
 from nnframe.errors import NNFrameError, SettingError
 
@@ -39,6 +42,31 @@ def quoted(row, quote='"'):
     return [f"{quote}{cell}{quote}" if " " in cell else cell for cell in row]
 
 
+def zipped(files):
+    with zipfile.ZipFile(packed := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, content in files.items():
+            archive.writestr(name, content)
+    return packed.getvalue()
+
+
+def tarred(content, mode):
+    with tarfile.open(fileobj=(packed := io.BytesIO()), mode=mode) as archive:
+        member = tarfile.TarInfo("./data/table.csv")
+        member.size = len(content)
+        archive.addfile(member, io.BytesIO(content))
+    return packed.getvalue()
+
+
+def zstd(content):
+    with xopen(packed := io.BytesIO(), "wb", format="zst", threads=0) as file:
+        file.write(content)
+    return packed.getvalue()
+
+
+def wrapped(text):
+    return saved([line] for line in text.splitlines())
+
+
 CLEAN = saved()
 LINES = CLEAN.splitlines(keepends=True)
 FORMS = {
@@ -61,6 +89,15 @@ FORMS = {
     "gzip": gzip.compress(CLEAN.encode()),
     "bzip2": bz2.compress(CLEAN.encode()),
     "xz": lzma.compress(CLEAN.encode()),
+    "bzip2 at level 1": bz2.compress(CLEAN.encode(), 1),
+    "zstd": zstd(CLEAN.encode()),
+    "zip": zipped({"a/": "", "a/t.csv": CLEAN, "README.txt": "", "__MACOSX/a/._t.csv": ""}),
+    "tar": tarred(CLEAN.encode(), "w"),
+    "tar.gz": tarred(CLEAN.encode("utf-16"), "w:gz"),
+    "wrapped rows": wrapped(CLEAN),
+    "wrapped semicolons": wrapped(saved(delimiter=";", quoting=csv.QUOTE_ALL)),
+    "wrapped and padded": wrapped(CLEAN).replace("\n", ";;\n"),
+    "wrapped where there are quotes": "".join(wrapped(s) if '"' in s else s for s in LINES),
     "blank lines": "\n" + CLEAN.replace("a\n", "a\n  \n") + ",,,\n\n",
     "title": "Sales, by town\n\n" + CLEAN,
     "padded title": "Sales,,,\n,,,\n" + CLEAN,
@@ -95,7 +132,9 @@ def test_every_form_gives_the_clean_files_result(form, large, load, encode, requ
         assert (x == clean.x).all() and (y == clean.y).all()
 
 
-@pytest.mark.parametrize("form", ["pandas", "polars", "dict", "records", "parquet", "excel"])
+@pytest.mark.parametrize(
+    "form", ["pandas", "polars", "lazy", "dict", "index", "records", "parquet", "feather", "excel"]
+)
 def test_frames_and_other_formats_give_the_same_result(form, load, encode, write, tmp_path):
     pandas = pytest.importorskip("pandas")
     text = saved(
@@ -106,8 +145,13 @@ def test_frames_and_other_formats_give_the_same_result(form, load, encode, write
     rows = frame = pandas.read_csv(write(text), parse_dates=["day"])
     if form == "polars":
         rows = pytest.importorskip("polars").read_csv(write(text), try_parse_dates=True)
-    elif form in ("dict", "records"):
-        rows = frame.to_dict("list" if form == "dict" else form)
+    elif form == "lazy":
+        rows = pytest.importorskip("polars").scan_csv(write(text))
+    elif form in ("dict", "index", "records"):
+        rows = frame.to_dict({"dict": "list", "index": "dict"}.get(form, form))
+    elif form == "feather":
+        pytest.importorskip("pyarrow")
+        frame.to_feather(rows := tmp_path / "table.feather")
     elif form == "parquet":
         pytest.importorskip("pyarrow")
         frame.to_parquet(rows := tmp_path / "table.parquet")
@@ -192,11 +236,61 @@ def test_a_number_of_doubtful_size_gets_a_warning(load):
     [
         (CLEAN + "Total,,5,\n", "table.csv:122: left out this row of totals"),
         (LINES[0] + "m,,EUR,\n" + "".join(LINES[1:]), "table.csv:2: left out this row of units"),
+        (
+            LINES[0] + "m,,EUR,\nDay,,,\n" + "".join(LINES[1:]),
+            "table.csv:3: left out this row, which is part of the header",
+        ),
+        (
+            "".join([*LINES[:60], "\ufeff", LINES[0], *LINES[60:]]),
+            "table.csv: left out line 61, where the header repeats",
+        ),
+        (
+            "".join(["East\n", *LINES[:60], "\nWest\n", LINES[0], *LINES[60:]]),
+            "left out lines 63, 64, where the header repeats",
+        ),
+        (CLEAN + ",,,\nCounted by hand,,,\n", "left out line 123, where notes follow the table"),
+        (CLEAN + "Source: us, 2024\n(120 rows)\n", "left out lines 122, 123, where notes follow"),
+        (CLEAN + "Total,,5,\nProvisional\n", "table.csv:122: left out this row of totals"),
     ],
 )
-def test_rows_that_are_not_data_are_left_out_aloud(text, message, load):
-    with pytest.warns(match=message):
-        assert len(load(text).x) == 120
+@pytest.mark.parametrize("large", [False, True])
+def test_rows_that_are_not_data_are_left_out_aloud(text, message, large, load, encode, request):
+    clean = load(CLEAN)
+    if large:
+        request.getfixturevalue("small_blocks")
+    with pytest.warns() as caught:
+        assert (encode(clean, text)[0] == clean.x).all() and (load(text).x == clean.x).all()
+    assert message in str(caught[-1].message)
+
+
+def test_a_header_that_is_one_name_short_lacks_the_first(load):
+    text = LINES[0] + "".join(f"r{i},{line}" for i, line in enumerate(LINES[1:]))
+    with pytest.warns(match="table.csv:1: the header is one name short"):
+        data = load(text)
+    assert (data.x == load(CLEAN).x).all() and data.encoder.ids == ["unnamed_0"]
+
+
+def test_a_last_row_with_only_a_text_is_predicted(load, encode):
+    data = load(saved([[town, size, y] for size, town, _, y in [HEADER, *ROWS]]))
+    with pytest.warns(match="'size' has 1 missing"):
+        assert len(encode(data, 'town,size\nOslo,1\n"St John, NB",\n')[0]) == 2
+
+
+def test_the_content_decides_the_format(load, write):
+    assert len(load(write(CLEAN, "unpacked.csv.gz")).x) == 120
+    assert load("PAR1" + CLEAN).columns[0]["column"] == "PAR1size"
+
+
+def test_a_character_may_straddle_the_end_of_the_sample(load):
+    for padding in range(3):
+        text = (
+            "y"
+            + " " * padding
+            + ",x\n"
+            + "".join(f"{'是否'[i % 2] * 50},{i % 7}\n" for i in range(450))
+        )
+        for encoding in "utf-8", "utf-16-le":
+            assert load(text.encode(encoding)).target.labels == ["否" * 50, "是" * 50]
 
 
 @pytest.mark.parametrize(
@@ -239,13 +333,14 @@ def test_words_that_come_late_still_make_a_category(load, small_blocks):
         ("", "holds no table"),
         ("x,y\n", "has a header, but no rows"),
         ("x,x,y\n1,2,a\n", "table.csv:1: columns 1 and 2 are both called 'x'"),
-        ('[{"x": 1, "y": 2}]', "JSON"),
+        ("<html><table>", "markup"),
         (bytes(range(256)) * 9, "is not text"),
         (gzip.compress(CLEAN.encode())[:-20], "truncated or damaged"),
-        (b"PAR1 and nothing else", "damaged|needs pyarrow"),
+        (b"PAR1\x15 and nothing else", "damaged|needs pyarrow"),
         (b"PK\x03\x04 and nothing else", "damaged"),
+        (zipped({"a.csv": CLEAN, "b.csv": CLEAN}), r"an archive of 2 files \('a.csv', 'b.csv'\)"),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_what_is_not_a_table_is_refused(content, message, load):
     with pytest.raises(NNFrameError, match=message):

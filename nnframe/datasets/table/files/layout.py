@@ -1,4 +1,4 @@
-"""Where a table lies among rows of text: title rows, the header, its width, a row of totals."""
+"""Where a table lies among rows of text: titles, the header, its width, totals and notes."""
 
 import re
 from collections import Counter
@@ -7,12 +7,16 @@ from typing import NamedTuple
 
 from nnframe.datasets.table.cells.dates import is_date
 from nnframe.datasets.table.cells.numbers import is_number
+from nnframe.datasets.table.cells.spans import Grid
 from nnframe.datasets.table.cells.words import key, missing_numbers, missing_words, name_key
-from nnframe.datasets.table.files.source import Block, Format, check_width
+from nnframe.datasets.table.files.source import Block, Format, Source, check_width
 from nnframe.errors import NNFrameError, brief, warn
+from nnframe.text import some
 
 Row = list[str]
 SAMPLE_ROWS = 200
+BLOCK_ROWS = 8192
+MAX_HEADER_ROWS, MAX_NOTES = 5, 20
 BLANKS = missing_numbers(None)
 TOTAL = re.compile(r"(grand )?totals?:?|sum:?", re.IGNORECASE)
 
@@ -20,6 +24,7 @@ TOTAL = re.compile(r"(grand )?totals?:?|sum:?", re.IGNORECASE)
 class Layout(NamedTuple):
     names: list[str]
     header: bool
+    top: int  # This many rows come before the header.
     start: int  # This many rows come before the data.
     notes: list[str]
 
@@ -47,17 +52,27 @@ def find_layout(
     if not header:
         if not form.binding:  # The training table tells that an empty last cell is a cell.
             width = max(width, min(len(first), len(known)))
-        return Layout([str(i) for i in range(width)], False, top, notes)
+        return Layout([str(i) for i in range(width)], False, top, top, notes)
     first = first[:width]
-    if len(body) > 1 and all(len(row) == width + 1 for row in body) and _has_row_names(body):
+    longer = [row for row in body if len(row) == width + 1]
+    filled = sum(bool(row[-1].strip()) for row in longer)  # Otherwise separators end the rows.
+    if len(longer) >= max(0.9 * len(body), 2) and 2 * filled > len(longer):
         first = ["", *first]
+        if any(row[0] != str(i) for i, row in enumerate(longer, 1)):  # R numbers its rows so.
+            warn(
+                f"{name}:{lines[top]}: the header is one name short of the rows, so the first "
+                "column is read as having none. If another column lacks its name, add that."
+            )
     first[0] = first[0].removeprefix("# ")  # numpy.savetxt writes this with commas.
     names = column_names(f"{name}:{lines[top]}", first)
     start = top + 1
     if len(body) > 2 and _holds_units(body[0], body[1:]):
         warn(f"{name}:{lines[top + 1]}: left out this row of units.")
         start += 1
-    return Layout(names, True, start, notes)
+    while start - top < MAX_HEADER_ROWS and _goes_on(rows[start:][:22], start - top > 1):
+        warn(f"{name}:{lines[start]}: left out this row, which is part of the header.")
+        start += 1
+    return Layout(names, True, top, start, notes)
 
 
 def column_names(where: str, cells: Sequence[str]) -> list[str]:
@@ -70,6 +85,70 @@ def column_names(where: str, cells: Sequence[str]) -> list[str]:
                 f"{brief(name)}. Rename one, or set header: false if this row is data."
             )
     return names
+
+
+class Body:
+    """Makes blocks of the rows below the header. It leaves out notes, and the header's repeats.
+
+    Attributes:
+        held: Rows that are notes if a header or the end follows them, each with its line.
+    """
+
+    def __init__(self, name: str, layout: Layout, rows: list[Row]) -> None:
+        self.name, self.width = name, len(layout.names)
+        self.headers = list(map(_bare, rows[layout.top : layout.start]))
+        self.valued = bool(_above_values([""], rows[layout.start :][:20]))
+        self.held: list[tuple[Row, int]] = []
+        self.repeats: list[int] = []
+
+    def block(self, rows: list[Row], lines: list[int]) -> Block:
+        kept, self.held = self.held, []
+        starts = {header[0] for header in self.headers if header}
+        for row, line in zip(rows, lines, strict=True):
+            if row[0].strip('\ufeff\t "') in starts and _bare(row) in self.headers:
+                self.repeats += [line for _, line in self._take_notes(kept)] + [line]
+            else:
+                kept.append((row, line))
+        self.held = self._take_notes(kept)
+        return to_block(self.name, [row for row, _ in kept], [line for _, line in kept], self.width)
+
+    def may_end_in_note(self, grid: Grid) -> bool:
+        return not grid.lengths[-1, 1:].any() and self._is_note(
+            grid.texts([-1], 0) + [""] * (self.width - 1)
+        )
+
+    def warn_of_rest(self) -> None:
+        notes = [line for _, line in self.held]
+        for lines, what in (self.repeats, "the header repeats"), (notes, "notes follow the table"):
+            if lines:
+                noun, listed = "lines" if lines[1:] else "line", some(list(map(str, lines)), 8)
+                warn(f"{self.name}: left out {noun} {listed}, where {what}.")
+
+    def _take_notes(self, rows: list[tuple[Row, int]]) -> list[tuple[Row, int]]:
+        notes: list[tuple[Row, int]] = []
+        while rows and len(notes) < MAX_NOTES and self._is_note(rows[-1][0]):
+            notes.insert(0, rows.pop())
+        return notes
+
+    def _is_note(self, row: Row) -> bool:
+        """A note starts with words that cannot be its column's, or is words and too short."""
+        first, alone = row[0].strip(), _filled(row) == 1
+        if self.width < 2 or key(first) in BLANKS or _is_value(first):
+            return False
+        if len(row) < self.width:
+            return self.valued or alone or " " in first
+        return self.valued and alone
+
+
+def from_rows(
+    name: str, rows: list[Row], lines: list[int], form: Format, known: Sequence[str]
+) -> Source:
+    """A table among rows that are all in memory. None of them is blank."""
+    layout = find_layout(name, rows, lines, form, known)
+    body, starts = Body(name, layout, rows), range(layout.start, len(rows) + 1, BLOCK_ROWS)
+    pieces = (body.block(rows[i : i + BLOCK_ROWS], lines[i : i + BLOCK_ROWS]) for i in starts)
+    blocks = without_totals(name, pieces, body)
+    return Source(name, layout.names, layout.header, next(blocks), blocks, form, layout.notes)
 
 
 def to_block(name: str, rows: list[Row], lines: list[int], width: int) -> Block:
@@ -86,18 +165,24 @@ def to_block(name: str, rows: list[Row], lines: list[int], width: int) -> Block:
     return Block(list(zip(*rows, strict=True)) if rows else [()] * width, lines)
 
 
-def without_totals(name: str, blocks: Iterator[Block]) -> Iterator[Block]:
+def without_totals(name: str, blocks: Iterator[Block], body: Body) -> Iterator[Block]:
     """Leaves out a last row that alone starts with `Total`, and blocks after the first if empty."""
     last = next(blocks)
     for block in blocks:
         if len(block.lines):
             yield last
             last = block
+    body.warn_of_rest()
     cells = last.columns[0]
     if len(cells) > 1 and TOTAL.fullmatch(str(cells[-1]).strip()) and cells[-1] not in cells[:-1]:
         warn(f"{name}:{last.lines[-1]}: left out this row of totals.")
         last = Block([cells[:-1] for cells in last.columns], last.lines[:-1])
     yield last
+
+
+def _bare(row: Row) -> Row:
+    """Files that were joined keep their byte order marks, which also hide a first quote."""
+    return [cell.strip('\ufeff\t "') for cell in row[: _extent(row)]]
 
 
 def _extent(row: Row) -> int:
@@ -106,11 +191,6 @@ def _extent(row: Row) -> int:
 
 def _filled(row: Row) -> int:
     return sum(map(bool, map(str.strip, row)))
-
-
-def _has_row_names(body: list[Row]) -> bool:
-    """R's write.table numbers the rows, in a column that the header leaves out."""
-    return all(row[0] == str(i) and row[-1] for i, row in enumerate(body, 1))
 
 
 def _title_rows(rows: list[Row], wanted: set[str]) -> int:
@@ -160,6 +240,15 @@ def _holds_units(first: Row, body: list[Row]) -> bool:
         return False
     cells = [cell for cell in _above_values(first, body) if key(cell) not in missing_words(None)]
     return len(cells) > 1 and not any(map(_is_value, cells))
+
+
+def _goes_on(rows: list[Row], after_others: bool) -> bool:
+    """Whether the first row is more of a header, as is the name of pandas' index."""
+    if len(rows) < 4 or any(map(_is_value, first := rows[0])):
+        return False
+    cells = [cell for cell in _above_values(first, rows[1:]) if key(cell) not in BLANKS]
+    alone = _filled(first) == 1 < len(first) and first[0] in cells
+    return alone or (after_others and bool(cells))
 
 
 def _repeats(i: int, first: Row, body: list[Row]) -> int:

@@ -1,6 +1,7 @@
 """An open table, and the settings for opening one."""
 
 import codecs
+import contextlib
 import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -13,7 +14,7 @@ from nnframe.backends.memory import readable
 from nnframe.component import Component, Natural
 from nnframe.datasets.table.cells.numbers import detect_decimal
 from nnframe.datasets.table.cells.words import AddedMarkers, Cells
-from nnframe.errors import NNFrameError, SettingError, brief
+from nnframe.errors import NNFrameError, SettingError, brief, warn
 
 MAX_COLUMNS = 100_000
 # Tables shrink to a fifth or a tenth of their size, and files built to fill memory to a thousandth.
@@ -62,6 +63,13 @@ class Format(Component, builtin=True):
                 ("encoding",),
             ) from None
 
+    def warn_of_unused(self, name: str, *used: str) -> None:
+        """`used` are those of the settings for a file's layout that its format has."""
+        layout = ("separator", "quote", "header", "skip_rows", "encoding", "sheet")
+        unused = [each for each in layout if each not in used and getattr(self, each) is not None]
+        if unused and self.binding:
+            warn(f"{name}: this format has no use for {', '.join(unused)}. Remove that setting.")
+
     def markers(self, column: str) -> list[str] | None:
         """The cells that stand for no value in a column, as the parsers take them."""
         if not (extra := self.extra_missing.get(column)):
@@ -88,7 +96,8 @@ class Source:
     separator: str | None = None
     expected_rows: int = 0  # This estimate sizes the buffers.
     has_lines: bool = True  # Otherwise messages count rows from 0.
-    categories: Sequence[int] = ()  # A data frame declares these columns to be categories.
+    # The source declares the kinds of these columns, each with the reason for the log.
+    kinds: dict[int, tuple[str, str]] = field(default_factory=dict)
     fractions: Sequence[int] = ()  # In these columns of a workbook, 0.31 is shown as 31%.
 
     def blocks(self) -> Iterator[Block]:
@@ -120,3 +129,17 @@ def check_expansion(name: str, packed: int, unpacked: int) -> None:
             f"({readable(unpacked)} from {readable(packed)}). If you trust it, save it as a "
             "plain CSV file."
         )
+
+
+@contextlib.contextmanager
+def reader_errors(name: str) -> Iterator[None]:
+    """Turns whatever another library's reader raises into one message."""
+    try:
+        yield
+    except (NNFrameError, KeyboardInterrupt, GeneratorExit, SystemExit):
+        raise
+    except BaseException as error:  # A panic in Rust is not an Exception.
+        raise NNFrameError(
+            f"{name}: the file is truncated or damaged, or is not a table ({error}). "
+            "Fetch or save it again."
+        ) from error
