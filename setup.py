@@ -31,9 +31,10 @@ class BuildKernels(build_ext):
             )[0]
 
         x86 = sysconfig.get_platform().endswith(("x86_64", "universal2"))
-        with ThreadPoolExecutor() as pool:
-            sets = [*X86_SETS, "portable"] if x86 else ["portable"]
-            extension.extra_objects = list(pool.map(compile_for, sets))
+        if extension.name == kernels.name:
+            with ThreadPoolExecutor() as pool:
+                sets = [*X86_SETS, "portable"] if x86 else ["portable"]
+                extension.extra_objects = list(pool.map(compile_for, sets))
         super().build_extension(extension)
 
 
@@ -47,4 +48,14 @@ kernels = Extension(
     optional=True,
 )
 
-setup(ext_modules=[kernels], cmdclass={"build_ext": BuildKernels})
+scanner = Extension(
+    "nnframe.backends.native._scanner",
+    sources=[str(NATIVE / "scanner.c")],
+    include_dirs=[numpy.get_include()],
+    # A file must give the same numbers on every processor.
+    extra_compile_args=[*FLAGS.split(), "-ffp-contract=off", *EXTRA_FLAGS],
+    extra_link_args=EXTRA_FLAGS,
+    optional=True,
+)
+
+setup(ext_modules=[kernels, scanner], cmdclass={"build_ext": BuildKernels})

@@ -14,7 +14,7 @@ copy=$(mktemp -d)
 trap 'rm -rf "$copy"' EXIT
 cp -r nnframe setup.py pyproject.toml README.md LICENSE "$copy"
 mkdir "$copy/tests"
-cp -r tests/backends "$copy/tests"
+cp -r tests/backends tests/datasets/table/test_scanner.py "$copy/tests"
 cd "$copy"
 find . -name '*.so' -delete
 
@@ -27,5 +27,5 @@ sanitized() {
         ASAN_OPTIONS=detect_leaks=0 TSAN_OPTIONS=halt_on_error=1 PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 \
         PYTHONPATH="$copy" python "$@"
 }
-sanitized -c "import nnframe.backends.native" # If that failed, every test would be skipped.
-sanitized -m pytest -q --capture=sys tests/backends -k "$tests"
+sanitized -c "import nnframe.backends.native._scanner" # If that failed, every test would be skipped.
+sanitized -m pytest -q --capture=sys tests -k "$tests"

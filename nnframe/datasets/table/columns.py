@@ -24,7 +24,8 @@ from nnframe.datasets.table.cells.numbers import (
     guess_decimal,
     is_number,
 )
-from nnframe.datasets.table.cells.words import Cells, has_id_name, map_cells, to_text, words
+from nnframe.datasets.table.cells.spans import Memo
+from nnframe.datasets.table.cells.words import Cells, code_cells, has_id_name, to_text, words
 from nnframe.datasets.table.files.source import Block, Source
 from nnframe.datasets.table.odd_cells import (
     OddCells,
@@ -106,7 +107,7 @@ class Column:
                 if not self._revert_to_text(self.parser):
                     self._store.extend(self.odd.read(cells, block.lines))
         if not (self.parser or self.too_many_values):
-            self._store.extend(map_cells(self.texts.__getitem__, cells, np.intc))
+            self._store.extend(code_cells(self.texts.__getitem__, cells, self._memo))
 
     def infer_type(self, last: bool) -> None:
         """Turns the text into floats if it holds numbers or dates. `last` is after all rows."""
@@ -136,7 +137,7 @@ class Column:
         return other
 
     def release(self) -> None:
-        self._store, self.texts = GrowingArray(np.empty(0)), {}
+        self._store, self.texts, self._memo = GrowingArray(np.empty(0)), {}, Memo()
 
     def _hold_floats(self, parser: Parser, values: np.ndarray) -> None:
         self.parser, self.texts, self.odd = parser, {}, OddCells(self.source, self.name, parser)
@@ -144,6 +145,7 @@ class Column:
 
     def _hold_texts(self, texts: Iterable[str], codes: np.ndarray) -> None:
         self.parser, self.texts = None, defaultdict(itertools.count().__next__)
+        self._memo = Memo()
         known = np.fromiter(map(self.texts.__getitem__, texts), np.intc)
         self._store = GrowingArray(known[codes.astype(int)], self.source.expected_rows)
 

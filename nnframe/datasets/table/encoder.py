@@ -12,6 +12,7 @@ import numpy as np
 from nnframe.backends.memory import check_fits
 from nnframe.datasets.encoders import Chunk, Encoder
 from nnframe.datasets.table.cells.numbers import Parser, detect_unit
+from nnframe.datasets.table.cells.spans import Memo
 from nnframe.datasets.table.cells.words import ColumnFinder, as_text, missing_words, words
 from nnframe.datasets.table.columns import date_parser, number_parser, warn_if_ambiguous
 from nnframe.datasets.table.features import HUGE, Category, Code, Date, Feature, Number
@@ -212,10 +213,10 @@ def _reader(feature: Feature, source: Source, index: int, drift: _DriftCounter) 
     """Makes the function that reads a feature's floats or codes from a block."""
     name, first = feature.column, source.first.columns[index]
     if isinstance(feature, Category):
-        missing = missing_words(source.form.markers(name))
+        missing, memo = missing_words(source.form.markers(name)), Memo()
 
         def read_codes(block: Block) -> np.ndarray:
-            codes = feature.codes(block.columns[index], missing)
+            codes = feature.codes(block.columns[index], missing, memo)
             drift.note(name, "unseen or rare", codes == 0, block.columns[index])
             drift.note(name, "missing", codes < 0)
             return np.maximum(codes, 0)

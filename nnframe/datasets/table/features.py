@@ -9,7 +9,8 @@ from typing import Annotated, ClassVar, Self
 import numpy as np
 
 from nnframe.component import Component, Natural, Range
-from nnframe.datasets.table.cells.words import Cells, key, map_cells, with_flag_spellings
+from nnframe.datasets.table.cells.spans import Memo
+from nnframe.datasets.table.cells.words import Cells, code_cells, key, with_flag_spellings
 from nnframe.errors import SettingError
 
 Finite = Annotated[float, Range(ends="()")]
@@ -153,7 +154,7 @@ class Category(Feature, abstract=True):
     def _codes(self) -> dict[str, int]:
         return with_flag_spellings({key(label): code for code, label in enumerate(self.labels, 1)})
 
-    def codes(self, cells: Cells, missing: set[str]) -> np.ndarray:
+    def codes(self, cells: Cells, missing: set[str], memo: Memo | None = None) -> np.ndarray:
         """The code of each cell, where -1 is a missing cell that has no code of its own."""
         known, blank = self._codes, self._codes.get("", -1)
         seen: dict[str, int] = {}
@@ -163,7 +164,7 @@ class Category(Feature, abstract=True):
                 seen[cell] = known.get(found := key(cell), blank if found in missing else 0)
             return seen[cell]
 
-        return map_cells(code, cells, np.intc)
+        return code_cells(code, cells, memo or Memo())
 
 
 @dataclass

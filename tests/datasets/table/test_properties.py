@@ -1,73 +1,14 @@
-"""Generated tables: the fast reader agrees with the csv module, and nothing gives a traceback."""
-
-import csv
-import io
+"""Generated tables: nothing gives a traceback."""
 
 import numpy as np
 import pytest
-from hypothesis import HealthCheck, example, given, settings
+from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from nnframe.datasets.table.cells.spans import Spans
-from nnframe.datasets.table.cells.words import map_cells
-from nnframe.datasets.table.files.delimited import Dialect
-from nnframe.datasets.table.files.scanner import scan
 from nnframe.errors import NNFrameError
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "error::RuntimeWarning")
 quick = settings(derandomize=True, database=None, deadline=None, suppress_health_check=HealthCheck)
-
-
-def grids(cells, max_rows=6):
-    def rows(width):
-        return st.lists(
-            st.lists(cells, min_size=width, max_size=width), min_size=1, max_size=max_rows
-        )
-
-    return st.integers(1, 4).flatmap(rows)
-
-
-def scanned(text, separator, width):
-    found = scan(text, Dialect(separator, '"'), width)
-    return found and [Spans(found[0], place) for place in range(width)]
-
-
-@settings(quick, max_examples=50)
-@given(grids(st.text('aé1,"\n', min_size=1, max_size=40).map("{}z".format)))
-def test_the_scanner_reads_what_the_csv_module_writes(rows):
-    csv.writer(text := io.StringIO(), lineterminator="\n").writerows(rows)
-    columns = scanned(text.getvalue(), ",", len(rows[0]))
-    assert list(map(list, zip(*columns, strict=True))) == rows
-    assert map_cells(str, columns[0], object).tolist() == [row[0] for row in rows]
-
-
-@settings(quick, max_examples=150)
-@given(
-    grids(st.sampled_from(["a", "a", "b", "", " ", '"', '"a"', ' "a"', '""', 'a"', "\n", ","])),
-    st.sampled_from(", \t"),
-)
-def test_the_scanner_gives_up_or_agrees_with_the_csv_module(rows, separator):
-    text, width = "".join(separator.join(row) + "\n" for row in rows), len(rows[0])
-    if columns := scanned(text, separator, width):
-        expected = list(Dialect(separator, '"').reader(text.split("\n")[:-1]))
-        assert all(any(map(str.strip, row)) and not any(row[width:]) for row in expected)
-        assert [[cell.strip() for cell in row] for row in zip(*columns, strict=True)] == [
-            [cell.strip() for cell in row[:width]] for row in expected
-        ]
-
-
-@settings(quick, max_examples=60)
-@given(st.lists(st.text("0123456789.-", min_size=1, max_size=40), max_size=8))
-@example(["-0.5", "5.", ".5", ".", "-", "1.2.3", "1-2", "0." + "0" * 29 + "1", "9" * 33])
-def test_plain_decimals_agree_with_float(cells):
-    cells = ["1", *cells]
-    (column,) = scanned("\n".join(cells) + "\n", ",", 1)
-    for cell, value in zip(cells, column.grid.numbers(".")[0], strict=True):
-        try:
-            expected = float(cell) if len(cell) <= 32 else np.nan
-        except ValueError:
-            expected = np.nan
-        np.testing.assert_allclose(value, expected, rtol=0 if len(cell) <= 15 else 1e-15)
 
 
 CELLS = [

@@ -7,7 +7,8 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from nnframe.datasets.table.cells.numbers import Parser
-from nnframe.datasets.table.cells.words import normalize
+from nnframe.datasets.table.cells.spans import Spans
+from nnframe.datasets.table.cells.words import Cells, normalize
 
 MONTHS = "january february march april may june july august september october november december"
 MONTH_NUMBERS = {name[:n]: i + 1 for i, name in enumerate(MONTHS.split()) for n in (3, 4, 9)}
@@ -41,6 +42,10 @@ class Dates(Parser):
     def __init__(self, missing: list[str] | None, day_first: bool | None = None) -> None:
         super().__init__(missing)
         self.day_first = day_first  # If None, a date that can be read in two ways is not read.
+
+    def read(self, cells: Cells) -> np.ndarray:
+        values = cells.times() if isinstance(cells, Spans) else None
+        return super().read(cells) if values is None else values
 
     def read_plain(self, cells: Sequence[str]) -> np.ndarray:
         if not all(map(PLAIN.fullmatch, set("\0".join(cells).translate(ZEROS).split("\0")))):

@@ -8,9 +8,8 @@ from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike
 
-from nnframe.datasets.table.cells.spans import Spans
+from nnframe.datasets.table.cells.spans import Memo, Spans
 
 # A piece of a column is text, or an array where the source holds numbers as numbers.
 Cells = Sequence[str] | np.ndarray
@@ -52,15 +51,11 @@ def as_text(cells: Cells) -> Sequence[str]:
     return list(map(to_text, cells.tolist())) if isinstance(cells, np.ndarray) else cells
 
 
-def map_cells(function: Callable[[str], Any], cells: Cells, dtype: DTypeLike) -> np.ndarray:
-    """`function` of each cell, in order. It may be called just once for equal cells."""
-    if not isinstance(cells, Spans):
-        return np.fromiter(map(function, as_text(cells)), dtype, len(cells))
-    first = cells.grid.first_equal_rows(cells.column)
-    rows = np.flatnonzero(first == np.arange(len(first)))
-    results = np.empty(len(first), dtype)
-    results[rows] = map_cells(function, cells[rows], dtype)
-    return results[first]
+def code_cells(function: Callable[[str], int], cells: Cells, memo: Memo) -> np.ndarray:
+    """`function` of each cell, in order. It may be skipped for a cell that `memo` has seen."""
+    if isinstance(cells, Spans):
+        return memo.codes(function, cells)
+    return np.fromiter(map(function, as_text(cells)), np.intc, len(cells))
 
 
 def normalize(cell: str) -> str:
