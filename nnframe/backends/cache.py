@@ -97,7 +97,7 @@ class Cache:
         self.on_disk -= on_disk
 
     def _new_file(self, size: int) -> mmap.mmap:
-        folder = _folder()
+        folder = cache_folder()
         if not self.on_disk:
             log.info(f"The data is large for this machine's memory, so it is cached in {folder}.")
         try:
@@ -132,7 +132,7 @@ def _owner(array: Any) -> Any:
     return array
 
 
-def _folder() -> str:
+def cache_folder() -> str:
     usual = LARGE_FILES if os.access(LARGE_FILES, os.W_OK) else None
     return os.environ.get("TMPDIR") or usual or tempfile.gettempdir()
 

@@ -16,6 +16,7 @@ from nnframe.backends import CPU
 from nnframe.cli.streams import data_output
 from nnframe.cli.terminal import score_table, table
 from nnframe.component.user_classes import import_class
+from nnframe.datasets.images.encoder import ImageEncoder
 from nnframe.datasets.targets import Classes, Flags, RawOutputs, Target, Tokens, has_target
 from nnframe.errors import NNFrameError, SettingError
 from nnframe.model import Graph
@@ -150,6 +151,9 @@ def info(arguments: Namespace) -> None:
     first = predictor.models[0]
     if isinstance(first, Graph):
         print("Takes", ", ".join(f"{n} {shape}" for n, shape in first.root.layer.shapes.items()))
+    if isinstance(encoder := predictor.encoder, ImageEncoder):
+        through = f", through {encoder.frozen.model}" if encoder.frozen else ""
+        print(f"Takes photos, as {encoder.size} x {encoder.size} pixels{through}")
     for name, part in predictor.target.named_parts().items():
         print(f"{name}: predicts {_answers(part)}" if name else f"Predicts {_answers(part)}")
     print(f"Models: {len(predictor.models)}, in {first.backend.dtype}")

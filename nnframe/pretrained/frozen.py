@@ -69,9 +69,8 @@ class FrozenModel(Component, builtin=True):
         budget = sum(tensor.size for tensor in weights.values())
         context = BuildContext(CPU(), budget=budget, blueprints={"model": self.blueprint})
         self.root = self._build(Pretrained(self.model, self.revision), context)
-        if {n: t.shape for n, t in self.weights().items()} != {
-            n: weights[n].shape for n in weights
-        }:
+        shapes = {name: tensor.shape for name, tensor in self.weights().items()}
+        if shapes != {name: tensor.shape for name, tensor in weights.items()}:
             raise NNFrameError(f"its tensors do not match the layers of {self.model}.")
         for name, holder in self._holders().items():
             holder.value = weights[name]

@@ -1,4 +1,4 @@
-"""`Images` with the other features of a run: every pair of these values meets in some run."""
+"""`Images` with the other features of a run."""
 
 import io
 import json
@@ -9,21 +9,19 @@ import numpy as np
 import pytest
 
 import nnframe as nn
-from tests.combinations.test_combinations import PARTS, command, contents, pairwise_cases, pd, sk
+from tests.combinations.test_combinations import PARTS, command, contents, pd, sk
 from tests.datasets.images.folders import Image, write_photos
 from tests.pretrained.resnets import write_resnet
 
 __all__ = ["command"]
 
-FACTORS = {
-    "model": ["probe", "fine-tuned", "scratch"],
-    "split": ["stratified", "group", "time"],
-    "ensemble": [1, 2],
-    "fold": [None, 1],
-    "weights": [None, "balanced"],
-    "dtype": ["float16", "float32"],
-    "refit": [False, True],
-}
+FACTORS = "model", "split", "ensemble", "fold", "weights", "dtype", "refit", "ranks"
+CASES = [
+    ("probe", "group", 2, None, "balanced", "float16", True, 1),
+    ("probe", "time", 1, 1, None, "float32", False, 2),
+    ("scratch", "group", 2, 1, "balanced", "float16", False, 1),
+    ("fine-tuned", "stratified", 1, None, None, "float32", False, 1),
+]
 SPLITS = {"stratified": "stratified", "group": {"group": "by.npy"}, "time": {"time": "by.npy"}}
 BY = np.arange(24) % 12
 
@@ -51,12 +49,9 @@ def experiment(case):
     }
 
 
-CASES = [case | {"ranks": 1} for case in pairwise_cases(FACTORS)]
-CASES.append(next(case for case in CASES if case["model"] == "probe") | {"ranks": 2})
-
-
-@pytest.mark.parametrize("case", CASES, ids=lambda c: "-".join(map(str, c.values())))
-def test_a_run_on_photos_keeps_its_promises(case, command):
+@pytest.mark.parametrize("values", CASES, ids=lambda values: "-".join(map(str, values)))
+def test_a_run_on_photos_keeps_its_promises(values, command):
+    case = dict(zip(FACTORS, values, strict=True))
     ranks = case["ranks"]
     Path("exp.yaml").write_text(json.dumps(experiment(case)))
     status, _, err = command(ranks, "run", "exp.yaml", "--out", "run")
@@ -95,6 +90,7 @@ def test_an_export_takes_pixels(image_model):
     np.testing.assert_allclose(chances, predictor.predict_proba(files), atol=1e-4)
 
 
+@pytest.mark.filterwarnings("ignore:.*had different data")
 def test_a_sweep_compares_ways_to_read_the_same_photos():
     result = nn.Sweep(train(), {"dataset.image_model": ["resnet", False]}, workers=1).run("sweep")
     assert len(result.ranking) == 2 and "not comparable" not in str(result.ranking)

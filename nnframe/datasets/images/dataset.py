@@ -82,6 +82,9 @@ class Images(Dataset, builtin=True):
         if isinstance(task, dict):
             raise SettingError(f"Images has one target, the class, and not {list(task)}.")
         learned, held = split_folders(self.path, self.test_path)
+        if held and self.test_pct not in (0, Images.test_pct):
+            problem = f"plays no part, since the test photos are in {held}. Leave it out."
+            raise SettingError(problem, ("test_pct",))
         trained = {file: name for each in learned for file, name in labelled_files(each).items()}
         tested = labelled_files(held) if held else {}
         if {file.absolute() for file in tested} & {file.absolute() for file in trained}:
@@ -111,11 +114,8 @@ class Images(Dataset, builtin=True):
     def _encoder(self) -> ImageEncoder:
         own = {name: value for name in ("size", "scale") if (value := getattr(self, name))}
         if self._inherited and isinstance(saved := self._inherited[0], ImageEncoder):
-            had = {
-                "scale": saved.scale,
-                "image_model": saved.frozen.model if saved.frozen else False,
-            }
-            for name, value in had.items():
+            image_model = saved.frozen.model if saved.frozen else False
+            for name, value in ("scale", saved.scale), ("image_model", image_model):
                 if getattr(self, name) not in (None, value):
                     problem = f"differs from the {value} of the model in init_from. Leave it out."
                     raise SettingError(problem, (name,))

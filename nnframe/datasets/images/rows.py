@@ -1,15 +1,17 @@
-"""Reads a dataset's photos batch by batch, into features in memory or pixels in a file."""
+"""Reads a dataset's photos batch by batch, into their features or a file of their pixels."""
 
 import hashlib
 import logging
 import sys
 import tempfile
 import weakref
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from nnframe.backends.cache import cache, cache_folder
 from nnframe.datasets.images.encoder import ImageEncoder
 from nnframe.datasets.images.files import readable_photos
 from nnframe.errors import NNFrameError
@@ -28,30 +30,50 @@ class Rows(NamedTuple):
 
 
 def read_rows(given: list[Path], encoder: ImageEncoder) -> Rows:
+    files, digests = list[Path](), list[int]()
+    weights = encoder.frozen.digest() if encoder.frozen else b""
+
+    def batches() -> Iterator[tuple[np.ndarray, list[int]]]:
+        for batch in encoder.batches(readable_photos(_with_progress(given), encoder.size)):
+            own = [_digest(weights + pixels.tobytes()) for _, pixels in batch]
+            files.extend(file for file, _ in batch)
+            digests.extend(own)
+            yield np.stack([pixels for _, pixels in batch]), own
+
+    through = f" through {encoder.frozen.model}" if encoder.frozen else ""
+    log.info(f"Reading {count(len(given), 'file')}{through}.")
+    x: Any
+    if encoder.frozen:
+        x = _features(batches(), len(given), encoder)
+    else:
+        x = PixelFile(encoder.size)
+        for pixels, _ in batches():
+            x.append(pixels)
+    return Rows(files, x, np.array(digests, float))
+
+
+def _features(
+    batches: Iterator[tuple[np.ndarray, list[int]]], most: int, encoder: ImageEncoder
+) -> np.ndarray:
     global _last_features
+    assert encoder.frozen
+    root, encode, made, filled = encoder.frozen.root, encoder.runner(), {}, 0
+    x = cache.zeros((most, *root.output_shape), np.float32)
+    for pixels, digests in batches:
+        key = encoder.scale, root.context.backend.kernels_used, *digests
+        made[key] = x[filled : filled + len(pixels)]
+        made[key][...] = _last_features[key] if key in _last_features else encode(pixels)
+        filled += len(pixels)
+    _last_features, x = made, x[:filled]
+    x.flags.writeable = False
+    return x
+
+
+def _with_progress(files: list[Path]) -> Iterator[Path]:
     from tqdm import tqdm
 
-    frozen, encode = encoder.frozen, encoder.runner()
-    weights = frozen.digest() if frozen else b""
-    settings = frozen and (encoder.scale, frozen.root.context.backend.kernels_used)
-    files, digests, rows, places = list[Path](), list[int](), RowFile(), dict[Any, slice]()
-    log.info(f"Reading {count(len(given), 'file')}.")
     shown = log.isEnabledFor(logging.INFO) and sys.stderr.isatty()
-    with tqdm(given, "Photos", unit="", leave=False, disable=not shown) as progress:
-        for batch in encoder.batches(readable_photos(progress, encoder.size)):
-            files += [file for file, _ in batch]
-            pixels = np.stack([each for _, each in batch])
-            digests += (own := [_digest(weights + each.tobytes()) for each in pixels])
-            if frozen:
-                places[key := (settings, *own)] = slice(len(rows), len(files))
-                rows.append(_last_features[key] if key in _last_features else encode(pixels))
-            else:
-                rows.append(pixels)
-    x: Any = rows
-    if places:
-        (x := rows[:]).flags.writeable = False
-        _last_features = {key: x[place] for key, place in places.items()}
-    return Rows(files, x, np.array(digests, float))
+    return iter(tqdm(files, "Photos", unit="", leave=False, disable=not shown))
 
 
 def _digest(content: bytes) -> int:
@@ -59,14 +81,17 @@ def _digest(content: bytes) -> int:
     return int.from_bytes(hashlib.sha256(content).digest()[:6])
 
 
-class RowFile:
-    """Acts as an array, but keeps its rows in a temporary file, and reads those that are taken."""
+class PixelFile:
+    """Acts as an array, but keeps its rows in a temporary file, and reads those that are taken.
 
-    nbytes = 0  # It holds none in memory.
+    An array from the cache would fill the memory that is free, with 150 kB for each photo.
+    """
 
-    def __init__(self) -> None:
-        self.file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
-        self.shape: tuple[int, ...] = (0,)
+    dtype, ndim, nbytes = np.dtype(np.uint8), 4, 0
+
+    def __init__(self, size: int) -> None:
+        self.file = tempfile.TemporaryFile(buffering=0, dir=cache_folder())  # noqa: SIM115
+        self.shape: tuple[int, ...] = 0, size, size, 3
         weakref.finalize(self, self.file.close)
 
     def append(self, rows: np.ndarray) -> None:
@@ -74,11 +99,10 @@ class RowFile:
             rows.tofile(self.file)
         except OSError as error:
             raise NNFrameError(
-                f"The decoded photos do not fit into {tempfile.gettempdir()} ({error}). Free some "
+                f"The decoded photos do not fit into {cache_folder()} ({error}). Free some "
                 "space, set TMPDIR to another folder, or lower dataset.size."
             ) from error
         self.shape = len(self) + len(rows), *rows.shape[1:]
-        self.dtype, self.ndim = rows.dtype, rows.ndim
 
     def __len__(self) -> int:
         return self.shape[0]

@@ -219,6 +219,8 @@ class RunReport:
         )
         if self.members > 1:
             remark += f" {self.members} such models are averaged; each validates on other rows."
+        if frozen := getattr(self.run.data.encoder, "frozen", None):
+            remark += f" The inputs are the features of {frozen.model}, which is frozen."
         listed = markup.long_table(("Layer", "Output", "Parameters"), rows, "layer", (1, 2))
         return join(listed, note(remark))
 

@@ -37,6 +37,9 @@ def test_fit_probes_the_default_model_and_its_file_stands_alone(cli, monkeypatch
     result = json.loads(Path("runs/photos-1/result.json").read_text())
     assert result["metrics"]["test"]["accuracy"] == 1
     shutil.rmtree("resnet")
+    assert re.search(
+        "Takes photos, as 8 x 8 pixels, through .*resnet", cli("info", "runs/photos-1").out
+    )
     done = cli("predict", "runs/photos-1/model.safetensors", "photos/red/00.png")
     assert done.out.splitlines()[1].startswith("photos/red/00.png,red,")
 

@@ -90,6 +90,7 @@ def test_test_path_may_lack_a_class_but_not_add_one():
         ("all/photos/red", {}, "has no sub-folders"),
         ("all", {}, "only 'photos' has a photo"),
         ("all/photos", {"test_path": "all/photos"}, "lies within path"),
+        ("all/photos", {"test_path": "later", "test_pct": 30}, "test_pct: plays no part"),
     ],
 )
 def test_a_folder_of_another_shape_is_refused(path, settings, problem):
