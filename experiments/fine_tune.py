@@ -16,6 +16,7 @@ def main() -> None:
     parser.add_argument("--text", required=True, metavar="COLUMN")
     parser.add_argument("--target", required=True, metavar="COLUMN", help="labels, or numbers")
     parser.add_argument("--model", default="sentence-transformers/all-MiniLM-L6-v2")
+    parser.add_argument("--steps", type=int, default=64, help="cut texts to this many tokens (64)")
     parser.add_argument("--out", metavar="DIR", help="the run directory")
     args = parser.parse_args()
     logging.basicConfig(format="%(message)s")
@@ -34,7 +35,7 @@ def main() -> None:
         [encoder, nn.GlobalAveragePool(masked=True), nn.Dense()],
         learning_rule=nn.AdamW(nn.CosineDecay(3e-3)),
     )
-    x = encoder.tokenize([row[args.text] for row in rows], steps=64)
+    x = encoder.tokenize([row[args.text] for row in rows], args.steps)
     data = nn.Arrays(x, y, validation_pct=10, test_pct=20)
     result = nn.Train(data, model, epochs=2, batch_size=32).run(args.out)
     for name, score in result.metrics["test"].items():

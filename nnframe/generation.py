@@ -16,7 +16,7 @@ from nnframe.layers.nodes import Nodes
 from nnframe.layers.packing import History
 from nnframe.model.base import Model
 from nnframe.model.passes import Pass
-from nnframe.pretrained import Pretrained
+from nnframe.pretrained.layer import Pretrained, pretrained_within
 from nnframe.tokenizer import Tokenizer
 
 PROMPT_STEPS = 256  # A prompt is read in pieces of this length, so that its memory is bounded.
@@ -65,14 +65,15 @@ def continue_text(
     """The prompt and then the new text, in pieces. Bad input is refused before the first."""
     if not isinstance(prompt, str):
         raise NNFrameError(f"The prompt must be one text, got a {type(prompt).__name__}.")
-    ids = tokenizer.encode(prompt, special=True).tolist() or tokenizer.start_ids()
+    special = bool(pretrained_within(models[0].root))  # A Text gives a model no special tokens.
+    ids = tokenizer.encode(prompt, special).tolist() or tokenizer.start_ids()
     if not ids:
         raise NNFrameError("This model has no token that starts a text. Give it a prompt.")
     new = itertools.takewhile(
         lambda token: token not in tokenizer.end_ids,
         continue_ids(models, ids, sampling, tokenizer.size()),
     )
-    return itertools.chain([prompt], _decoded(tokenizer, ids, new))
+    return itertools.chain([prompt], decode_stream(tokenizer, ids, new))
 
 
 def continue_ids(
@@ -89,9 +90,9 @@ def continue_ids(
         yield ids[-1]
 
 
-def _decoded(tokenizer: Tokenizer, prompt: list[int], new: Iterator[int]) -> Iterator[str]:
+def decode_stream(tokenizer: Tokenizer, prompt: list[int], new: Iterator[int]) -> Iterator[str]:
     """A token's text depends on those before it, and a character may take several tokens."""
-    before, waiting = prompt[-8:], list[int]()
+    before, waiting = prompt, list[int]()
 
     def text() -> str:
         return tokenizer.decode(before + waiting)[len(tokenizer.decode(before)) :]

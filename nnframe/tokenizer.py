@@ -13,6 +13,14 @@ from nnframe.component import Component, Natural
 from nnframe.errors import NNFrameError, examples, require
 from nnframe.hub import Repository
 
+# As in transformers, these options of tokenizer_config.json win over those in tokenizer.json.
+OVERRIDES = {
+    "do_lower_case": ("normalizer", "lowercase"),
+    "strip_accents": ("normalizer", "strip_accents"),
+    "tokenize_chinese_chars": ("normalizer", "handle_chinese_chars"),
+    "add_prefix_space": ("pre_tokenizer", "add_prefix_space"),
+}
+
 
 class Tokenizer(Component, abstract=True):
     end_ids = cast(Sequence[int], ())  # Each of these ends a text.
@@ -78,9 +86,12 @@ class Subwords(Tokenizer, builtin=True):
         padding = content.get("padding")
         # How long a text may be is the model's matter, and `Pretrained.tokenize` pads.
         content |= {"padding": None, "truncation": None}
+        config = repository.read("tokenizer_config.json", minor=True)
+        for option, (part, key) in OVERRIDES.items():
+            if isinstance(config.get(option), bool) and key in (content.get(part) or ()):
+                content[part][key] = config[option]
         definition = json.dumps(content, ensure_ascii=False, separators=(",", ":"))
         names = repository.read("special_tokens_map.json", minor=True)
-        config = repository.read("tokenizer_config.json", minor=True)
         names |= {role: token for role, token in config.items() if token}
 
         def special(role: str, default: str | None = None) -> int | None:
@@ -91,7 +102,8 @@ class Subwords(Tokenizer, builtin=True):
         # GPT-2's own files leave its one special token unnamed.
         start, end = special("bos", "<|endoftext|>"), special("eos", "<|endoftext|>")
         filler = special("pad", padding.get("pad_token") if isinstance(padding, dict) else None)
-        ends = repository.read("generation_config.json", minor=True).get("eos_token_id")
+        generation = repository.read("generation_config.json", minor=True)
+        ends = (generation or repository.read("config.json", minor=True)).get("eos_token_id")
         ends = [end, *(ends if isinstance(ends, list) else [ends])]
         return cls(definition, filler, start, sorted({i for i in ends if type(i) is int}))
 
@@ -129,10 +141,13 @@ class Subwords(Tokenizer, builtin=True):
 @functools.lru_cache(maxsize=4)
 def _parsed(definition: str) -> Any:
     tokenizers = require("tokenizers", "tokenizers", "A pretrained tokenizer")
+    if not tokenizers.__version__.startswith("0."):
+        problem = f"tokenizers {tokenizers.__version__} is not supported."
+        raise NNFrameError(f"{problem} Run: pip install 'tokenizers<1'")
     try:
         return tokenizers.Tokenizer.from_str(definition)
     except Exception as error:  # The library raises nothing more specific.
         raise NNFrameError(
-            f"The model's tokenizer.json cannot be read ({error}). Fetch it again, or upgrade "
-            "tokenizers."
+            f"The model's tokenizer.json cannot be read ({error}). Fetch it again, or install "
+            "the latest tokenizers below 1.0."
         ) from error

@@ -4,6 +4,7 @@ import pytest
 import nnframe as nn
 from nnframe import generation
 from nnframe.generation import Sampling, continue_ids
+from nnframe.tokenizer import Subwords
 from tests.pretrained.checkpoints import configure, write_bert, write_gpt2
 
 SENTENCE = "the quick brown fox jumps over a lazy dog\n"
@@ -144,6 +145,14 @@ def test_a_character_of_several_tokens_comes_whole_and_an_end_token_stops(tmp_pa
     ids = predictor.target.tokenizer.encode("é東!<|endoftext|>no").tolist()
     monkeypatch.setattr(generation, "continue_ids", lambda *arguments: iter(ids))
     assert list(predictor.generate("caf", stream=True)) == ["caf", "é", "東", "!"]
+
+
+def test_bytes_that_stand_for_a_character_are_decoded_from_its_start():
+    library = pytest.importorskip("tokenizers")
+    model = library.models.BPE({f"<0x{i:02X}>": i for i in range(256)}, [], byte_fallback=True)
+    (tokenizer := library.Tokenizer(model)).decoder = library.decoders.ByteFallback()
+    prompt, new = list("漢字語".encode()), iter("龍鳳".encode())
+    assert list(generation.decode_stream(Subwords(tokenizer.to_str()), prompt, new)) == ["龍", "鳳"]
 
 
 def test_a_pretrained_model_generates_from_its_folder_and_once_it_is_saved(cli, tmp_path):

@@ -42,7 +42,7 @@ def settings(dataset: Dataset, own_model: bool) -> dict[str, Any]:
         return _table_settings(data)
     if data.x.dtype.names or isinstance(data.target, NamedTargets | RawOutputs | Tokens):
         raise SettingError(
-            "must be given for data that has no targets, or has inputs or targets by name.",
+            "must be given for a Text, or for data with no targets, or inputs or targets by name.",
             ("model",),
         )
     per_step = data.y.ndim > (2 if isinstance(data.target, Values) else 1) and data.x.ndim > 2

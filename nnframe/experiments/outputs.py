@@ -156,7 +156,10 @@ def _meaning(head: Head, part: Data) -> Target:
     if isinstance(target, Tokens):
         if shape[-1] < target.width() or len(shape) != 2:
             problem = f"gives outputs of shape {shape}, but the text needs {_needed_shape(part)}."
-            raise SettingError(f"{problem} End it with a Dense that has no nout.", ("model",))
+            remedy = "End it with a Dense that has no nout."
+            if len(shape) == 1:
+                remedy = "Keep the steps: set sequence on recurrent layers, and pool nothing."
+            raise SettingError(f"{problem} {remedy}", ("model",))
         return target
     if not takes_targets(cost):
         return RawOutputs(target)

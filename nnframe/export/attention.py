@@ -72,7 +72,7 @@ def _attend(
     layer: nn.Attention, graph: GraphBuilder, inputs: Any, key_mask: str | None, positions: str
 ) -> str:
     projected = [_project(graph, *pair) for pair in zip(inputs, layer.inputs, strict=True)]
-    widths = np.array([layer.heads, layer.shared, layer.shared]) * layer.size
+    widths = np.array([layer.heads, layer.kv_heads, layer.kv_heads]) * layer.size
     if len(inputs) == 1:
         q, k, v = graph.node("Split", [projected[0], widths], 3, axis=-1)
     else:
@@ -88,8 +88,8 @@ def _attend(
 
     q, k, v = (
         heads(q, layer.heads, True),
-        heads(k, layer.shared, True),
-        heads(v, layer.shared, False),
+        heads(k, layer.kv_heads, True),
+        heads(v, layer.kv_heads, False),
     )
     scores = graph.Mul(graph.MatMul(q, graph.Transpose(k, perm=[0, 1, 3, 2])), layer.size**-0.5)
     if layer.causal:

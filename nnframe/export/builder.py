@@ -123,7 +123,7 @@ class GraphBuilder:
     def _follow_lengths(self, built: BuiltLayer, x: Any, y: str) -> None:
         shapes = built.input_shape if is_several(built.input_shape) else [built.input_shape]
         for value, shape in zip(parts(x), shapes, strict=True):
-            if not (built.any_length and length_axes(shape, built.passes_ids)):
+            if not (built.any_length and length_axes(shape, built.takes_any_number_of_ids)):
                 self.fixed |= self.follows[value]
         if len(built.output_shape) < 2 <= len(shapes[0]):
             self.follows[y] = frozenset()

@@ -34,6 +34,8 @@ def stand_in(model: Model, x: Any, y: Any) -> tuple[Model, Any, Any]:
         return model, x, y
     if isinstance(model, MLP) and x is not None and all(built.any_length for built in layers):
         axes = length_axes(model.input_shape, model.root.takes_ids)
+        if axes == 1:
+            x, y = _real_steps_first(x, y, per_step=model.output_shape[:-1] == x.shape[1:2])
         short = x[(slice(None), *[slice(STEPS if axes == 1 else PIXELS)] * axes)].copy()
         with suppress(NNFrameError):  # A convolution may need more.
             small = _shallow(model, short.shape[1:])
@@ -43,6 +45,12 @@ def stand_in(model: Model, x: Any, y: Any) -> tuple[Model, Any, Any]:
                 cut = (slice(None), *map(slice, small.output_shape))
                 return small, short, y if y is None else y[cut[: y.ndim]].copy()
     return _shallow(model, model.input_shape), x, y
+
+
+def _real_steps_first(x: np.ndarray, y: Any, per_step: bool) -> tuple[np.ndarray, Any]:
+    """Padding is the same in every row, so the steps that vary most are real."""
+    order = np.argsort([-len(np.unique(step)) for step in x.swapaxes(0, 1)], kind="stable")
+    return x[:, order], y[:, order] if per_step and np.shape(y)[1:2] == order.shape else y
 
 
 def left_out(model: Model, small: Model) -> list[Row]:

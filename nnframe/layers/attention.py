@@ -13,8 +13,8 @@ from nnframe.initializers import Constant, Glorot
 from nnframe.layers.base import OpLayer
 from nnframe.layers.built import is_several
 from nnframe.layers.calls import Context, Forward, parts
+from nnframe.layers.narrow import narrow_product
 from nnframe.layers.packing import Packing, history_of
-from nnframe.layers.products import narrow_product
 from nnframe.layers.simple import draw_seed
 from nnframe.parameter import Parameter
 
@@ -38,7 +38,7 @@ class Attention(OpLayer, builtin=True):
         heads: The number of heads.
         causal: Whether a step attends only to itself and to earlier steps.
         dropout: In training, the chance that a weight of the softmax is zeroed.
-        masked: Whether steps that are all zeros are padding too.
+        masked: Whether steps of zeros are padding, where no Embedding has a `padding_id`.
         key_value_heads: With fewer than `heads`, neighbouring heads share their keys and values.
         head_size: The width of a head. By default, the input's width divided by `heads`.
         use_bias: Whether there are biases.
@@ -72,8 +72,8 @@ class Attention(OpLayer, builtin=True):
             )
         widths = list(map(width_of_steps, shapes))
         self.size = size_of_heads(widths[0], self.heads, self.head_size, bool(self.rotary_base))
-        self.shared = self.key_value_heads or self.heads
-        queries, memory = self.heads * self.size, 2 * self.shared * self.size
+        self.kv_heads = self.key_value_heads or self.heads
+        queries, memory = self.heads * self.size, 2 * self.kv_heads * self.size
         if len(shapes) == 1:
             self.inputs = [self._projection("", widths[0], queries + memory)]
         else:
@@ -122,7 +122,7 @@ class Attention(OpLayer, builtin=True):
             memory = packing.remember(self, queries[:, self.heads * self.size :])
         spans = np.hstack([p.spans for p in packings]) if packings[1:] else packing.with_memory
         seed = draw_seed(self, rate, context)
-        settings = self.size, self.shared, self.causal, rate, seed
+        settings = self.size, self.kv_heads, self.causal, rate, seed
         mixed = context.empty((len(queries), self.heads * self.size))
         ops.attend(queries, memory, spans, *settings, mixed)
         y, output_back = project(context, mixed, *self.output)
@@ -141,7 +141,7 @@ class Attention(OpLayer, builtin=True):
             longest = packing.history.capacity if packing.history else packing.longest
             length = 1 << longest.bit_length()  # Few tables then serve all lengths.
             table = rotary_table(length, self.size, self.rotary_base, projected.dtype)
-            heads = self.heads + self.shared
+            heads = self.heads + self.kv_heads
             packing.context.ops.rotate(packing.positions, table, heads, undo, projected)
 
 

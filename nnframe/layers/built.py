@@ -178,7 +178,7 @@ class BuiltLayer:
         return bool(self.layer.looks_up_ids or shared or any(within))
 
     @property
-    def passes_ids(self) -> bool:
+    def takes_any_number_of_ids(self) -> bool:
         """Whether no weights of its own tie it to the length of a row of ids."""
         return self.takes_ids or not self.params
 
@@ -190,7 +190,7 @@ class BuiltLayer:
             got = array.shape[1:]
             if got == shape or len(got) != len(shape):
                 continue
-            ids = array.dtype.kind in "iu" and self.passes_ids
+            ids = array.dtype.kind in "iu" and self.takes_any_number_of_ids
             if not (self.any_length and differs_in_length(got, shape, ids)):
                 remedy = "Pad, cut or resize the inputs to the shape that the model was built for"
                 if self.handwritten and not self.any_length:

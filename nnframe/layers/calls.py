@@ -47,6 +47,7 @@ class Context(Workspace):
         last_calls: The latest call of each layer that keeps things on `self`.
         fuse: If set, it may run several layers of a `Sequential` as one op. See fusion.py.
         output_shapes: In a graph, that of a sample of each output, which may follow the inputs'.
+        output_masks: In a graph, the mask of each node's output.
         mask: Which steps are real: of a layer's input when it is called, and of its output when it
             returns. Several inputs have a tuple. A layer that leaves it alone passes it on.
         cache: While text is generated, a dict in which causal layers keep their keys and values.
@@ -63,6 +64,7 @@ class Context(Workspace):
         self.input_grad = True
         self.dloss: Any = 1.0
         self.output_shapes: dict[str, Shape] = {}
+        self.output_masks: dict[str, Any] = {}
         self.cache: dict[BuiltLayer, Any] | None = None
         self.narrowed: dict[tuple[Parameter, bool], np.ndarray | None] = {}
         self.replayable = True

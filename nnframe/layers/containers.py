@@ -12,8 +12,8 @@ from nnframe.layers.base import Layer, OpLayer
 from nnframe.layers.base import Sequential as Sequential
 from nnframe.layers.built import BuiltLayer, is_several
 from nnframe.layers.calls import Context, Forward, parts
+from nnframe.layers.narrow import narrow_product
 from nnframe.layers.padding import merged
-from nnframe.layers.products import narrow_product
 from nnframe.layers.simple import Dense, Embedding
 
 __all__ = ["Add", "Concat", "Multiply", "Parallel", "Residual", "Shared"]

@@ -15,6 +15,7 @@ from nnframe.errors import NNFrameError
 from nnframe.initializers import Constant, Initializer, default_for
 from nnframe.layers.base import OpLayer
 from nnframe.layers.calls import Context, Forward
+from nnframe.layers.padding import warn_of_padding
 
 __all__ = ["AveragePool2D", "Conv2D", "GlobalAveragePool", "MaxPool2D"]
 
@@ -262,6 +263,7 @@ class GlobalAveragePool(OpLayer, builtin=True):
     def forward(self, x: np.ndarray, train: bool, context: Context) -> Forward:
         if later_field(self, GlobalAveragePool, "masked"):
             return _average_of_real_steps(x, context)
+        warn_of_padding(self.built_layer.label, context.mask, "Set masked.")
         # To the ops, a sample is one line of pixels, which one patch covers.
         line = x.reshape(len(x), 1, math.prod(x.shape[1:-1]), x.shape[-1])
         window = np.array([*line.shape[1:3], 1, 1, 0, 0], np.int64)

@@ -136,6 +136,7 @@ class Nodes(OpLayer):
             values[name], backwards[name] = context.call(built, given, train)
             masks[name] = context.mask
         context.output_shapes = {name: values[name].shape[1:] for name in self.outputs}
+        context.output_masks = masks
         context.mask, shapes = masks[self.outputs[0]], list(context.output_shapes.values())
 
         def backward(dy: np.ndarray, input_grad: bool) -> Any:

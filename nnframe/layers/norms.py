@@ -11,6 +11,7 @@ from nnframe.errors import NNFrameError
 from nnframe.initializers import Constant
 from nnframe.layers.base import OpLayer
 from nnframe.layers.calls import Context, Forward
+from nnframe.layers.padding import warn_of_padding
 
 __all__ = ["BatchNorm", "LayerNorm", "RMSNorm"]
 
@@ -67,6 +68,7 @@ class BatchNorm(Norm, builtin=True):
         mean, variance, count = self.mean.value, self.variance.value, x.size // x.shape[-1]
         of_batch = train and count > 1 and not self.built_layer.frozen
         if of_batch:
+            warn_of_padding(self.built_layer.label, context.mask, "Use LayerNorm.")
             mean, variance = context.empty(mean.shape), context.empty(mean.shape)
             ops.moments(x, mean, variance)
             running = self.mean.value, self.variance.value

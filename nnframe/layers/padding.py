@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nnframe.backends.memory import Workspace
-from nnframe.errors import NNFrameError
+from nnframe.errors import NNFrameError, warn
 
 
 class LostMask(NamedTuple):
@@ -21,6 +21,12 @@ class LostMask(NamedTuple):
             f"{self.reason}, so a later layer cannot tell which steps are padding. Make those "
             "steps zeros and set masked on that layer, or remove padding_id."
         )
+
+
+def warn_of_padding(who: str, mask: Any, remedy: str) -> None:
+    """For a layer or a cost that treats every step as real."""
+    if isinstance(mask, np.ndarray) and not mask.all():
+        warn(f"{who} counts padding as real steps, so its result depends on the padding. {remedy}")
 
 
 def is_sequence(x: Any) -> bool:

@@ -13,7 +13,7 @@ from nnframe.initializers import Constant, Glorot, Initializer, Orthogonal
 from nnframe.layers.base import OpLayer, copy_of
 from nnframe.layers.calls import Context, Forward
 from nnframe.layers.containers import concatenate, split, total
-from nnframe.layers.padding import like
+from nnframe.layers.padding import like, warn_of_padding
 from nnframe.parameter import Parameter
 
 __all__ = ["GRU", "LSTM", "RNN", "Bidirectional"]
@@ -65,8 +65,12 @@ class Recurrent(OpLayer, abstract=True):
         y = context.empty((*x.shape[: 2 if self.sequence else 1], self.nout))
         if self.skips_padding:
             real = real if (mask := context.real_steps(x, self.masked)) is None else mask
-        elif self.masked:
-            ops.nonzero_steps(x, real)
+        else:
+            if self.masked:
+                ops.nonzero_steps(x, real)
+            if isinstance(context.mask, np.ndarray):
+                remedy = "Set masked, and put it where padding is zeros, as after the Embedding."
+                warn_of_padding(self.built_layer.label, context.mask >= real, remedy)
         before = kept = None  # They hold each step's state and gates, for the backward pass.
         if context.differentiates:
             before = context.empty((*real.shape, self.nout))

@@ -13,7 +13,7 @@ from nnframe.errors import NNFrameError, SettingError, brief
 from nnframe.initializers import Constant, Initializer, Normal, default_for
 from nnframe.layers.base import OpLayer
 from nnframe.layers.calls import Context, Forward
-from nnframe.layers.products import narrow_product
+from nnframe.layers.narrow import narrow_product
 from nnframe.parameter import SparseRows
 
 __all__ = ["Activation", "Dense", "Dropout", "Embedding", "Flatten", "Reshape", "StopGradient"]

@@ -57,7 +57,7 @@ class Transformer(OpLayer, builtin=True):
         positions: How steps know their order. `learned` adds a row of the parameter `positions`.
         norm_first: With true, a last norm follows the blocks, as in GPT-2. With false, each norm
             follows its sum instead, and one more comes before the blocks, as in BERT.
-        masked: Whether steps that are all zeros are padding too.
+        masked: Whether steps of zeros are padding, where no Embedding has a `padding_id`.
         norm: Whether the norms are `LayerNorm` or `RMSNorm`.
         epsilon: For the norms.
         activation: That of the feed-forward net.

@@ -10,12 +10,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nnframe.backends.memory import Shape, Workspace, structured
-from nnframe.costs import Cost, Losses, call_cost, check_targets, no_targets
+from nnframe.costs import Cost, Elementwise, Losses, call_cost, check_targets, no_targets
 from nnframe.errors import NNFrameError, SettingError, suggest
 from nnframe.layers.built import BuiltLayer
 from nnframe.layers.calls import Context
 from nnframe.layers.containers import total
 from nnframe.layers.nodes import pack, unpack
+from nnframe.layers.padding import warn_of_padding
 
 
 class Head(NamedTuple):
@@ -76,6 +77,11 @@ def targets_of(name: str, targets: np.ndarray, space: Workspace) -> np.ndarray:
 
 def call_costs(heads: Heads, outputs: np.ndarray, targets: np.ndarray, space: Context) -> Losses:
     """Each row's loss, which is the weighted sum of its heads' losses."""
+    for name, head in heads.items():
+        if isinstance(head.cost, Elementwise):
+            mask = space.output_masks.get(name) if name else space.mask
+            remedy = "Pool the steps, or write a cost that leaves padding out."
+            warn_of_padding(type(head.cost).__name__, mask, remedy)
     if (only := heads.get("")) and only.cost:
         return call_cost(only.cost, outputs, targets, space)
     pieces = unpack(space, outputs, list(space.output_shapes.values()))

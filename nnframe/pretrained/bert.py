@@ -14,7 +14,12 @@ class Bert(Family):
     model_type, title, prefix = "bert", "BERT", "bert."
 
     def layers(self) -> list[Layer]:
-        self.fixed(position_embedding_type="absolute", is_decoder=False, add_cross_attention=False)
+        self.require(
+            position_embedding_type="absolute",
+            is_decoder=False,
+            add_cross_attention=False,
+            is_causal=False,
+        )
         padding_id = self.tokenizer.padding_id if self.tokenizer else None
         if padding_id is None:
             padding_id = self.option("pad_token_id", Natural, 0)

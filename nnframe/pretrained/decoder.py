@@ -18,6 +18,7 @@ class Decoder(Family):
     tied_by_default: ClassVar[bool]
 
     def around(self, transformer: Transformer, size: int, width: int) -> list[Layer]:
+        self.require(is_causal=True)
         self.depth = transformer.depth
         self.tied = self.option("tie_word_embeddings", bool, self.tied_by_default)
         head = Shared("embedding", transposed=True) if self.tied else Dense(size, use_bias=False)

@@ -43,7 +43,7 @@ class Family:
     def __init__(self, name: str, config: dict[str, Any], dropout: float | None) -> None:
         self.name, self.config, self.dropout = name, config, dropout
         self.tokenizer: Subwords | None = None
-        self.fixed(quantization_config=None, auto_map=None, pruned_heads={})
+        self.require(quantization_config=None, auto_map=None, pruned_heads={})
 
     @classmethod
     def recognizes(cls, config: dict[str, Any]) -> bool:
@@ -68,7 +68,7 @@ class Family:
         except SettingError as error:
             raise NNFrameError(f"{self.name} has a bad config.json. {error}") from None
 
-    def fixed(self, **supported: Any) -> None:
+    def require(self, **supported: Any) -> None:
         """Refuses these options if they have any other value."""
         for key, value in supported.items():
             if self.config.get(key) not in (None, value):

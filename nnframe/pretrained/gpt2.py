@@ -15,6 +15,13 @@ BLOCK = {
     "mlp.c_fc": ("up.weights", "up.bias"),
     "mlp.c_proj": ("down.weights", "down.bias"),
 }
+# transformers lets each of these names replace GPT-2's own.
+ALIASES = {
+    "hidden_size": "n_embd",
+    "max_position_embeddings": "n_positions",
+    "num_attention_heads": "n_head",
+    "num_hidden_layers": "n_layer",
+}
 
 
 class GPT2(Decoder):
@@ -22,11 +29,12 @@ class GPT2(Decoder):
 
     def layers(self) -> list[Layer]:
         self.architectures("GPT2LMHeadModel", "GPT2Model")
-        self.fixed(
+        self.require(
             scale_attn_weights=True,
             scale_attn_by_inverse_layer_idx=False,
             add_cross_attention=False,
         )
+        self.require(**{alias: self.config.get(key) for alias, key in ALIASES.items()})
         width = self.option("n_embd", Count, 768)
         transformer = Transformer(
             self.option("n_layer", Count, 12),

@@ -58,6 +58,8 @@ class Pretrained(OpLayer, builtin=True):
         if cut and not steps:
             warn(f"{self.model} takes at most {limit} tokens, so {cut} of the texts were cut.")
         filler = getattr(self.blueprint().layers[0], "padding_id", None)
+        if marked := [i for i, row in enumerate(rows) if filler in row]:
+            warn(f"Row {marked[0]} spells out the token for padding, which {self.model} skips.")
         fillers = [filler, tokenizer.padding_id, *tokenizer.end_ids, 0]
         shape = len(rows), steps or max([1, *map(len, rows)])
         ids = np.full(shape, next(each for each in fillers if each is not None), np.int64)

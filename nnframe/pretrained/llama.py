@@ -23,14 +23,14 @@ class Llama(Decoder):
 
     def layers(self) -> list[Layer]:
         self.architectures("LlamaForCausalLM", "LlamaModel")
-        self.fixed(rope_interleaved=False, partial_rotary_factor=1.0, sliding_window=None)
+        self.require(rope_interleaved=False, partial_rotary_factor=1.0, sliding_window=None)
         self.use_bias = self.option("attention_bias", bool, False)
         if self.option("mlp_bias", bool, False) != self.use_bias:
             key, other = "attention_bias", "mlp_bias"
             key, other = (key, other) if self.use_bias else (other, key)
             raise self.unsupported(key, f"together with {other}")
         if self.dropout is None:
-            self.fixed(attention_dropout=0.0)
+            self.require(attention_dropout=0.0)
         transformer = Transformer(
             self.option("num_hidden_layers", Count, 32),
             self.option("num_attention_heads", Count, 32),
@@ -57,6 +57,8 @@ class Llama(Decoder):
         """transformers has kept it at the top level, and later within `rope_parameters`."""
         base = self.option("rope_theta", PositiveFloat, 10000.0)
         plain = {"rope_type": "default", "type": "default", "partial_rotary_factor": 1.0}
+        if self.config.get("rope_parameters"):
+            self.require(rope_scaling=self.config["rope_parameters"])
         for key in "rope_parameters", "rope_scaling":
             options = dict(self.option(key, dict, {}))
             base = options.pop("rope_theta", base)

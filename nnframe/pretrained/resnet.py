@@ -121,7 +121,7 @@ class ResNet(Family):
         block, defaults = ARCHITECTURES[self.config["architecture"]]
         own, images = self.option("model_args", dict, {}), self.option("pretrained_cfg", dict, {})
         self.config = self.config | images | defaults | own  # Old files have no pretrained_cfg.
-        self.fixed(global_pool="avg", in_chans=3)
+        self.require(global_pool="avg", in_chans=3)
         if unknown := sorted(own.keys() - ARGUMENTS.keys() - {"global_pool", "in_chans"}):
             raise NNFrameError(
                 f"{self.name} sets {unknown[0]} to {brief(own[unknown[0]])} in its config.json's "
@@ -136,7 +136,7 @@ class ResNet(Family):
         )
         self.mean, self.std = 255 * np.array([mean, std])
         if block == "basic":
-            self.fixed(cardinality=1, base_width=64)
+            self.require(cardinality=1, base_width=64)
         return block, {key: self.option(key, *rest) for key, rest in ARGUMENTS.items()}
 
     def _add_stem(self, layers: list[Layer], kind: str, width: int) -> int:

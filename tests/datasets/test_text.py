@@ -83,12 +83,36 @@ def test_a_model_that_sees_the_next_token_is_refused(book, middle, dtype):
         nn.Train(nn.Text(book, 4), model_of(*middle()), backend=nn.CPU(dtype=dtype)).run()
 
 
+def test_a_head_that_starts_at_zero_does_not_hide_a_look_ahead(book):
+    model = model_of(nn.Attention(2), nn.Dense(8, initializer=nn.Constant()))
+    with pytest.raises(nn.NNFrameError, match="depend on later steps"):
+        nn.Train(nn.Text(book, 4), model).run()
+    assert not model.layers[2].weights.value.any()
+
+
+def test_a_padding_id_that_is_a_token_of_the_text_is_refused(book):
+    model = nn.MLP([nn.Embedding(len(DISTINCT), 8, padding_id=9), nn.Dense()])
+    with pytest.raises(nn.NNFrameError, match="would hide the token 9"):
+        nn.Train(nn.Text(book, 4), model).run()
+
+
+def test_a_prompt_is_encoded_as_the_text_was(book, tmp_path):
+    book.write_text("the film was good . " * 200)
+    text = nn.Text(book, 4, tokenizer=write_bert(tmp_path / "bert"))
+    model = nn.MLP([nn.Embedding(17, 8), nn.Dense()], learning_rule=nn.Adam(0.1))
+    predictor = nn.Train(text, model, 3, batch_size=16).run().predictor
+    for prompt, following in ("the", "film"), ("the film", "was"):
+        assert predictor.generate(prompt, 1, temperature=0).split()[-1] == following
+
+
 @pytest.mark.parametrize(
     "options, words",
     [
         ({"model": None}, "model: must be given"),
         ({"model": {"layers": [{"type": "Embedding", "size": 403, "nout": 2}]}}, "the text needs"),
         ({"model": model_of().get_config() | {"cost": "Huber"}}, "Use the cost CrossEntropy"),
+        ({"model": nn.MLP([nn.Embedding(9, 2), nn.Dense()])}, "Set size to 403"),
+        ({"model": model_of(nn.GRU(2))}, "set sequence"),
         ({"calibrate": True}, "calibrate: needs the outputs"),
     ],
 )

@@ -31,3 +31,12 @@ def test_a_faulty_layer_after_a_large_transformer_is_still_found(monkeypatch):
     monkeypatch.setattr(stand_in, "WEIGHTS", 100)
     report = check(nn.GlobalAveragePool(), bugs.SignFlipped(), nn.Dense(9), y=IDS[:, 0])
     assert {finding.where for finding in report.findings} == {"layers.3"}
+
+
+def test_the_stand_in_gets_real_steps_and_their_labels(monkeypatch):
+    monkeypatch.setattr(stand_in, "WEIGHTS", 100)
+    model = nn.MLP([nn.Embedding(9, 4, padding_id=0), nn.Transformer(3, 2), nn.Dense(9)])
+    model.initialize(None, 10)
+    ids = np.pad(IDS[:, :4] % 8 + 1, [(0, 0), (6, 0)])
+    _, x, y = stand_in.stand_in(model, ids, ids - 1)
+    assert x.shape == (4, 4) and x.all() and (y == x - 1).all()

@@ -231,7 +231,35 @@ def test_steps_of_zeros_are_padding_only_for_a_masked_layer_with_no_padding_id()
 
 def test_a_recurrent_layer_alone_reads_padding_unless_it_is_zeros_and_the_layer_is_masked():
     model = built(nn.MLP([embedding(), nn.Dense(3), nn.LSTM(2, masked=True)]))
-    np.testing.assert_array_equal(model.predict(IDS), model[2:].predict(model[:2].predict(IDS)))
+    with pytest.warns(UserWarning, match=r"layers.2 \(LSTM\) counts padding"):
+        y = model.predict(IDS)
+    np.testing.assert_array_equal(y, model[2:].predict(model[:2].predict(IDS)))
+
+
+@pytest.mark.parametrize(
+    "layers, who",
+    [
+        ([nn.GRU(1)], "GRU"),
+        ([nn.Dense(1), nn.GlobalAveragePool()], "GlobalAveragePool"),
+        ([nn.Dense(1), nn.BatchNorm(), pool()], "BatchNorm"),
+        ([nn.Dense(1)], "MeanSquaredError"),
+    ],
+)
+@pytest.mark.parametrize("graph", [False, True])
+def test_what_counts_padding_says_so(layers, who, graph):
+    layers, cost = [embedding(), *layers], nn.MeanSquaredError()
+    model = nn.Graph({"y": nn.Node("x", layers)}, {"y": cost}) if graph else nn.MLP(layers, cost)
+    model = built(model, {"x": 7} if graph else 7)
+    y = np.zeros((4, 7, 1) if who == "MeanSquaredError" else (4, 1))
+    with pytest.warns(UserWarning, match=rf"{who}\)? counts padding"):
+        model.compute_gradients({"x": IDS} if graph else IDS, y)
+
+
+@pytest.mark.filterwarnings("error")
+def test_masked_recurrent_layers_after_an_embedding_get_no_warning():
+    layers = [embedding(), nn.LSTM(3, sequence=True, masked=True), nn.GRU(2, masked=True)]
+    model = built(nn.MLP(layers))
+    np.testing.assert_allclose(model.predict(IDS)[:1], model.predict(alone(IDS[0])))
 
 
 def test_a_layer_that_fixes_the_length_is_named():

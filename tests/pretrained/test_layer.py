@@ -176,6 +176,13 @@ LLAMA = {"model_type": "llama"}
         (LLAMA | {"rope_parameters": {"rope_type": "yarn"}}, "rope_parameters.*yarn"),
         (LLAMA | {"mlp_bias": True}, "mlp_bias.*together with attention_bias"),
         (LLAMA | {"attention_dropout": 0.1}, "attention_dropout"),
+        ({"is_causal": False}, "is_causal"),
+        ({"model_type": "bert", "is_causal": True}, "is_causal"),
+        ({"num_attention_heads": 4}, r"num_attention_heads to 4 .*only 2"),
+        (
+            LLAMA | {"rope_parameters": {"rope_theta": 5}, "rope_scaling": {"type": "default"}},
+            "rope",
+        ),
         ({"n_head": "two"}, "bad config.json. n_head: must be a whole number"),
         ({"n_layer": 2}, "no tensor h.1.ln_1.weight"),
         ({"n_inner": 5}, r"shape \(8, 12\) for .*up.weights.*calls for \(8, 5\)"),
@@ -186,6 +193,21 @@ def test_what_is_not_supported_is_refused_by_name(gpt2, options, words):
     configure(gpt2, **options)
     with pytest.raises(nn.NNFrameError, match=words):
         built(nn.Pretrained(gpt2))
+
+
+def test_the_tokenizer_follows_the_models_other_files(gpt2):
+    (gpt2 / "tokenizer_config.json").write_text('{"add_prefix_space": true}')
+    configure(gpt2, eos_token_id=65)
+    tokenizer = nn.Pretrained(gpt2).tokenizer()
+    assert tokenizer.decode(tokenizer.encode("a")) == " a" and 65 in tokenizer.end_ids
+
+
+def test_a_text_that_spells_out_padding_gets_a_warning(bert):
+    tokenizer = pytest.importorskip("tokenizers").Tokenizer.from_file(f"{bert}/tokenizer.json")
+    tokenizer.add_special_tokens(["[PAD]"])
+    tokenizer.save(f"{bert}/tokenizer.json")
+    with pytest.warns(UserWarning, match="Row 1 spells out the token for padding"):
+        nn.Pretrained(bert).tokenize(["a", "a [PAD] film"])
 
 
 def change_tensors(folder, change):

@@ -21,18 +21,18 @@ QUERY_BLOCK = 128  # The scores of this many queries exist at once, so memory gr
 
 class Heads(NamedTuple):
     queries: int  # The number of query heads.
-    shared: int  # The number of key-value heads.
+    key_values: int
     size: int
 
     def of_queries(self, matrix: Array) -> Array:
         """A view of shape (key-value heads, query heads for each, rows, size)."""
-        shape = len(matrix), self.shared, self.queries // self.shared, self.size
+        shape = len(matrix), self.key_values, self.queries // self.key_values, self.size
         return matrix[:, : self.queries * self.size].reshape(shape).transpose(1, 2, 0, 3)
 
     def of_memory(self, matrix: Array) -> Array:
         """Views of the keys and the values, each of shape (key-value heads, 1, rows, size)."""
-        shape = len(matrix), 2, self.shared, 1, self.size
-        return matrix[:, -2 * self.shared * self.size :].reshape(shape).transpose(1, 2, 3, 0, 4)
+        shape = len(matrix), 2, self.key_values, 1, self.size
+        return matrix[:, -2 * self.key_values * self.size :].reshape(shape).transpose(1, 2, 3, 0, 4)
 
 
 def blocks_of_weights(
@@ -59,7 +59,7 @@ def dropout_factors(
     """A weight's position, for the hash, is that in an array (queries, heads, rows of memory)."""
     if not rate:
         return 1.0
-    head = np.arange(heads.queries).reshape(heads.shared, -1, 1, 1)
+    head = np.arange(heads.queries).reshape(heads.key_values, -1, 1, 1)
     positions = (np.r_[rows][:, None] * heads.queries + head) * len(memory) + np.r_[columns]
     return is_kept(positions.astype(np.uint32), rate, seed) / memory.dtype.type(1 - rate)
 

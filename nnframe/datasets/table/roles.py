@@ -58,8 +58,8 @@ class Roles:
 
 def _find(source: Source, finder: ColumnFinder, name: Name, *key: str) -> int:
     count = len(source.names)
-    if not source.header and isinstance(name, int) and -count <= name < count:
-        return name % count
+    if not source.header and str(name) in map(str, range(-count, count)):  # A flag gives text.
+        return int(name) % count
     if (index := finder.find(str(name))) is not None:
         return index
     how = f" (read as {', '.join(source.notes)})" if source.notes else ""

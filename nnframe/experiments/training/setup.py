@@ -28,7 +28,7 @@ from nnframe.experiments.training.checkpoint import Checkpoint
 from nnframe.experiments.training.run import Run, apply_settings
 from nnframe.experiments.training.scoring import check_metrics, metric_named
 from nnframe.experiments.training.step import Member
-from nnframe.experiments.training.texts import check_text_run
+from nnframe.experiments.training.text_checks import check_text_run
 from nnframe.experiments.training.transfer import SavedModel
 from nnframe.layers.base import copy_of
 from nnframe.metrics import Metric

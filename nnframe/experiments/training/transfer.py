@@ -49,12 +49,13 @@ class SavedModel(ModelFile):
             saved, own = self.weights(i % len(self.content.seeds)), holders(model.root)
             ours = _layers(own, plain_config(model))
             taken: Tensors = {}
-            sources = {}
+            sources, used = {}, set()
             for path, source in _match(ours, _layers(saved, self.content.model)).items():
                 for name in ours[path].tensors:
                     array = saved.get(f"{source}.{name}")
                     if array is not None and array.shape == own[f"{path}.{name}"].value.shape:
                         taken[f"{path}.{name}"], sources[path] = array, source
+                        used.add(f"{source}.{name}".rpartition(".")[0])
             if not taken:
                 problem = "none of that model's weights fits this one. Use the same layers."
                 raise SettingError(problem, ("init_from",))
@@ -63,7 +64,7 @@ class SavedModel(ModelFile):
         log.info(f"init_from gives {', '.join(pairs)}.")
         if left:
             log.info(f"init_from has nothing that fits {', '.join(left)}: these start afresh.")
-        if unused := sorted({name.rpartition(".")[0] for name in saved} - {*sources.values()}):
+        if unused := sorted({name.rpartition(".")[0] for name in saved} - used):
             log.info(f"init_from leaves out the saved {', '.join(unused)}.")
 
     def warn_of_seen_rows(self, data: Data, plan: SplitPlan) -> None:
@@ -92,8 +93,9 @@ class Weighted(NamedTuple):
     tensors: set[str]
 
     def is_like(self, other: "Weighted") -> bool:
-        same_type = not (self.type and other.type) or self.type == other.type
-        return same_type and self.tensors ^ other.tensors <= {"bias"}
+        if self.type and other.type:
+            return self.type == other.type
+        return self.tensors ^ other.tensors <= {"bias"}
 
 
 Layers = dict[str, Weighted]  # The key is the path.
@@ -109,8 +111,12 @@ def _layers(tensors: dict[str, Any], config: dict[str, Any]) -> Layers:
         return node, re.sub(r"\d+", lambda n: n[0].zfill(9), tensor)
 
     for tensor in sorted(tensors, key=place):
-        path, _, name = tensor.rpartition(".")
-        names[path].add(name)
+        path = owner = tensor.rpartition(".")[0]
+        while owner and f"{owner}.type" not in settings:
+            owner = owner.rpartition(".")[0]
+        if owner and settings[f"{owner}.type"] in BUILTINS:  # A Transformer's blocks go with it.
+            path = owner
+        names[path].add(tensor.removeprefix(f"{path}."))
     kinds = {path: kind for path in names if (kind := settings.get(f"{path}.type")) in BUILTINS}
     return {p: Weighted(settings.get(f"{p}.name"), kinds.get(p), own) for p, own in names.items()}
 

@@ -20,7 +20,7 @@ typedef struct {
     const Sequence *sequences;
     long size, heads, key_value_heads;
     bool causal;
-    Mask mask;
+    DropoutMask mask;
     float scale;
 } Attention;
 

@@ -70,7 +70,7 @@ typedef struct {
 
 static void add_norm_span(const void *job, Span span) {
     const AddNorm op = *(const AddNorm *)job;
-    Mask mask = mask_for(op.rate, op.seed);
+    DropoutMask mask = mask_for(op.rate, op.seed);
     for (long row = span.begin; row < span.end; row++) {
         for (long i = row * op.x.cols, end = i + op.x.cols, n; (n = end - i) > 0; i += LANES) {
             Floats branch = load_n(op.total.data + i, n) * mask_factors(mask, i, 1);
