@@ -81,10 +81,11 @@ def main() -> None:
 
             polars.scan_csv(path).sink_parquet(path := path.with_suffix(".parquet"))
         print(f"{path.name}: {path.stat().st_size / 1e9:.2f} GB\n")
-        print_table(
-            ["cap", "fit: CPU s", "peak MB", "model", "predict: CPU s", "peak MB", "predictions"],
-            (measure(path, cap, options.settings) for cap in (options.cap * 1e9, 0)),
-        )
+        capped, free = (measure(path, cap, options.settings) for cap in (options.cap * 1e9, 0))
+    header = ["cap", "fit: CPU s", "peak MB", "model", "predict: CPU s", "peak MB", "predictions"]
+    print_table(header, [capped, free])
+    if capped[3::3] != free[3::3]:
+        sys.exit("The cap changed the bytes.")
 
 
 if __name__ == "__main__":
