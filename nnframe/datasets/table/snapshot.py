@@ -3,6 +3,7 @@
 import os
 import stat
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
 
 from nnframe.errors import NNFrameError
@@ -12,7 +13,8 @@ class Snapshot:
     """The size and the time of some tables' files. Pipes and data frames have none."""
 
     def __init__(self, tables: Iterable[Any]) -> None:
-        paths = [os.path.abspath(table) for table in tables if isinstance(table, str | os.PathLike)]
+        paths = [Path(table).absolute() for table in tables if isinstance(table, str | os.PathLike)]
+        paths += [part for path in filter(os.path.isdir, paths) for part in path.rglob("*.parquet")]
         self.stamps = {path: _stamp(path) for path in paths}
 
     def check(self) -> None:
@@ -24,7 +26,7 @@ class Snapshot:
                 )
 
 
-def _stamp(path: str) -> tuple[int, int] | None:
+def _stamp(path: Path) -> tuple[int, int] | None:
     try:
         status = os.stat(path)
     except OSError:  # Opening it gives the message.

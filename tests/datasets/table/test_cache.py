@@ -103,16 +103,16 @@ def test_memory_does_not_grow_with_the_cells(load, memory_for, monkeypatch):
     assert peak < 0.75 * data.x.nbytes
 
 
-@pytest.mark.parametrize("suffix", ["csv", "parquet"])
-def test_new_rows_are_read_in_constant_memory(load, tmp_path, monkeypatch, suffix):
+def test_one_long_row_group_is_read_in_constant_memory(load, tmp_path):
     pandas, _ = pytest.importorskip("pandas"), pytest.importorskip("pyarrow")
-    monkeypatch.setattr("nnframe.datasets.table.files.delimited.BLOCK_CHARACTERS", 2**17)
     data, rng = load(orders(50), drop=["day", "shop"]), np.random.default_rng(0)
 
     def peak(rows):
         table = pandas.DataFrame(rng.random((rows, 2)), columns=["size", "w"]).reset_index()
         table["order_id"] = table.pop("index").astype(str)
-        getattr(table, f"to_{suffix}")(path := tmp_path / f"new.{suffix}", index=False)
+        table.to_parquet(
+            path := tmp_path / "new.parquet", data_page_size=2**15, use_dictionary=False
+        )
         tracemalloc.start()
         try:
             for chunk in data.encoder.chunks(path, data.target):

@@ -132,7 +132,7 @@ def test_surprises_get_one_warning(load, encode, small_blocks):
 
 def test_new_rows_stream_in_constant_memory(load, write, small_blocks):
     data, peaks = load(TRAIN), []
-    for rows in 2000, 20_000:
+    for rows in 10_000, 40_000:
         path = write("town,Body Mass (kg)\n" + "Oslo,2\n" * rows, "new.csv")
         tracemalloc.start()
         assert sum(len(chunk.x) for chunk in data.encoder.chunks(path, data.target)) == rows

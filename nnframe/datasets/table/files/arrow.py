@@ -42,7 +42,9 @@ def from_folder(path: Path, form: Format) -> Source:
         schemas.append(datasets.dataset(list(map(str, files)), **options).schema)
         schema = arrow.unify_schemas(schemas, promote_options="permissive")
         whole = datasets.dataset(list(map(str, files)), schema, **options)
-        batches = whole.to_batches(batch_size=BLOCK_ROWS, batch_readahead=1, fragment_readahead=1)
+    # A scan of more than one row group would run ahead of its reader, and fill memory.
+    groups = (group for part in whole.get_fragments() for group in part.split_by_row_group())
+    batches = (b for group in groups for b in group.to_batches(schema, batch_size=BLOCK_ROWS))
     return _source(name, schema, batches, form, rows)
 
 

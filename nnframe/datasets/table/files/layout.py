@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from nnframe.datasets.table.cells.dates import is_date
 from nnframe.datasets.table.cells.numbers import is_number
-from nnframe.datasets.table.cells.spans import Grid
+from nnframe.datasets.table.cells.spans import Grid, Spans
 from nnframe.datasets.table.cells.words import key, missing_numbers, missing_words, name_key
 from nnframe.datasets.table.files.source import Block, Format, Source, check_width
 from nnframe.errors import NNFrameError, brief, warn
@@ -114,7 +114,7 @@ class Body:
 
     def may_end_in_note(self, grid: Grid) -> bool:
         return not grid.lengths[-1, 1:].any() and self._is_note(
-            grid.texts([-1], 0) + [""] * (self.width - 1)
+            [Spans(grid, 0)[-1]] + [""] * (self.width - 1)
         )
 
     def warn_of_rest(self) -> None:
