@@ -141,7 +141,7 @@ def _kind(kind: Any) -> str:
     if kind == FolderOrName:
         return "folder or name"
     if origin is Annotated:
-        return f"{_kind(args[0])} in {args[1]}"
+        return _kind(args[0]) if callable(args[1]) else f"{_kind(args[0])} in {args[1]}"
     if origin is Literal:
         return " or ".join(f"`{arg}`" for arg in args)
     if origin in (list, tuple, dict) and args:

@@ -1,5 +1,6 @@
 """scikit-learn estimators, which hand their rows to `Train` as a `Table`."""
 
+import copy
 import dataclasses
 import numbers
 import warnings
@@ -48,8 +49,8 @@ class _Estimator(BaseEstimator):
 
     Attributes:
         layers: Layers of your own, first to last. By default, the default model for tables.
-        cost: For `layers`. By default, the one that suits the targets.
-        learning_rule: For `layers`. By default, Adam.
+        cost: By default, the one that suits the targets.
+        learning_rule: By default, the default model's, or Adam for `layers`.
         epochs: As for Train.
         batch_size: As for Train.
         patience: As for Train.
@@ -89,7 +90,13 @@ class _Estimator(BaseEstimator):
             name, kinds = key.partition("__")[0], field_types(MLP) | {"backend": CPU}
             if name not in kinds:
                 raise SettingError(f"has no fields to set. {suggest(name, kinds)}", (name,))
-            current = getattr(self, name) or {"learning_rule": "Adam", "backend": "CPU"}.get(name)
+            current = getattr(self, name)
+            if name != "backend" and not self._has_layers() and isinstance(current, dict | None):
+                changes = {name: copy.deepcopy(current)}  # They change the default model.
+                assign({"model": changes}, f"model.{key.replace('__', '.')}", value)
+                setattr(self, name, changes[name])
+                continue
+            current = current or {"learning_rule": "Adam", "backend": "CPU"}.get(name)
             config = to_config({name: current}, lambda value, key: value)
             assign({"model": config}, f"model.{key.replace('__', '.')}", value)
             reader = Reader(map(type, components(current)))
@@ -150,8 +157,11 @@ class _Estimator(BaseEstimator):
         given: dict[Any, Any] = self.columns or {}
         return kinds | {at.get(name, name): kind for name, kind in given.items()}
 
-    def _model(self) -> MLP | None:
-        given: dict[str, Any] = {"cost": self.cost, "learning_rule": self.learning_rule}
+    def _has_layers(self) -> bool:
+        return not isinstance(self.layers, dict | None)
+
+    def _model(self) -> Any:
+        given = {name: getattr(self, name) for name in field_types(MLP)}
         given = {name: value for name, value in given.items() if value is not None}
         if isinstance(self.layers, Graph):
             problem = (
@@ -159,11 +169,7 @@ class _Estimator(BaseEstimator):
                 "Use Parallel and Shared in the list, or give the Graph to Train with a Table."
             )
             raise SettingError(problem, ("layers",))
-        if self.layers is not None:
-            return copy_of(MLP(self.layers, **given))
-        for name in given:
-            raise SettingError("goes with layers of your own. Give layers too.", (name,))
-        return None
+        return copy_of(MLP(**given)) if self._has_layers() else given or None
 
     def _seed(self) -> int:
         if isinstance(self.random_state, numbers.Integral):

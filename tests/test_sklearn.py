@@ -172,7 +172,6 @@ def test_fitting_leaves_the_settings_fit_for_another_estimator(penguins):
 @pytest.mark.parametrize(
     "settings, y, weights, message",
     [
-        ({"learning_rule": Adam()}, [0, 1, 0, 1], None, "learning_rule: goes with layers"),
         ({"epochs": 0}, [0, 1, 0, 1], None, "epochs: must be in"),
         ({}, ["a"] * 4, None, "only one class, 'a'"),
         ({}, [0, 1, 0, 1], [1, 1, 1, -1], "none negative"),

@@ -136,6 +136,8 @@ def describe(kind: Any) -> str:
     origin = get_origin(kind) or kind
     if kind == FolderOrName:
         return get_args(kind)[1]
+    if origin is Annotated and callable(get_args(kind)[1]):
+        return describe(get_args(kind)[0])
     if origin is Annotated:
         return f"{describe(get_args(kind)[0])} in {get_args(kind)[1]}"
     if origin is Literal:
@@ -149,6 +151,41 @@ def implied_types(family: type[HasFields]) -> dict[str, str]:
         return {}
     types = builtin_types(family)
     return {dataclasses.fields(types[name])[0].name: name for name in [family.default_type, *types]}
+
+
+class Changes(dict[Any, Any]):
+    """Some settings of a component that is made later, with the reader that knows their paths.
+
+    A field takes them if its annotation has a function that tells them from a whole component.
+    """
+
+    def __init__(self, settings: Mapping[Any, Any], reader: "Reader") -> None:
+        super().__init__(settings)
+        self.reader = reader
+
+    def applied_to(self, component: C, family: type[C], key: Key) -> C:
+        return self.reader.component(_merged(component, self, key), family, key)
+
+
+def _merged(value: Any, changes: Any, key: Key) -> Any:
+    """A mapping without a type changes what it names. Anything else takes the value's place."""
+    if not isinstance(changes, Mapping) or "type" in changes:
+        return changes
+    if isinstance(value, HasFields):
+        fields = {name: getattr(value, name) for name in field_types(type(value))}
+        value = {"type": type_name(type(value))} | fields
+    if isinstance(value, dict):
+        return value | {n: _merged(value.get(n), own, (*key, n)) for n, own in changes.items()}
+    if not isinstance(value, list):
+        return changes
+    changed = {str(place): own for place, own in changes.items()}
+    for place in changed.keys() - map(str, range(len(value))):
+        problem = f"is a list: choose an entry from 0 to {len(value) - 1}, not {place!r}."
+        raise SettingError(problem, key, place)
+    return [
+        _merged(item, changed[str(i)], (*key, i)) if str(i) in changed else item
+        for i, item in enumerate(value)
+    ]
 
 
 class Reader:
@@ -194,6 +231,8 @@ class Reader:
             is_name = isinstance(value, str) and not (value and os.path.isdir(folder))
             return value if is_name else os.path.abspath(folder)
         if origin is Annotated:
+            if callable(args[1]) and args[1](value):
+                return value if isinstance(value, Changes) else Changes(value, self)
             if isinstance(args[1], Range) and not args[1].admits(value):
                 raise SettingError(f"must be in {args[1]}, got {brief(value)}.", key)
             return self._convert_to(value, args[0], key)

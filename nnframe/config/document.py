@@ -86,7 +86,8 @@ class Document(Reader):
         return super().component(config, family, key)
 
     def _origin(self, key: Key) -> Origin:
-        return self.origins.get(key) or self._origin(key[:-1])
+        as_typed = tuple(map(str, key))  # An override numbers the default model's layers in text.
+        return self.origins.get(key) or self.origins.get(as_typed) or self._origin(key[:-1])
 
 
 def _read_text(path: Path) -> str:

@@ -26,6 +26,14 @@ OWN_CLASS = {
     "pattern": r"^.+:[^:]+$",
     "description": "A class of your own: my_file.py:MyClass, or package.module:MyClass.",
 }
+MODEL_CHANGES = {
+    "type": "object",
+    "description": "Changes to the default model. Its layers go by their numbers.",
+    "minProperties": 1,
+    "properties": {"cost": {}, "costs": {}, "cost_weights": {}, "learning_rule": {}}
+    | {"layers": {"type": "object"}},
+    "additionalProperties": False,
+}
 
 
 def json_schema(family: type[Component], default: type[Component]) -> Schema:
@@ -105,6 +113,8 @@ class _Definitions(dict[str, Schema]):
 
     def option(self, kind: Any, default: Any) -> Schema | None:
         origin, args = get_origin(kind) or kind, get_args(kind)
+        if origin is Annotated and callable(args[1]):
+            return {"anyOf": [self.value(args[0]), MODEL_CHANGES]}
         if origin is Annotated:
             return self.value(args[0]) | (_bounds(args[1]) if isinstance(args[1], Range) else {})
         if origin is Literal:

@@ -1,21 +1,31 @@
 """The base of every experiment, and of those on one model and one dataset."""
 
 import os
+from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 
 from nnframe.backends import CPU
 from nnframe.component import Component, Count, Natural
-from nnframe.component.convert import refuse, to_config
+from nnframe.component.convert import Changes, refuse, to_config
 from nnframe.config.document import TOP_LEVEL_KEYS
 from nnframe.datasets import Dataset
 from nnframe.errors import Key, NNFrameError, SettingError
 from nnframe.model.base import Model
 
 Folder = str | os.PathLike[str]
+
+CHANGEABLE = {"layers", "cost", "costs", "cost_weights", "learning_rule"}
+
+
+def _changes_the_default(model: Any) -> bool:
+    """Whether it names some fields of a model, but has no list of layers and no nodes."""
+    if not (model and isinstance(model, Mapping) and model.keys() <= CHANGEABLE):
+        return False
+    return isinstance(model.get("layers", {}), Mapping)
 
 
 @dataclass
@@ -45,13 +55,14 @@ class ModelExperiment(Experiment, abstract=True):
     Attributes:
         dataset: The examples.
         model: An `MLP` or, with `type: Graph`, a graph. By default, one that suits the dataset.
+            Some fields alone, such as `{cost: Huber}` or `{layers: {2: {nout: 64}}}`, change that.
         seed: Seeds everything that is random; 0 by default.
         batch_size: Rows in a step; 128 by default.
         backend: Precision, threads and kernels. A model that is already initialized keeps its own.
     """
 
     dataset: Dataset | None = None
-    model: Model | None = None
+    model: Annotated[Model, _changes_the_default] | None = None
     _: KW_ONLY
     seed: Natural | None = None
     batch_size: Count | None = None
@@ -63,12 +74,18 @@ class ModelExperiment(Experiment, abstract=True):
                 its = next(its for its, ours in TOP_LEVEL_KEYS.items() if ours == name)
                 problem = f"is {own}, but the backend's {its} is {value}. Give one."
                 raise SettingError(problem, (name,))
-        built = self.model.backend if self.model and self.model.initialized else None
+        model = own_model(self)
+        built = model.backend if model and model.initialized else None
         if built and self.backend and self.backend.dtype != built.dtype:
             raise SettingError(
                 f"is {self.backend.dtype}, but the model is built in {built.dtype}. Give one.",
                 ("backend", "dtype"),
             )
+
+
+def own_model(experiment: ModelExperiment) -> Model | None:
+    """Its model, unless that is left to the default, with changes or without."""
+    return None if isinstance(experiment.model, Changes) else experiment.model
 
 
 def given_in_backend(experiment: ModelExperiment) -> dict[str, int]:

@@ -10,7 +10,7 @@ import numpy as np
 
 from nnframe.config import yaml_text
 from nnframe.errors import NNFrameError, SettingError, within
-from nnframe.experiments.base import Experiment, Folder, ModelExperiment, saved_settings
+from nnframe.experiments.base import Experiment, Folder, ModelExperiment, own_model, saved_settings
 from nnframe.experiments.outputs import targets_for
 from nnframe.experiments.settings import backend_of, resolve
 from nnframe.gradcheck.batches import random_batch
@@ -69,8 +69,8 @@ class GradientChecker(ModelExperiment, Method, builtin=True):
     def _batch(self) -> tuple[Self, np.ndarray, Any]:
         """A copy whose model is built, and the rows to check it on."""
         ready = copy.copy(self)
-        if self.model:
-            ready.model = copy_of(self.model, weights=self.model.initialized)
+        if model := own_model(self):
+            ready.model = copy_of(model, weights=model.initialized)
         if self.dataset is not None:
             ready.dataset = copy.copy(self.dataset)
             ready = resolve(ready)
@@ -79,7 +79,7 @@ class GradientChecker(ModelExperiment, Method, builtin=True):
             train = data.rows["train"]
             rows = train[:ROWS] if len(train) else np.arange(len(data.y))[:ROWS]
             return ready, data.inputs(rows), targets_for(ready.model, data)[rows]
-        if ready.model is None:
+        if not (model and ready.model):
             raise SettingError("GradientChecker needs the field 'model', or 'dataset', or both.")
         backend = backend_of(self)
         ready.seed = backend.rng_seed

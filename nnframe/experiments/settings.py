@@ -2,19 +2,23 @@
 
 import copy
 import dataclasses
+from collections.abc import Mapping
 from typing import Any, TypeVar
 
 from nnframe.backends import CPU
 from nnframe.component import field_types
+from nnframe.component.convert import Changes
+from nnframe.costs import Cost
 from nnframe.datasets import Images
 from nnframe.datasets.data import Data, spread
 from nnframe.datasets.table.encoder import TableEncoder
 from nnframe.datasets.targets import Classes
 from nnframe.errors import SettingError, within
 from nnframe.experiments import default_images, defaults
-from nnframe.experiments.base import ModelExperiment, given_in_backend
+from nnframe.experiments.base import ModelExperiment, given_in_backend, own_model
 from nnframe.experiments.outputs import check_columns_are_inputs, parts_for
 from nnframe.experiments.ranks import current_ranks
+from nnframe.layers.base import copy_of
 from nnframe.layers.built import BuildContext
 from nnframe.model import Graph
 from nnframe.model.base import Model
@@ -25,7 +29,7 @@ E = TypeVar("E", bound=ModelExperiment)
 
 def backend_of(experiment: ModelExperiment) -> CPU:
     """Its backend, or else its built model's, with the experiment's own seed and batch size."""
-    model = experiment.model
+    model = own_model(experiment)
     base = experiment.backend or (model.backend if model and model.initialized else CPU())
     seed = base.rng_seed if experiment.seed is None else experiment.seed
     batch_size = experiment.batch_size or base.batch_size
@@ -36,14 +40,15 @@ def resolve(experiment: E, **loading: Any) -> E:
     """A copy with the dataset loaded, the model built, and nothing left to a default."""
     if (given := experiment.dataset) is None:
         raise SettingError(f"{type(experiment).__name__} needs the field 'dataset'.")
-    resolved, model = copy.copy(experiment), experiment.model
+    resolved, model = copy.copy(experiment), own_model(experiment)
     dataset = given if model else defaults.adapt(given)
     if isinstance(dataset, Images):
         dataset = default_images.adapt(dataset, model, bool(transforms_of(experiment)))
     resolved.dataset = dataset
     dataset.backend = backend = backend_of(experiment)
+    costs = _given_costs(experiment.model)
     with within("dataset"):
-        dataset.load_for_training(_task(model), **loading)
+        dataset.load_for_training(_task(costs), **loading)
     for name in "backend", "data", "inputs", "targets":  # The user's own object is loaded too.
         setattr(given, name, getattr(dataset, name))
 
@@ -52,6 +57,8 @@ def resolve(experiment: E, **loading: Any) -> E:
     for name in values.keys() & field_types(type(experiment)).keys():
         if getattr(resolved, name) is None:
             setattr(resolved, name, values[name])
+    if isinstance(experiment.model, Changes):
+        resolved.model = changed(values["model"], experiment.model)
     assert resolved.model and resolved.batch_size
     resolved.backend = dataclasses.replace(backend, batch_size=resolved.batch_size)
     if not resolved.model.initialized:
@@ -65,15 +72,30 @@ def transforms_of(experiment: ModelExperiment) -> list[Transform]:
     return vars(experiment)["transforms"] if ours else []
 
 
-def _task(model: Model | None) -> Any:
+def changed(model: Model, changes: Changes) -> Model:
+    """A default or a saved model, with the user's changes. Their objects stay as they are."""
+    return copy_of(changes.applied_to(model, Model, ("model",)))
+
+
+def _given_costs(model: Any) -> dict[str, Cost | None]:
+    """By output. They are known before the default model is, and tell what the targets are."""
+    if not isinstance(model, Changes):
+        return model.named_costs() if model else {}
+    cost = model.get("cost")
+    if not cost or (isinstance(cost, Mapping) and "type" not in cost):
+        return {}
+    return {"": model.reader.convert(cost, Cost, ("model", "cost"))}
+
+
+def _task(costs: dict[str, Cost | None]) -> Any:
     """What the costs say that the targets are. For several outputs it is a dict."""
-    tasks = {n: cost and cost.task for n, cost in model.named_costs().items()} if model else {}
+    tasks = {name: cost and cost.task for name, cost in costs.items()}
     return tasks if len(tasks) > 1 else next(iter(tasks.values()), None)
 
 
 def derived_fields(experiment: ModelExperiment) -> list[str]:
     """The fields that are left to the default model, which suits them to the training rows."""
-    if experiment.model or getattr(experiment, "init_from", None):
+    if own_model(experiment) or getattr(experiment, "init_from", None):
         return []
     given = vars(experiment) | given_in_backend(experiment)
     return [name for name in ("model", "epochs", "batch_size") if given[name] is None]

@@ -48,7 +48,7 @@ BAD = [
     "dataset: Table",
     "dataset: {path: a.csv, target: b}",
     "dataset: {type: Table, path: a.csv}",
-    "model: {cost: Huber}",
+    "model: {type: MLP, cost: Huber}",
     "model: {nodes: {a: {inputs: x}}}",
     "model: {nodes: {a: {layers: [Dense]}}, costs: {a: null}}",
     "model: {nodes: {a: {inputs: x}}, costs: {a: Dense}}",

@@ -11,7 +11,12 @@ from nnframe.component.convert import components, plain_config, to_config
 from nnframe.component.user_classes import FILE_PREFIX
 from nnframe.config.document import Document, Origin, assign, flatten
 from nnframe.errors import SettingError, dotted, within
-from nnframe.experiments.base import given_in_backend, placeholder, without_top_level_keys
+from nnframe.experiments.base import (
+    given_in_backend,
+    own_model,
+    placeholder,
+    without_top_level_keys,
+)
 from nnframe.experiments.settings import backend_of, resolve
 from nnframe.experiments.sweep.axes import Axis, as_written, read_axes
 from nnframe.experiments.training.train import Train
@@ -60,7 +65,7 @@ class Plan:
         paths = [axis.path for axis in self.axes]
         inside = any(path.startswith("model.") for path in paths)
         whole = {"model", "model.layers", "model.nodes"} & {*paths}
-        if inside and not experiment.model and not whole:
+        if inside and not own_model(experiment) and not whole:
             with within("experiment"):
                 experiment = resolve(experiment)  # This fills in the default model.
             self.refit = experiment.refit if self.refit is None else self.refit

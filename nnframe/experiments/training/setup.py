@@ -11,17 +11,17 @@ from typing import Annotated, Any
 from nnframe.backends.cpu import random_stream
 from nnframe.backends.memory import readable
 from nnframe.component import Count, Range, self_contained
-from nnframe.component.convert import plain_config
+from nnframe.component.convert import Changes, plain_config
 from nnframe.config.document import flatten
 from nnframe.datasets.data import Data
 from nnframe.datasets.encoders import Encoder
 from nnframe.datasets.splits import NO_VALIDATION, SplitPlan
 from nnframe.datasets.targets import Target
 from nnframe.errors import SettingError, warn, within
-from nnframe.experiments.base import ModelExperiment
+from nnframe.experiments.base import ModelExperiment, own_model
 from nnframe.experiments.outputs import targets_for, warn_of_unsuited_outputs
 from nnframe.experiments.ranks import current_ranks
-from nnframe.experiments.settings import build_for, resolve, transforms_of
+from nnframe.experiments.settings import build_for, changed, resolve, transforms_of
 from nnframe.experiments.training.callbacks import Callback
 from nnframe.experiments.training.capacity import check_labels_fit, check_run_fits
 from nnframe.experiments.training.checkpoint import Checkpoint
@@ -84,15 +84,18 @@ def set_up(given: TrainSettings, checkpoint: Checkpoint | None) -> tuple[Any, Ru
     train, loading, source = copy.copy(given), {}, None
     if checkpoint:
         loading = _follow_checkpoint(train, checkpoint.content)
-    if train.init_from and not (checkpoint and train.model):
+    if train.init_from and not (checkpoint and own_model(train)):
         # Weights only make sense behind the preprocessing that they were trained with.
         source = SavedModel(train.init_from)
         loading["preprocessing"] = source.content.encoder, source.content.target
+        if isinstance(train.model, Changes):
+            train.model = changed(source.model(), train.model)
         train.model = train.model or source.model()
         train.ensemble = train.ensemble or len(source.content.seeds)
         if train.calibrate is None:
             train.calibrate = getattr(source.content.target, "temperature", 1) != 1
-    fresh, default_model = not (train.model and train.model.initialized), train.model is None
+    own = own_model(train)
+    fresh, default_model = not (own and own.initialized), own is None
     train = resolve(train, **loading)
     assert train.dataset and train.model and train.ensemble and train.monitor
     data = train.dataset.data
@@ -157,7 +160,7 @@ def _follow_checkpoint(train: TrainSettings, saved: dict[str, Any]) -> dict[str,
     """Takes up what a resumed run began with. Returns the options for loading its dataset."""
     if train.refit is None:
         train.refit = saved["settings"].get("refit", False)
-    start, model = saved["run"].get("start"), train.model
+    start, model = saved["run"].get("start"), own_model(train)
     if start and model and model.initialized:  # The interrupted run may have trained this object.
         if plain_config(model) == saved["run"]["members"][0].get("settings"):
             apply_settings(model, saved["settings"]["model"])
