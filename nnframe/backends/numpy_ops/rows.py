@@ -81,7 +81,10 @@ class RowOps:
     def elementwise_loss(
         self, y: Array, t: Array, kind: int, delta: float, losses: Array, slopes: Array, /
     ) -> None:
-        """Each row's mean loss, and its derivative by that row's y. Only Huber's has a `delta`."""
+        """Each row's mean loss, and its derivative by that row's y. Only Huber's has a `delta`.
+
+        A target of NaN is unknown, and adds nothing to either.
+        """
         error, width = y - t, math.prod(y.shape[1:])
         if kind == LOSSES["squared"]:
             loss, slope = np.square(error), 2 * error
@@ -92,6 +95,7 @@ class RowOps:
             loss = slope * (error - slope / 2)
         else:
             loss, slope = t * softplus(-y) + (1 - t) * softplus(y), sigmoid(y) - t
+        loss[np.isnan(t)] = slope[np.isnan(t)] = 0
         losses[...] = loss.reshape(len(y), width).sum(axis=1) / width
         slopes[...] = slope / width
 

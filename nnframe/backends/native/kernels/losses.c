@@ -35,6 +35,7 @@ static void elementwise_loss_span(const void *job, Span span) {
     for (long i = row * width, n; (n = min(LANES, span.end * width - i)) > 0; i += LANES) {
         Floats y = load_n(op.y.data + i, n), t = load_n(op.t.data + i, n), slope;
         Floats loss = loss_and_slope(op.kind, op.delta, y, t, &slope);
+        loss = where(t == t, loss, splat(0)), slope = where(t == t, slope, splat(0));
         store_n(op.slopes.data + i, slope / (float)width, n);
         for (long lane = 0; lane < n; lane++) {
             sum += loss[lane];
