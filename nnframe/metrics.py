@@ -13,18 +13,22 @@ from nnframe.errors import NNFrameError
 
 __all__ = [
     "accuracy",
+    "average_precision",
     "balanced_accuracy",
     "f1",
     "log_loss",
     "mae",
+    "precision",
     "r2",
+    "recall",
     "rmse",
     "roc_auc",
 ]
 
 Weights = np.ndarray | Sequence[float] | None
 
-HIGHER_IS_BETTER = {"accuracy", "balanced_accuracy", "f1", "roc_auc", "r2"}
+OF_POSITIVE = ("f1", "precision", "recall", "average_precision")  # These speak of one class.
+HIGHER_IS_BETTER = {"accuracy", "balanced_accuracy", "roc_auc", "r2", *OF_POSITIVE}
 
 
 @dataclass
@@ -82,8 +86,27 @@ def balanced_accuracy(labels: ArrayLike, predicted: ArrayLike, weights: Weights 
 def f1(labels: ArrayLike, predicted: ArrayLike, weights: Weights = None) -> float:
     """F1 of class 1 when the classes are 0 and 1; otherwise the mean over the classes."""
     classes, hits, actual, guessed = _class_counts(labels, predicted, weights)
-    scores = 2 * hits / np.maximum(actual + guessed, 1e-300)
-    return float(scores[classes == 1].sum() if set(classes) <= {0, 1} else scores.mean())
+    return _class_ratio(classes, 2 * hits, actual + guessed)
+
+
+def precision(labels: ArrayLike, predicted: ArrayLike, weights: Weights = None) -> float:
+    """The share of the rows given class 1 that have it; with other classes, the mean over all."""
+    classes, hits, _, guessed = _class_counts(labels, predicted, weights)
+    return _class_ratio(classes, hits, guessed)
+
+
+def recall(labels: ArrayLike, predicted: ArrayLike, weights: Weights = None) -> float:
+    """The share of the rows of class 1 that are found; with other classes, the mean over all."""
+    classes, hits, actual, _ = _class_counts(labels, predicted, weights)
+    return _class_ratio(classes, hits, actual)
+
+
+def average_precision(labels: ArrayLike, scores: ArrayLike, weights: Weights = None) -> float:
+    """The area under the precision-recall curve of class 1, which `scores` are for."""
+    positive, scores = np.ravel(labels) == 1, _by_class(scores)[:, 1]
+    positives, negatives = (each[::-1] for each in _by_score(positive, scores, weights))
+    precisions = positives.cumsum() / np.maximum((positives + negatives).cumsum(), 1e-300)
+    return float((precisions * positives).sum() / max(positives.sum(), 1e-300))
 
 
 def roc_auc(labels: ArrayLike, scores: ArrayLike, weights: Weights = None) -> float:
@@ -155,9 +178,19 @@ def _class_counts(
     return classes, *(np.bincount(code, weight, len(classes)) for code, weight in tallies)
 
 
-def _area(positive: np.ndarray, scores: np.ndarray, weights: Weights) -> float:
+def _class_ratio(classes: np.ndarray, counts: np.ndarray, totals: np.ndarray) -> float:
+    ratios = counts / np.maximum(totals, 1e-300)
+    return float(ratios[classes == 1].sum() if set(classes) <= {0, 1} else ratios.mean())
+
+
+def _by_score(positive: np.ndarray, scores: np.ndarray, weights: Weights) -> tuple[np.ndarray, ...]:
+    """The weight of the positive and of the negative rows at each distinct score, lowest first."""
     each = 1.0 if weights is None else np.asarray(weights)
     rank = np.searchsorted(np.unique(scores), scores)  # return_inverse takes twice the memory.
-    positives, negatives = np.bincount(rank, positive * each), np.bincount(rank, ~positive * each)
+    return np.bincount(rank, positive * each), np.bincount(rank, ~positive * each)
+
+
+def _area(positive: np.ndarray, scores: np.ndarray, weights: Weights) -> float:
+    positives, negatives = _by_score(positive, scores, weights)
     pairs = positives.sum() * negatives.sum()
     return (positives * (negatives.cumsum() - negatives / 2)).sum() / pairs if pairs else np.nan

@@ -13,7 +13,7 @@ from nnframe.backends.memory import check_fits, structured
 from nnframe.component import Component, Count, Natural, internal
 from nnframe.component.convert import Reader
 from nnframe.datasets.encoders import ArrayEncoder, Encoder
-from nnframe.datasets.targets import Classes, Flags, Target, Tokens
+from nnframe.datasets.targets import Classes, Flags, Target, Tokens, with_positive
 from nnframe.errors import Key, NNFrameError, SettingError
 from nnframe.generation import Sampling, continue_text
 from nnframe.layers.built import BuildContext
@@ -63,9 +63,20 @@ class Predictor:
         """The classes, in the order of `predict_proba`'s columns; None for values."""
         return list(self.target.labels) if isinstance(self.target, Classes) else None
 
+    @property
+    def positive(self) -> Any:
+        """The class that F1 and `threshold` speak of, or None. Named targets give a dict."""
+        parts = with_positive(self.target).items()
+        return _unnamed({name: part.labels[part.positive or 0] for name, part in parts})
+
+    @property
+    def threshold(self) -> Any:
+        """The probability from which `positive` is predicted; None if the likeliest class is."""
+        return _unnamed({name: part.threshold for name, part in with_positive(self.target).items()})
+
     def predict(self, rows: Any) -> Any:
         """Labels or values, as the training data spelled them."""
-        return self.target.decode(self._all_outputs(rows))
+        return self.target.decode(self.all_outputs(rows))
 
     def predict_proba(self, rows: Any) -> Any:
         """The probability of each class."""
@@ -73,9 +84,8 @@ class Predictor:
         classes = {name: part for name, part in parts if isinstance(part, Classes | Flags | Tokens)}
         if not classes:
             raise NNFrameError("This model predicts values, not classes. Use predict().")
-        outputs = self.target.split(self._all_outputs(rows))
-        each = {name: part.probabilities(outputs[name]) for name, part in classes.items()}
-        return each.get("", each)
+        outputs = self.target.split(self.all_outputs(rows))
+        return _unnamed({name: part.probabilities(outputs[name]) for name, part in classes.items()})
 
     def generate(
         self,
@@ -128,9 +138,15 @@ class Predictor:
             "a Text dataset, or name a pretrained language model."
         )
 
-    def _all_outputs(self, rows: Any) -> np.ndarray:
+    @internal
+    def all_outputs(self, rows: Any) -> np.ndarray:
         chunks = self.encoder.chunks(rows, self.target)
         return np.concatenate([self.raw_outputs(chunk.x) for chunk in chunks])
+
+
+def _unnamed(by_output: dict[str, Any]) -> Any:
+    """An answer for each output, as the user gets it: in a dict only if the outputs have names."""
+    return by_output.get("", by_output or None)
 
 
 @dataclass

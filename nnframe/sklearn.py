@@ -139,6 +139,7 @@ class _Estimator(BaseEstimator):
             ensemble=self.ensemble,
             gradient_check=self.gradient_check,
             backend=self.backend,
+            threshold=getattr(self, "threshold", None),
             callbacks=[_RequirePredictions()],
         )
         with _silence(), alone():  # Under mpiexec, each process may fit other rows.
@@ -191,10 +192,14 @@ class NNClassifier(ClassifierMixin, _Estimator):
 
     Attributes:
         class_weight: `balanced`, which makes every class count alike, or a weight by label.
+        positive: The class that `threshold` and `explain` speak of. Of two, by default the second.
+        threshold: As for Train. `predictor_.threshold` is the one that was fitted.
     """
 
     _: dataclasses.KW_ONLY
     class_weight: str | dict[Any, float] | None = None
+    positive: Any = None
+    threshold: str | float | None = None
 
     def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Trains from scratch."""
@@ -209,16 +214,20 @@ class NNClassifier(ClassifierMixin, _Estimator):
         if self.class_weight is not None:
             by_row = _weights(1 if sample_weight is None else sample_weight, len(indices))
             sample_weight = by_row * compute_sample_weight(self.class_weight, y)
+        if self.positive is not None and self.positive not in labels:
+            hint = suggest(self.positive, labels)
+            raise SettingError(f"there is no class {self.positive!r}. {hint}", ("positive",))
+        positive = None if self.positive is None else labels.index(self.positive)
         # It gets indices, since a Table takes "Yes" and "yes" for one class, and "NA" for none.
-        self._train(X, indices[:, None], sample_weight, task="classification")
+        self._train(X, indices[:, None], sample_weight, task="classification", positive=positive)
         assert isinstance(self.predictor_.target, Classes)
         self.classes_, self.predictor_.target.labels = classes, labels
         return self
 
     def predict(self, X: Any) -> np.ndarray:
-        """The likeliest class of each row."""
-        likeliest = self.predict_proba(X).argmax(axis=1)
-        return self.classes_[likeliest]
+        """The likeliest class of each row, unless there is a `threshold`."""
+        outputs = self._ask("all_outputs", X)
+        return self.classes_[self.predictor_.target.indices(outputs)]  # type: ignore[attr-defined]
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """The probability of each class, in the order of `classes_`."""

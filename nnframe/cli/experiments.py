@@ -11,6 +11,7 @@ from typing import Any
 from nnframe.cli.terminal import score_table
 from nnframe.component import field_types
 from nnframe.config.document import Document
+from nnframe.datasets.targets import positive_notes
 from nnframe.errors import NNFrameError, SettingError
 from nnframe.experiments import Experiment, GradientChecker, Train
 from nnframe.experiments.ranks import current_ranks
@@ -150,6 +151,8 @@ def _show_training(result: Result) -> None:
     rows = ", ".join(f"{count:,} {name}" for name, count in result.rows.items())
     print(f"Best epoch: {result.best_epoch} of {len(result.history)}. Rows: {rows}.")
     print(score_table(scores or {"train": {"cost": result.history[-1]["train_cost"]}}))
+    for note in positive_notes(result.predictor.target) if scores else ():
+        print(note)
     if result.refit:
         rows = f"{result.evaluation.data.splitter.count:,}"
         print(f"The scores are from before the refit: the saved model has seen all {rows} rows.")

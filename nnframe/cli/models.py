@@ -17,7 +17,15 @@ from nnframe.cli.streams import data_output
 from nnframe.cli.terminal import score_table, table
 from nnframe.component.user_classes import import_class
 from nnframe.datasets.images.encoder import ImageEncoder
-from nnframe.datasets.targets import Classes, Flags, RawOutputs, Target, Tokens, has_target
+from nnframe.datasets.targets import (
+    Classes,
+    Flags,
+    RawOutputs,
+    Target,
+    Tokens,
+    has_target,
+    positive_notes,
+)
 from nnframe.errors import NNFrameError, SettingError
 from nnframe.model import Graph
 from nnframe.predictor import Predictor, load
@@ -71,7 +79,8 @@ def _predict(arguments: Namespace) -> None:
     if scored := sum(len(y) for _, y in known):
         outputs, y = map(np.concatenate, zip(*known, strict=True))
         rows = f"{scored:,} rows" if room else f"first {scored:,} rows"
-        print(score_table({rows: target.score(outputs, y, None)}), file=sys.stderr)
+        scores = score_table({rows: target.score(outputs, y, None)})
+        print(scores, *positive_notes(target), sep="\n", file=sys.stderr)
     if arguments.out:
         log.info(f"Wrote {written:,} predictions to {arguments.out}")
 
@@ -156,6 +165,8 @@ def info(arguments: Namespace) -> None:
         print(f"Takes photos, as {encoder.size} x {encoder.size} pixels{through}")
     for name, part in predictor.target.named_parts().items():
         print(f"{name}: predicts {_answers(part)}" if name else f"Predicts {_answers(part)}")
+    for note in positive_notes(predictor.target):
+        print(note)
     print(f"Models: {len(predictor.models)}, in {first.backend.dtype}")
     print(first.summary())
 

@@ -101,7 +101,7 @@ def later_field(component: Any, owner: type[HasFields], name: str) -> Any:
     """The value of `owner`'s field, or its default if a subclass has its own by that name."""
     ours = owner.__dataclass_fields__[name]
     taken = name in component.later_fields and component.__dataclass_fields__[name] is not ours
-    return ours.default if taken else getattr(component, name)
+    return ours.default if taken or name in shadowed(type(component)) else getattr(component, name)
 
 
 def shadowed(cls: type[HasFields]) -> list[str]:

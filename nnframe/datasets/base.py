@@ -24,6 +24,7 @@ from nnframe.datasets.splits import Splitter
 from nnframe.datasets.targets import Classes, NamedTargets, RawOutputs, Target, strata
 from nnframe.errors import NNFrameError, SettingError
 
+Label = bool | int | float | str
 SplitKind = Literal["stratified", "random"]
 Preprocessing = tuple[Encoder, Target]
 
@@ -44,6 +45,9 @@ class Dataset(Component, abstract=True):
             `{group: FILE}` keeps each group in one split. Either takes an array or an .npy file
             with an entry for each row, and both may be given.
         gap: Under a time split, the number of rows to leave out before each scored stretch.
+        positive: The class that F1, precision, recall, average precision and `threshold` speak of,
+            or a mapping with one for each target. Of two classes, it is by default the second in
+            sorted order.
     """
 
     _: KW_ONLY
@@ -53,8 +57,9 @@ class Dataset(Component, abstract=True):
     fold: tuple[Natural, Count] | None = None
     split: SplitKind | dict[Literal["group", "time"], Literal["order"] | Path | Any] = "stratified"
     gap: Natural = 0
+    positive: Label | dict[str, Label] | None = None
 
-    later_fields: ClassVar[tuple[str, ...]] = ("split", "gap")
+    later_fields: ClassVar[tuple[str, ...]] = ("split", "gap", "positive")
 
     # `load_for_training` sets these two while it runs.
     _inherited = cast(Preprocessing | None, None)

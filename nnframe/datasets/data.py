@@ -153,7 +153,7 @@ class Data:
             arrays.append(self.probabilities)
         # The hash must not depend on the model, which orders the outputs and may have more.
         targets = [as_given(p.target) for _, p in sorted(self.parts().items()) if p.y.size]
-        preprocessing = [self.encoder.hashed_config(), *(each.get_config() for each in targets)]
+        preprocessing = [self.encoder.hashed_config(), *(each.hashed_config() for each in targets)]
         return {"data": _digest(arrays, preprocessing), "splits": _digest(splits, None)}
 
 

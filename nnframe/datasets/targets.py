@@ -1,7 +1,7 @@
 """What a model predicts: how its outputs become answers, and how those are scored."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -9,8 +9,8 @@ import numpy as np
 from nnframe import metrics
 from nnframe.backends.cache import cache
 from nnframe.backends.memory import by_blocks, split_outputs, structured
-from nnframe.component import Component, Count, Natural, PositiveFloat
-from nnframe.errors import SettingError
+from nnframe.component import Component, Count, Fraction, Natural, PositiveFloat
+from nnframe.errors import SettingError, brief
 from nnframe.tokenizer import Tokenizer
 
 Scores = dict[str, float]
@@ -39,6 +39,10 @@ def _scorers(names: list[str], answers: Callable[[np.ndarray], np.ndarray]) -> d
 
 class Target(Component, abstract=True):
     headline: ClassVar[str]  # The metric that progress and the history show.
+
+    def hashed_config(self) -> dict[str, Any]:
+        """The settings that count in the hash of a run's data."""
+        return self.get_config()
 
     def width(self) -> int:
         """How many outputs a model needs."""
@@ -88,8 +92,20 @@ class Classes(Target, builtin=True):
 
     labels: list[bool | int | float | str]
     temperature: PositiveFloat = 1.0  # Divides the outputs, to calibrate the probabilities.
+    positive: Natural | None = None  # The index of the class that F1 and the threshold speak of.
+    threshold: Fraction | None = None  # That class is predicted from this probability up.
 
     headline = "accuracy"
+
+    def __post_init__(self) -> None:
+        if self.positive is None and len(self.labels) == 2:
+            self.positive = 1
+        needed = self.positive is not None or self.threshold is not None
+        if needed and self.positive not in range(self.width()):
+            raise SettingError("positive must be the index of one of the labels.")
+
+    def hashed_config(self) -> dict[str, Any]:
+        return {k: v for k, v in self.get_config().items() if k not in ("positive", "threshold")}
 
     def width(self) -> int:
         return len(self.labels)
@@ -103,7 +119,21 @@ class Classes(Target, builtin=True):
         return odds / odds.sum(axis=-1, keepdims=True)
 
     def indices(self, outputs: np.ndarray) -> np.ndarray:
-        return by_blocks(lambda block: self.logits(block).argmax(axis=-1), outputs)
+        if self.threshold is None:
+            return by_blocks(lambda block: self.logits(block).argmax(axis=-1), outputs)
+        reached = self.chances(outputs) >= self.threshold
+        return np.where(reached, self.positive or 0, self.likeliest_other(outputs))
+
+    def chances(self, outputs: np.ndarray) -> np.ndarray:
+        """The probability of the positive class."""
+        return by_blocks(
+            lambda block: self.probabilities(block)[..., self.positive].copy(), outputs
+        )
+
+    def likeliest_other(self, outputs: np.ndarray) -> np.ndarray:
+        """The likeliest class besides the positive one."""
+        others = np.flatnonzero(np.arange(self.width()) != self.positive)
+        return others[by_blocks(lambda block: self.logits(block)[..., others].argmax(-1), outputs)]
 
     def decode(self, outputs: np.ndarray) -> np.ndarray:
         return np.array(self.labels)[self.indices(outputs)]
@@ -114,8 +144,18 @@ class Classes(Target, builtin=True):
         return outputs[..., : len(self.labels)]
 
     def metrics(self) -> dict[str, Scorer]:
-        of_labels = _scorers(["accuracy", "balanced_accuracy", "f1"], self.indices)
-        return of_labels | {"roc_auc": self._roc_auc, "log_loss": self._log_loss}
+        scorers = _scorers(["accuracy", "balanced_accuracy", "f1"], self.indices)
+        if self.positive is not None:
+            scorers |= {name: self._of_positive(name) for name in metrics.OF_POSITIVE}
+        return scorers | {"roc_auc": self._roc_auc, "log_loss": self._log_loss}
+
+    def _of_positive(self, name: str) -> Scorer:
+        def scorer(y: np.ndarray, outputs: np.ndarray, weights: Weights) -> float:
+            ranks = name == "average_precision"
+            answers = self.chances(outputs) if ranks else self.indices(outputs) == self.positive
+            return getattr(metrics, name)(y == self.positive, answers, weights)
+
+        return scorer
 
     def _roc_auc(self, y: np.ndarray, outputs: np.ndarray, weights: Weights) -> float:
         """Scores one class at a time, since all the probabilities together can be very large."""
@@ -326,6 +366,31 @@ class NamedTargets(Target, builtin=True):
 def joined_target(parts: dict[str, Target]) -> Target:
     """Undoes `named_parts`."""
     return parts.get("") or NamedTargets(parts)
+
+
+def with_parts(target: Target, parts: Mapping[str, Target]) -> Target:
+    """The same target, with some of its `named_parts` replaced."""
+    if isinstance(target, NamedTargets):
+        return replace(target, parts=target.parts | dict(parts))
+    return parts.get("", target)
+
+
+def with_positive(target: Target) -> dict[str, Classes]:
+    """The `named_parts` that have a positive class."""
+    parts = target.named_parts().items()
+    return {n: part for n, part in parts if isinstance(part, Classes) and part.positive is not None}
+
+
+def positive_notes(target: Target) -> list[str]:
+    """For each output that has a positive class, says which it is and when it is predicted."""
+    notes = []
+    for name, part in with_positive(target).items():
+        label = brief(part.labels[part.positive or 0])
+        note = f"F1, precision and recall are of the class {label}"
+        if part.threshold is not None:
+            note += f", which is predicted from a probability of {part.threshold:.4g} up"
+        notes.append(f"{name}: {note}." if name else f"{note}.")
+    return notes
 
 
 def joined_y(parts: dict[str, np.ndarray]) -> np.ndarray:

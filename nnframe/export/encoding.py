@@ -173,9 +173,17 @@ def classes(target: Classes, graph: GraphBuilder, logits: str, shape: Shape, suf
         logits = graph.Mul(logits, [0.0, 1.0])
     if shape[-1] > count:
         logits = graph.Slice(logits, [0], [count], [-1])
-    label = graph.Gather(labels, graph.ArgMax(logits, axis=len(shape), keepdims=0))
-    graph.output(f"label{suffix}", label, labels.dtype, shape[:-1], "The likeliest class.")
     probabilities = graph.Softmax(graph.Div(logits, target.temperature), axis=-1)
+    doc = "The likeliest class."
+    if target.threshold is not None:  # The positive class then wins or loses outright.
+        reached = graph.GreaterOrEqual(probabilities, target.threshold)
+        outright = graph.Where(reached, math.inf, -math.inf)
+        logits = graph.Where(np.arange(count) == target.positive, outright, logits)
+        doc = "The metadata's positive class if it reaches the threshold, or the likeliest other."
+        _note(graph, f"positive{suffix}", labels.tolist()[target.positive])
+        _note(graph, f"threshold{suffix}", target.threshold)
+    label = graph.Gather(labels, graph.ArgMax(logits, axis=len(shape), keepdims=0))
+    graph.output(f"label{suffix}", label, labels.dtype, shape[:-1], doc)
     doc = "Of each class, in the order of the metadata's labels."
     graph.output(f"probabilities{suffix}", probabilities, np.float32, (*shape[:-1], count), doc)
     _note(graph, f"labels{suffix}", labels.tolist())

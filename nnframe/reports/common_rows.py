@@ -63,8 +63,9 @@ class HeldOut:
             own.has_same_targets(other.targets[name]) for name, own in self.targets.items()
         )
 
-    def scores(self, names: Collection[str], own: Collection[str]) -> dict[str, float | None]:
-        """The named metrics. These lines cannot give a cost or the user's `own`, which are None."""
+    def scores(self, run: Record, split: str) -> dict[str, float | None]:
+        """The run's metrics. These lines cannot give a cost or the user's own, which are None."""
+        names, own = run.result["metrics"][split], run.own_metrics
         weights = self.weights if self.weights.any() else np.ones(len(self.rows))
         scores: dict[str, float | None] = dict.fromkeys(names)
         if self.of_text:
@@ -73,8 +74,8 @@ class HeldOut:
         for output, answers in self.targets.items():
             keys = {name: dotted_name(output, name) for name in metrics.__all__}
             keys = {name: key for name, key in keys.items() if key in names and key not in own}
-            for name, arguments in answers.arguments(keys, weights).items():
-                if np.isfinite(score := getattr(metrics, name)(*arguments)):
+            for name, arguments in answers.arguments(keys, weights, _positive(run, output)).items():
+                if name in keys and np.isfinite(score := getattr(metrics, name)(*arguments)):
                     scores[keys[name]] = score
         return scores
 
@@ -107,19 +108,21 @@ class Answers:
             return False
         return np.allclose(ours, theirs, rtol=0, atol=1e-5 * np.ptp(ours))
 
-    def arguments(self, names: Collection[str], weights: np.ndarray) -> Arguments:
+    def arguments(
+        self, names: Collection[str], weights: np.ndarray, positive: str | None
+    ) -> Arguments:
         """What each metric takes. The `names` of those that the run had tell the task."""
         if "rmse" in names:
             values = self.targets.astype(float), self.predictions.astype(float), weights
             return dict.fromkeys(["rmse", "mae", "r2"], values)
         if "f1" in names:
-            return self._class_arguments(weights)
+            return self._class_arguments(weights, positive)
         if "accuracy" in names:  # There are several yes-or-no answers for each row.
             flags = self.targets.astype(float) > 0.5, self.predictions.astype(float) > 0.5
             return {"accuracy": (*flags, weights)}
         return {}
 
-    def _class_arguments(self, weights: np.ndarray) -> Arguments:
+    def _class_arguments(self, weights: np.ndarray, positive: str | None) -> Arguments:
         real = self.targets != ""  # The others are padding.
         weights = weights[np.nonzero(real)[0]]
         if self.targets.shape[1] > 1:
@@ -130,7 +133,18 @@ class Answers:
         chosen = np.array([index[label] for label in self.predictions[real]])
         likely = self.probabilities[real[:, 0]]
         by_label = dict.fromkeys(["accuracy", "balanced_accuracy", "f1"], (truth, chosen, weights))
+        if positive is not None:
+            i = index[escape_formula(positive)]
+            by_label |= dict.fromkeys(metrics.OF_POSITIVE, (truth == i, chosen == i, weights))
+            by_label["average_precision"] = truth == i, likely[:, i], weights
         return by_label | dict.fromkeys(["roc_auc", "log_loss"], (truth, likely, weights))
+
+
+def _positive(run: Record, output: str) -> str | None:
+    """The label of an output's positive class, if the run records one."""
+    positive = run.result.get("positive")
+    positive = positive.get(output) if isinstance(positive, dict) else positive
+    return None if positive is None else str(positive)
 
 
 def on_common_rows(groups: list[Group], split: str, metric: str) -> tuple[list[Group], str]:
@@ -139,6 +153,9 @@ def on_common_rows(groups: list[Group], split: str, metric: str) -> tuple[list[G
     Each fold or split that all the groups have is taken by itself, so that they stay paired.
     """
     runs = [run for group in groups for run in group.runs]
+    output, _, name = metric.rpartition(".")
+    if name in metrics.OF_POSITIVE and len({_positive(run, output) for run in runs} - {None}) > 1:
+        raise NotComparable(f"their {metric_name(metric)} is of different classes")
     other_data = any(run.has_other_data_than(runs[0]) for run in runs)
     if not other_data and len({frozenset(g.by_rows(split, metric)) for g in groups}) < 2:
         return groups, ""
@@ -188,7 +205,7 @@ def _align(runs: list[Record], split: str, metric: str) -> int:
         if all(len(table.rows) == len(rows) for table in tables):
             return 0
         for run, table in zip(runs, common, strict=True):
-            scores = table.scores(run.result["metrics"][split], run.own_metrics)
+            scores = table.scores(run, split)
             run.result = run.result | {"metrics": run.result["metrics"] | {split: scores}}
     except DAMAGE as error:
         raise NotComparable(f"a {HELD_OUT} is damaged ({error})") from error

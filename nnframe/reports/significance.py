@@ -10,7 +10,8 @@ import numpy as np
 from nnframe.metrics import higher_is_better
 from nnframe.reports.groups import Group
 
-COUNTED = ("accuracy", "balanced_accuracy", "f1")  # One row moves these by a whole step.
+# One row moves these by a whole step.
+COUNTED = ("accuracy", "balanced_accuracy", "f1", "precision", "recall")
 LARGE = 0.1  # A gap matters if it is this share of the best group's error.
 UNKNOWN = "noise unknown"
 TOO_FEW = "too few trials to tell"

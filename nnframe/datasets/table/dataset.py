@@ -96,7 +96,7 @@ class Table(Dataset, builtin=True):
     sheet: str | int | None = None
     extra_missing: dict[Name, list[Marker] | Marker] = field(default_factory=dict)
 
-    later_fields = ("gap", "extra_missing")
+    later_fields = ("gap", "positive", "extra_missing")
 
     def __post_init__(self) -> None:
         if self.target == []:

@@ -1,6 +1,7 @@
 """What a model has to beat: a constant, and a linear model. Both are solved for directly."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
@@ -23,7 +24,7 @@ def baselines(data: Data, folds: list[Fold]) -> dict[str, Scores]:
     if not folds or not (classes or (isinstance(data.target, Values) and data.y.ndim == 2)):
         return {}
     rows = np.concatenate([fold.held_out for fold in folds])
-    plain = Classes(list(range(data.target.width()))) if classes else data.target  # Uncalibrated.
+    plain = replace(data.target, temperature=1.0) if classes else data.target  # type: ignore[call-arg]
     outputs = np.empty((len(rows), plain.width()), np.float32 if classes else float)
     piece = MAX_VALUES // max(_flat_inputs(data, rows[:1]).size, plain.width()) + 1
     scores = {}

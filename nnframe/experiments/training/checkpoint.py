@@ -14,9 +14,10 @@ from nnframe.datasets.targets import dotted_name
 from nnframe.errors import Interrupted
 from nnframe.experiments.training.callbacks import Callback
 from nnframe.experiments.training.run import Run
+from nnframe.metrics import OF_POSITIVE
 from nnframe.model.state import Tensors
 
-MAY_CHANGE = ("epochs", "backend.threads", "backend.kernels", "tensorboard")
+MAY_CHANGE = ("epochs", "backend.threads", "backend.kernels", "tensorboard", "threshold")
 LATER_SETTINGS = {"refit": False}  # A checkpoint that lacks these keys ran with these values.
 INTERVAL = 1.0  # Checkpoints are at least this many seconds apart.
 COST = 0.04  # They take at most this share of the run's time.
@@ -62,7 +63,10 @@ class Checkpoint(NamedTuple):
         paths = dict.fromkeys([*before, *(key for key in now if key.endswith(".type"))])
         fixed = [path for path in paths if path not in MAY_CHANGE]
         if self.content["hashes"] == hashes:
-            return differences(before, now, (p for p in fixed if not p.startswith("dataset.")))
+            fixed = [path for path in fixed if not path.startswith("dataset.")]
+            if str(saved.get("monitor")).rpartition(".")[2] in OF_POSITIVE:  # It chose the epoch.
+                fixed += [path for path in before | now if path.startswith("dataset.positive")]
+            return differences(before, now, fixed)
         values = [value for key, value in now.items() if key.startswith("dataset.")]
         files = " or ".join(v for v in values if isinstance(v, str) and os.path.isabs(v))
         data = f"the data in {files or 'the dataset'} is not what it was"

@@ -21,6 +21,7 @@ from nnframe.datasets.targets import (
     Values,
     dotted_name,
     headlines,
+    positive_notes,
 )
 from nnframe.experiments.training.drawing import cost_text, drawing, shape_text
 from nnframe.experiments.training.mistakes import worst_photos
@@ -133,9 +134,11 @@ class RunReport:
             remarks += f"The baselines are scored on the {self.split} rows. "
         if self.record.get("refit"):
             remarks += "The scores are from before the refit: the saved model has seen every row."
+        remarks += " ".join(positive_notes(self.run.data.target))
+        advice = self.result.evaluation.advice if self.result else []
         head = ["", *map(capital, columns)]
         listed = table([head, *rows], range(1, len(head)), names.index(self.metric))
-        return join(listed, note(remarks.strip()))
+        return join(listed, note(remarks.strip()), *map(note, advice))
 
     def _place_of(self, metric: str) -> tuple[int, bool]:
         """An output's metrics stand together, before its cost. The whole model's come last."""

@@ -10,9 +10,10 @@ import numpy as np
 from nnframe.backends.memory import by_blocks
 from nnframe.datasets.data import Data, select_weights
 from nnframe.datasets.splits import SplitPlan
-from nnframe.datasets.targets import Classes, Scores, Weights, dotted_name
+from nnframe.datasets.targets import Classes, Scores, Weights, dotted_name, with_parts
 from nnframe.experiments.training.baselines import baselines
 from nnframe.experiments.training.run import Run
+from nnframe.experiments.training.thresholds import Threshold, advice_on_classes, set_threshold
 from nnframe.layers.base import copy_of
 from nnframe.model.base import Model
 from nnframe.predictor import Predictor
@@ -27,6 +28,7 @@ class Evaluation(NamedTuple):
     plan: SplitPlan
     outputs: dict[str, tuple[np.ndarray, np.ndarray]]  # Each split has its outputs and their rows.
     models: list[Model]
+    advice: list[str]  # It says where the answers may mislead, and what to set.
 
 
 @dataclass
@@ -56,7 +58,7 @@ class Result:
     @cached_property
     def baselines(self) -> dict[str, Scores]:
         """How a constant and a linear model score on the test rows, or else the validation's."""
-        data, plan, _, _ = self.evaluation
+        data, plan, *_ = self.evaluation
         folds, scores = plan.scored("test") or plan.scored("validation"), dict[str, Scores]()
         for name, part in data.parts().items():
             for kind, own in baselines(part, folds).items():
@@ -77,32 +79,35 @@ def predictor_of(run: Run) -> Predictor:
     return Predictor(models, run.data.encoder, run.data.target)
 
 
-def evaluate(run: Run, calibrate: bool) -> Result:
+def evaluate(run: Run, calibrate: bool, threshold: Threshold | None) -> Result:
     """Puts the best epoch back, and scores it."""
     run.restore_best()
     data, plan, outputs = run.data, run.plan, {}
+    own = None
     if run.validates:
         own = run.validation_outputs()
         if calibrate:
             _calibrate(data, own.values, own.rows, select_weights(run.cost_weights, own.rows))
         if plan.out_of_fold:
             outputs["validation"] = own
+    set_threshold(data, threshold, own)
     for split in "validation", "test":
         if split not in outputs and plan.scored(split):
             outputs[split] = run.mean_outputs(plan.rows[split])
     metrics = {split: run.score(scored, [""]) for split, scored in outputs.items()}
     predictor = predictor_of(run)
-    evaluation = Evaluation(data, plan, {k: v[:2] for k, v in outputs.items()}, predictor.models)
+    advice = advice_on_classes(data, own or outputs.get("test"), calibrate)
+    scored = {split: each[:2] for split, each in outputs.items()}
+    evaluation = Evaluation(data, plan, scored, predictor.models, advice)
     return Result(predictor, metrics, run.history, run.best_epoch, row_counts(plan), evaluation)
 
 
 def _calibrate(data: Data, outputs: np.ndarray, rows: np.ndarray, weights: Weights) -> None:
     pieces, targets = data.target.split(outputs), {}
     for name, part in data.parts().items():
-        targets[name] = part.target
         if isinstance(part.target, Classes):
             targets[name] = _calibrated(part.target, pieces[name], part.y[rows], weights)
-    data.target = targets.get("") or dataclasses.replace(data.target, parts=targets)  # type: ignore[call-arg]
+    data.target = with_parts(data.target, targets)
 
 
 def _calibrated(

@@ -30,6 +30,8 @@ SCORE_KEYS = (
     "metrics",
     "higher_is_better",
     "baselines",
+    "positive",
+    "threshold",
 )
 
 
@@ -155,6 +157,9 @@ class RunWriter:
             "refit": result.refit,
             "metrics": result.metrics,
         }
+        if result.predictor.positive is not None:
+            self.record["positive"] = result.predictor.positive
+            self.record["threshold"] = result.predictor.threshold
         if own := self.run.metrics:  # `compare` then needs no class of the user's.
             self.record["higher_is_better"] = {each.key: each.higher_is_better for each in own}
         if not result.refit:

@@ -12,7 +12,9 @@ from nnframe.backends.cpu import random_stream
 from nnframe.backends.memory import readable
 from nnframe.component import Count, Range, self_contained
 from nnframe.component.convert import Changes, plain_config
+from nnframe.component.fields import later_field
 from nnframe.config.document import flatten
+from nnframe.datasets.base import Dataset
 from nnframe.datasets.data import Data
 from nnframe.datasets.encoders import Encoder
 from nnframe.datasets.splits import NO_VALIDATION, SplitPlan
@@ -29,6 +31,7 @@ from nnframe.experiments.training.run import Run, apply_settings
 from nnframe.experiments.training.scoring import check_metrics, metric_named
 from nnframe.experiments.training.step import Member
 from nnframe.experiments.training.text_checks import check_text_run
+from nnframe.experiments.training.thresholds import Threshold, check_threshold, set_positive
 from nnframe.experiments.training.transfer import SavedModel
 from nnframe.layers.base import copy_of
 from nnframe.metrics import Metric
@@ -60,6 +63,9 @@ class TrainSettings(ModelExperiment, abstract=True):
             is the default for the default model under a time split.
         metrics: Your own, which are reported beside the built-in ones.
         transforms: They change each training batch, in turn. Rows are scored as they are.
+        threshold: The probability from which the positive class is predicted: a number, or `f1` or
+            `balanced_accuracy` for the one that does best on the validation rows. By default the
+            likeliest class is predicted.
     """
 
     epochs: Count | None = None
@@ -75,8 +81,9 @@ class TrainSettings(ModelExperiment, abstract=True):
     refit: bool | None = None
     metrics: list[Metric] = field(default_factory=list)
     transforms: list[Transform] = field(default_factory=list)
+    threshold: Threshold | None = None
 
-    later_fields = ("refit", "metrics", "transforms")
+    later_fields = ("refit", "metrics", "transforms", "threshold")
 
 
 def set_up(given: TrainSettings, checkpoint: Checkpoint | None) -> tuple[Any, Run]:
@@ -102,6 +109,8 @@ def set_up(given: TrainSettings, checkpoint: Checkpoint | None) -> tuple[Any, Ru
     _require_same_on_every_rank(train, data)
     check_text_run(train, data)
     check_labels_fit(data)
+    with within("dataset"):
+        set_positive(data, later_field(train.dataset, Dataset, "positive"))
     if sum(p.size for p in train.model.parameters()) > LARGE_MODEL:
         gc.collect()  # Earlier runs' models are in cycles, whose size Python does not see.
     memory = check_run_fits(train, resumed=checkpoint is not None)
@@ -114,6 +123,7 @@ def set_up(given: TrainSettings, checkpoint: Checkpoint | None) -> tuple[Any, Ru
     warn_of_unsuited_outputs(train.model, data, len(run.models))
     if train.patience and not run.validates:
         raise SettingError("needs validation rows. Set dataset.validation_pct.", ("patience",))
+    check_threshold(threshold_of(train), data, plan)
     if source:
         source.start(run.models)
         source.warn_of_seen_rows(data, plan)
@@ -131,6 +141,10 @@ def set_up(given: TrainSettings, checkpoint: Checkpoint | None) -> tuple[Any, Ru
         backend = dataclasses.replace(train.model.backend, threads=run.threads)
         log.info(f"{backend.describe()}; needs about {readable(memory)}")
     return train, run
+
+
+def threshold_of(train: TrainSettings) -> Threshold | None:
+    return later_field(train, TrainSettings, "threshold")
 
 
 def set_up_refit(train: TrainSettings, scored: Run) -> Run:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from nnframe.component import self_contained
-from nnframe.errors import ExperimentFailed, NNFrameError
+from nnframe.errors import ExperimentFailed, NNFrameError, warn
 from nnframe.experiments.base import Folder, saved_settings
 from nnframe.experiments.ranks import current_ranks
 from nnframe.experiments.settings import backend_of, derived_fields
@@ -26,7 +26,7 @@ from nnframe.experiments.training.checkpoint import Checkpointer
 from nnframe.experiments.training.result import Result, evaluate, predictor_of
 from nnframe.experiments.training.run import Run
 from nnframe.experiments.training.run_writer import RunWriter
-from nnframe.experiments.training.setup import TrainSettings, set_up, set_up_refit
+from nnframe.experiments.training.setup import TrainSettings, set_up, set_up_refit, threshold_of
 from nnframe.experiments.training.step import Diverged
 from nnframe.experiments.training.tensorboard import TensorBoard
 from nnframe.model.file import check_reopens
@@ -91,7 +91,9 @@ def run_training(
         if board and ranks.rank == 0:
             more.append(board)
         _fit(run, train.callbacks, more, writer.save_checkpoint if writer else None, out)
-        result = evaluate(run, bool(train.calibrate))
+        result = evaluate(run, bool(train.calibrate), threshold_of(train))
+        for advice in result.evaluation.advice:
+            warn(advice)
         if writer:
             writer.save_model(result)
         if train.refit:
