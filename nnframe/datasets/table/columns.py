@@ -30,15 +30,17 @@ from nnframe.datasets.table.files.source import Block, Source
 from nnframe.datasets.table.odd_cells import (
     OddCells,
     refuse,
+    warn_of_codes,
     warn_of_lost_numbers,
     warn_of_sentinels,
 )
-from nnframe.errors import brief, warn
+from nnframe.errors import brief, examples, warn
 
 ROW_BYTES = 64  # Splitting the rows takes this much memory for each, however many cells it has.
 MAX_TEXTS = 200_000  # With more different texts than this, a column is taken to hold ids.
 DATE_WORDS = {"date", "datetime", "timestamp"}
-ZERO_PADDED = re.compile(r"\s*0\d{2,}\s*")
+CODE_WORDS = {"id", "code", "zip", "zipcode", "postcode", "phone", "no", "number"}
+ZERO_PADDED = re.compile(r"\s*0\d{2,}[a-zA-Z]*\s*")
 MASKED = re.compile(r"\s*\d+[xX]{2,}\s*")  # The xx of the postcode 021xx is no unit.
 LONG_INTEGER = re.compile(r"\s*\d{16,}\s*")  # A float may not tell it from the next.
 
@@ -187,6 +189,8 @@ class Column:
         candidates = []
         if all(read(text) is not None for text in sample) or _often(read, samples):
             if self._holds_codes(texts):
+                if final and source.form.binding:
+                    self._warn_of_rare_zeros(texts)
                 return None, []
             parser, values = _parse(number_parser(source, index, texts), texts)
             candidates.append((parser, values, [value is None for value in values]))
@@ -197,7 +201,7 @@ class Column:
             odd = [v is None and not is_date(t) for v, t in zip(values, texts, strict=True)]
             candidates.append((parser, values, odd))
         for parser, values, odd in candidates:
-            if self._has_few_words(parser, texts, values, np.array(odd, bool)):
+            if self._has_few_words(parser, texts, np.array(odd, bool)):
                 return parser, values
         for parser, values, _ in candidates:
             if final and source.form.binding and self._is_mostly(values):
@@ -221,9 +225,13 @@ class Column:
         unpadded = counts[sizes < sizes[padded].min()].sum()
         return bool(counts[padded].sum() > min(unpadded, 0.02 * counts.sum()))
 
-    def _has_few_words(
-        self, parser: Parser, texts: list[str], values: list, is_word: np.ndarray
-    ) -> bool:
+    def _warn_of_rare_zeros(self, texts: list[str]) -> None:
+        padded = [code for code, text in enumerate(texts) if ZERO_PADDED.fullmatch(text)]
+        rare = 0 < np.bincount(self.values)[padded].sum() <= 0.05 * len(self.values)
+        if rare and len(texts) > 10 and not CODE_WORDS & set(words(self.name)):
+            warn_of_codes(self.source, self.name, texts[padded[0]])
+
+    def _has_few_words(self, parser: Parser, texts: list[str], is_word: np.ndarray) -> bool:
         """Whether the words are slips among values, unlike those of `1, 2, 3, more`."""
         if not is_word.any():
             return True
@@ -242,13 +250,13 @@ class Column:
         counts = np.bincount(self.values)
         read = counts[~np.isnan(np.array(values, float))]
         unread = counts[[value is None for value in values]].sum()
-        return len(read) > 1 and read.sum() > unread * (0.5 if len(read) > 10 else 4)
+        return len(read) > 1 and read.sum() > unread * (0.3 if len(read) > 10 else 4)
 
 
 def _often(read: Callable[[str], Any], samples: Iterable[Sequence[str]]) -> bool:
-    """Whether a third of some sample has a value, apart from its missing cells."""
+    """Whether a quarter of some sample has a value, apart from its missing cells."""
     known = ([value for value in map(read, sample) if value == value] for sample in samples)
-    return any(3 * values.count(None) <= 2 * len(values) for values in known if values)
+    return any(4 * values.count(None) <= 3 * len(values) for values in known if values)
 
 
 def _parse(parser: Parser, texts: list[str]) -> tuple[Parser, list]:
@@ -281,8 +289,14 @@ def _check_cells(source: Source, columns: list[Column]) -> None:
         typed = [c.with_inferred_type() if c.kind == "label" else c for c in columns]
         refuse([column.odd for column in typed if column.parser])
     if source.form.binding:
-        numbers = (c for c in columns if isinstance(c.parser, Numbers) and not has_id_name(c.name))
+        numbers = [c for c in columns if isinstance(c.parser, Numbers) and not has_id_name(c.name)]
         warn_of_sentinels(source, {c.name: (c.odd.parser, c.values) for c in numbers})
+    for column in columns:
+        if isinstance(column.parser, Numbers) and len(cells := column.parser.currencies) > 1:
+            warn(
+                f"{source.name}: column {column.name!r} mixes currencies, as in "
+                f"{examples([*cells.values()])}. They are read as one, so convert them first."
+            )
 
 
 def percent_scales(columns: Iterable[Column]) -> dict[str, float]:

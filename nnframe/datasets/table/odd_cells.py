@@ -1,6 +1,7 @@
 """Reports the cells that do not fit their column, with an override that deals with them."""
 
 import json
+import re
 import shlex
 from dataclasses import dataclass, field
 from typing import Any
@@ -16,6 +17,7 @@ from nnframe.text import some
 
 MAX_LISTED = 100  # For each column. With more different words than this, they are no markers.
 SAMPLE = 20_000
+NINES = re.compile(r"-99[9.]*|999[9.]*")
 
 
 @dataclass
@@ -84,7 +86,7 @@ def refuse(columns: list[OddCells]) -> None:
     if wordy and training:
         if as_missing := _as_missing(wordy):
             lines.append(f"To count these cells as missing, add {as_missing}")
-        kinds = " ".join(_as_category(column) for column in wordy)
+        kinds = " ".join(_as_kind(column.name, "category") for column in wordy)
         lines.append(f"Fix the cells, or read categories by adding {kinds}")
     elif wordy:
         lines.append("Fix the cells, or empty them.")
@@ -97,7 +99,14 @@ def warn_of_lost_numbers(column: OddCells) -> None:
     remedy = f"add {as_missing} to count those cells as missing" if as_missing else "fix the cells"
     warn(
         f"{column.start()} is not read as {kind}s, because it also holds {column.listed(8)}. If "
-        f"it should be, {remedy}. If not, add {_as_category(column)}"
+        f"it should be, {remedy}. If not, add {_as_kind(column.name, 'category')}"
+    )
+
+
+def warn_of_codes(source: Source, name: str, cell: str) -> None:
+    warn(
+        f"{source.name}: column {name!r} is read as codes, because of zeros as in {brief(cell)}. "
+        f"If it holds amounts, add {_as_kind(name, 'number')}"
     )
 
 
@@ -113,35 +122,37 @@ def _as_missing(columns: list[OddCells]) -> str:
     return shlex.quote(f"dataset.extra_missing={''.join(escaped)}")
 
 
-def _as_category(column: OddCells) -> str:
-    return shlex.quote(f"dataset.columns.{column.name}=category")
+def _as_kind(name: str, kind: str) -> str:
+    if "=" in name:  # It would end the override's path.
+        return shlex.quote(f"dataset.columns={json.dumps({name: kind}, ensure_ascii=False)}")
+    return shlex.quote(f"dataset.columns.{name}={kind}")
 
 
 def warn_of_sentinels(source: Source, columns: dict[str, tuple[Parser, np.ndarray]]) -> None:
     """Names each number, such as -999, that seems to stand for no value."""
     suspects = []
     for name, (parser, values) in columns.items():
-        if (sentinel := _sentinel(values[:: len(values) // SAMPLE + 1])) is not None:
-            suspects.append(OddCells(source, name, parser, {to_text(sentinel): [0, 0]}))
+        if found := _sentinels(values[:: len(values) // SAMPLE + 1]):
+            suspects.append(OddCells(source, name, parser, {to_text(v): [0, 0] for v in found}))
     if suspects:
-        places = some([f"{next(iter(each.found))} in {each.name!r}" for each in suspects], 10)
+        places = some([f"{' and '.join(each.found)} in {each.name!r}" for each in suspects], 10)
         warn(
-            f"{source.name}: {places} recurs, far from all other values, and may stand for no "
+            f"{source.name}: {places}: far from all other values, such a number may stand for no "
             f"value. If it does, add {_as_missing(suspects)}"
         )
 
 
-def _sentinel(values: np.ndarray) -> float | None:
-    """A whole number that recurs, alone, at one end of a column of many different numbers."""
+def _sentinels(values: np.ndarray) -> list[float]:
+    """Up to three numbers beyond a wide gap, each of which is all nines, or whole and recurs."""
     distinct, counts = np.unique(values[np.isfinite(values)], return_counts=True)
-    if len(distinct) <= 10:
-        return None
-    for end, rest in (0, distinct[1:]), (-1, distinct[-2::-1]):
-        value, nearest, furthest = float(distinct[end]), float(rest[0]), float(rest[-1])
-        if counts[end] < 2 or value == 0 or value % 1:
-            continue
-        gap, span = abs(nearest - value), abs(furthest - nearest)
-        only_negative = value < 0 <= nearest and gap > span / 20 and gap > 2
-        if gap > span or only_negative:
-            return value
-    return None
+    for ordered, times in (distinct, counts), (distinct[::-1], counts[::-1]):
+        for i, value in enumerate(ordered[: min(3, len(ordered) - 3)].tolist()):
+            recurs = times[i] > 1 and value != 0 and value % 1 == 0
+            if len(ordered) < 4 or not (recurs or NINES.fullmatch(to_text(value))):
+                break
+            nearest, furthest = ordered[[i + 1, -1]].tolist()
+            gap, span = abs(nearest - value), abs(furthest - nearest)
+            only_negative = i == 0 and value < 0 <= nearest and gap > max(span / 20, 2)
+            if gap > 10 * span or (len(ordered) > 10 and (gap > span or only_negative)):
+                return ordered[: i + 1].tolist()
+    return []

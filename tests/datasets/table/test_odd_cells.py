@@ -126,6 +126,7 @@ def test_words_among_many_numbers_stop_the_run(cells, odd, load, pasted):
         spoiled(N % 3 + 1, ["ask", "tbc", "old", "new", "odd"]),
         spoiled(NOISE[0], [f"<{i}" for i in range(12)]),
         [f"{x} {'kg' if i % 3 else 'lb'}" for i, x in enumerate(NOISE[0])],
+        [f"{x} {['kg', 'g', 'lb'][i % 3]}" for i, x in enumerate(NOISE[0])],
     ],
 )
 def test_a_column_that_may_be_either_gets_a_warning(cells, load, pasted):
@@ -134,6 +135,18 @@ def test_a_column_that_may_be_either_gets_a_warning(cells, load, pasted):
         load(text)
     assert notes(pasted(text, caught[0].message))["x"].startswith("number")
     assert notes(pasted(text, caught[0].message, "columns"))["x"].startswith("category")
+
+
+def test_a_few_leading_zeros_make_codes_only_with_a_warning(load, pasted):
+    text = text_of(**{"a=b": spoiled(1000 + N * 37 % 900, ["0123"])}, other=NOISE[1])
+    with pytest.warns(match="read as codes, because of zeros as in '0123'") as caught:
+        load(text)
+    assert notes(pasted(text, caught[0].message, "columns"))["a=b"].startswith("number: 123 to")
+
+
+def test_mixed_currencies_get_a_warning(load):
+    with pytest.warns(match="column 'x' mixes currencies, as in .*'€12'"):
+        load(text_of(x=spoiled([f"${x}" for x in NOISE[0]], ["€12"])))
 
 
 def test_codes_are_told_from_amounts(kinds):
@@ -170,11 +183,14 @@ def test_a_number_that_seems_to_stand_for_no_value_is_named(load, pasted):
         age=spoiled(N % 60, [999] * 2),
         tip=spoiled(NOISE[0] + 500, [0] * 9),
         frost=spoiled(N % 30, [-1] * 3),
+        stars=spoiled(N % 5, [-999, -888, -888]),
+        depth=spoiled(NOISE[1], [-99.9]),
     )
-    with pytest.warns(match="-200 in 'damp', -200 in 'light'.* 999 in 'age' recurs") as caught:
+    with pytest.warns(match="-200 in 'damp', -200 in 'light'.* 999 in 'age'") as caught:
         load(text)
     found = notes(pasted(text, caught[0].message))
-    assert [name for name in found if "missing" in found[name]] == ["damp", "light", "age"]
+    emptied = [name for name in found if "missing" in found[name]]
+    assert emptied == ["damp", "light", "age", "stars", "depth"] and "0 to 4," in found["stars"]
 
 
 @pytest.mark.parametrize("trained", ["False True", "no yes", "N Y", "0 1"])

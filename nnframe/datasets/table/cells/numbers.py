@@ -98,6 +98,7 @@ class Numbers(Parser):
         factor: It multiplies every number.
         flags: Whether a yes is 1, and a no is 0.
         saw_percent: Whether a cell has had a percent sign.
+        currencies: The first cell that had each sign of a currency.
     """
 
     kind = "number"
@@ -108,6 +109,7 @@ class Numbers(Parser):
         self.unit = unit
         self.percent = self.factor = 1.0
         self.flags = self.saw_percent = False
+        self.currencies: dict[str, str] = {}
         parsed = map(self.parse_normalized, missing or ())
         self.sentinels = [number for number in parsed if number is not None]
 
@@ -158,6 +160,8 @@ class Numbers(Parser):
         value = float(match["digits"].translate(TO_PLAIN[self.decimal]) + (match["power"] or power))
         if "%" in signs:
             self.saw_percent, value = True, value * self.percent
+        elif currency := signs.strip("-+() "):
+            self.currencies.setdefault(currency, cell)
         return -value if "-" in signs or "(" in signs else value
 
 
