@@ -8,6 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from nnframe.cli.released import keep_column_kinds
 from nnframe.cli.terminal import score_table
 from nnframe.component import field_types
 from nnframe.config.document import Document
@@ -25,7 +26,8 @@ RANKED = 20  # The terminal shows this many of a sweep's points.
 
 
 def run(arguments: Namespace) -> int:
-    return _run(Document.read(arguments.file), arguments)
+    keep_column_kinds(document := Document.read(arguments.file), arguments.file)
+    return _run(document, arguments)
 
 
 def fit(arguments: Namespace) -> int:
@@ -78,6 +80,7 @@ def resume(arguments: Namespace) -> int:
             f"{directory.path} trained on data held in memory, so resume it from Python: make the "
             "same experiment, and call its resume(directory)."
         )
+    keep_column_kinds(document, directory.path / CONFIG)
     experiment = document.build(Experiment, "Train")
     with document.located():
         return _show_run(experiment.resume(directory.path), directory.path)

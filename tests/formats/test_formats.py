@@ -39,3 +39,11 @@ def test_a_run_is_described_compared_extended_and_run_again(files, cli):
     status, out, err = cli("compare", run, "again")
     assert status == 0 and "best" in out
     assert err.count("\n") == 1 and "They count as one" in err  # The rerun is found to be a copy.
+
+
+def test_a_run_keeps_column_kinds_that_would_now_be_inferred_otherwise(files, cli):
+    assert cli("run", files / "boats/config.yaml", "--out", "again").status == 0
+    assert cli("resume", files / "boats", "epochs=3").status == 0
+    for run in "again", files / "boats":
+        kinds = {feature.column: feature.kind for feature in nn.load(run).encoder.features}
+        assert kinds == {"built": "category", "zip": "number", "length": "number"}
