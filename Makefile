@@ -2,9 +2,10 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 INSTALL = $(BIN)/python -m pip install --quiet --no-compile
+FUZZ_SECONDS ?= 120
 C_FILES = $(shell find nnframe -name '*.[ch]')
 
-.PHONY: help demo test lint wheel sanitize clean
+.PHONY: help demo test lint wheel sanitize fuzz clean
 
 help: ## List these targets
 	@sed -n 's/^\([a-z]*\):.*## /\1\t/p' Makefile | expand -t 10
@@ -29,6 +30,9 @@ wheel: $(VENV)/extra-lint ## Build an sdist and from it a wheel, and try that in
 sanitize: $(VENV)/installed $(VENV)/extra-test ## Test the native kernels under AddressSanitizer and ThreadSanitizer
 	PATH="$(abspath $(BIN)):$$PATH" bash tests/backends/sanitize.sh address
 	PATH="$(abspath $(BIN)):$$PATH" bash tests/backends/sanitize.sh thread
+
+fuzz: $(VENV)/installed $(VENV)/extra-test ## Fuzz the readers of tables for FUZZ_SECONDS, under AddressSanitizer
+	PATH="$(abspath $(BIN)):$$PATH" bash tests/backends/sanitize.sh fuzz $(FUZZ_SECONDS)
 
 clean: ## Remove what was built or installed
 	rm -rf $(VENV) build dist *.egg-info

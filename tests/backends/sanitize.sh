@@ -1,15 +1,17 @@
 #!/usr/bin/env bash
-# Runs the kernels' tests under a sanitizer, on a build of its own: sanitize.sh address|thread
+# Runs the C code's tests under a sanitizer, on a build of its own: sanitize.sh address|thread
+# `sanitize.sh fuzz SECONDS` runs the readers' fuzzer under AddressSanitizer instead.
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 
 case "${1:-}" in
-    address) sanitizers=address runtime=libasan.so tests="not test_cpu" ;;
+    address | fuzz) sanitizers=address runtime=libasan.so tests="not test_cpu" ;;
     # ThreadSanitizer cannot follow a child that starts threads. python_threads has an ensemble too.
     thread) sanitizers=thread runtime=libtsan.so tests="(same_bits and avx2) or python_threads or sleeping" ;;
-    *) echo "usage: $0 address|thread" >&2; exit 2 ;;
+    *) echo "usage: $0 address|thread|fuzz" >&2; exit 2 ;;
 esac
 
+root=$PWD
 copy=$(mktemp -d)
 trap 'rm -rf "$copy"' EXIT
 cp -r nnframe setup.py pyproject.toml README.md LICENSE "$copy"
@@ -28,4 +30,9 @@ sanitized() {
         PYTHONPATH="$copy" python "$@"
 }
 sanitized -c "import nnframe.backends.native._scanner" # If that failed, every test would be skipped.
-sanitized -m pytest -q --capture=sys tests -k "$tests"
+if [[ $1 == fuzz ]]; then
+    # Python's own allocator would hide an overrun of a small block.
+    PYTHONMALLOC=malloc sanitized "$root/tests/datasets/table/fuzz.py" "$root/build/fuzz" "${@:2}"
+else
+    sanitized -m pytest -q --capture=sys tests -k "$tests"
+fi

@@ -1,5 +1,9 @@
 """Generated tables: nothing gives a traceback."""
 
+import itertools
+import runpy
+from pathlib import Path
+
 import numpy as np
 import pytest
 from hypothesis import HealthCheck, given, settings
@@ -97,3 +101,8 @@ def test_no_bytes_give_a_traceback(start, rest, load):
         assert np.isfinite(load(start + rest, -1).x).all()
     except NNFrameError as error:
         assert str(error)
+
+
+def test_the_fuzzer_makes_files_that_are_read_and_files_that_are_refused(tmp_path):
+    fuzz = runpy.run_path(str(Path(__file__).with_name("fuzz.py")))["fuzz"]
+    assert set(itertools.islice(fuzz(tmp_path / "input", seed=1), 30)) == {True, False}
