@@ -37,6 +37,7 @@ FACTORS = {
     "refit": [False, True],
     "model": ["default", "layers", "graph", "derived"],
     "memory": ["ample", "short"],
+    "file": ["clean", "messy"],
 }
 GAP = 2
 REFUSED = {  # A run with one of these pairs never starts, so it could cover no other.
@@ -103,6 +104,7 @@ def experiment(case):
     dataset |= {"fold": [case["fold"], 3]} if case["fold"] else {}
     dataset |= {"weight": "w"} if case["weights"] == "column" else {"drop": ["w"]}
     dataset |= {"class_weights": "balanced"} if case["weights"] == "balanced" else {}
+    dataset |= {"extra_missing": {"level": ["off"]}} if case["file"] == "messy" else {}
     hidden = [{"type": "Dense", "nout": 8, "activation": "tanh"}, "BatchNorm", "Dropout"]
     models = {
         "default": None,
@@ -147,6 +149,9 @@ def write_files(case):
     if case["model"] == "graph":
         table["z"] = (50 + table.a * table.b).round(3)
     table.to_csv("table.csv", index=False)
+    if case["file"] == "messy":  # Its content tells a file's format, whatever its name.
+        table["level"] = [i * 7 % 23 if i % 9 else "off" for i in table.index]
+        table.to_json("table.csv", orient="records", lines=True, compression="gzip")
     Path("exp.yaml").write_text(json.dumps(experiment(case)))
     return table
 

@@ -61,7 +61,8 @@ def test_every_kind_of_column_encoder_and_target_has_a_form(family):
 
 def test_every_kind_of_column_is_encoded_alike_even_in_cells_unlike_any_in_training(exported):
     kinds = set()
-    for settings in {}, {"embed": True, "missing": [-999, "NA"]}:
+    extra = {"extra_missing": {"reading": [-999], "sex": ["unseen"]}}
+    for settings in extra, {"embed": True, "missing": [-999, "NA"]}:
         predictor = trained(table(**settings))
         kinds |= set(map(type, predictor.encoder.features))
         for columns in COLUMNS, ODD:
