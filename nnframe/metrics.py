@@ -157,7 +157,14 @@ def _class_counts(
 
 def _area(positive: np.ndarray, scores: np.ndarray, weights: Weights) -> float:
     each = 1.0 if weights is None else np.asarray(weights)
-    rank = np.searchsorted(np.unique(scores), scores)  # return_inverse takes twice the memory.
+    rank = _ranks(scores)
     positives, negatives = np.bincount(rank, positive * each), np.bincount(rank, ~positive * each)
     pairs = positives.sum() * negatives.sum()
     return (positives * (negatives.cumsum() - negatives / 2)).sum() / pairs if pairs else np.nan
+
+
+def _ranks(scores: np.ndarray) -> np.ndarray:
+    """The inverse that np.unique gives, in less memory."""
+    order, rank = np.argsort(scores), np.zeros(len(scores), np.intp)
+    rank[order[1:]] = (scores[order[1:]] != scores[order[:-1]]).cumsum()
+    return rank

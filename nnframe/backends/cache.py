@@ -20,7 +20,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from nnframe.backends.memory import ALIGNMENT, Shape, capacity, readable
+from nnframe.backends.memory import ALIGNMENT, Shape, capacity, physical_memory, readable
 from nnframe.errors import NNFrameError
 
 MEMORY_SHARE = 0.125  # The rest is for temporaries, the model and its outputs.
@@ -124,6 +124,26 @@ cache = Cache()
 def is_mapped(array: Any) -> bool:
     """Whether its values are in a file, whose pages the system drops when it needs the room."""
     return isinstance(_owner(array), mmap.mmap)
+
+
+def prefetcher(array: Any) -> Callable[[np.ndarray], None] | None:
+    """Makes a function that asks the disk for some rows at once, if they may not be in memory.
+
+    Otherwise each shuffled row would wait for the disk in turn, and drag its neighbours in.
+    """
+    file = _owner(array)
+    if not (is_mapped(array) and hasattr(file, "madvise") and array.flags.c_contiguous):
+        return None
+    if array.nbytes < physical_memory() / 2:
+        return None
+    first, size = array.ctypes.data - np.frombuffer(file, np.uint8).ctypes.data, array[:1].nbytes
+
+    def prefetch(rows: np.ndarray) -> None:
+        for start in (first + rows * size).tolist():
+            before = start % mmap.PAGESIZE
+            file.madvise(mmap.MADV_WILLNEED, start - before, before + size)
+
+    return prefetch
 
 
 def _owner(array: Any) -> Any:

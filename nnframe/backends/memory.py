@@ -23,13 +23,19 @@ T = TypeVar("T")
 
 
 @functools.cache
-def capacity() -> int:
-    """The bytes that this process could ever hold: the machine's, unless it has a lower limit."""
+def physical_memory() -> int:
+    """The machine's bytes, or its container's if less. The pages of mapped files count in it."""
     try:
         sizes = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
     except (AttributeError, OSError, ValueError):
         sizes = [2**40]
-    return min(sizes + memory_limits(Path("/")) + process_limits())
+    return min(sizes + memory_limits(Path("/")))
+
+
+@functools.cache
+def capacity() -> int:
+    """The bytes that this process could ever allocate."""
+    return min([physical_memory(), *process_limits()])
 
 
 def readable(size: float) -> str:

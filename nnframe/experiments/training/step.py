@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from nnframe.backends.cache import prefetcher
 from nnframe.backends.cpu import random_stream
 from nnframe.backends.memory import aligned_zeros, first_not_finite
 from nnframe.component import field_types
@@ -184,6 +185,7 @@ class Batcher:
         # The kernels gather from a C-ordered array whose dtype needs no conversion.
         plain = isinstance(data.x, np.ndarray) and data.x.flags.c_contiguous
         self.plain = plain and (data.scale or data.x.dtype == self.x_dtype)
+        self.prefetch = prefetcher(data.x)
         self.arrays: dict[tuple[int, float], list[np.ndarray]] = {}
 
     def take(self, rows: np.ndarray, share: float) -> list[np.ndarray]:
@@ -194,6 +196,8 @@ class Batcher:
                 aligned_zeros((len(rows), *self.targets.shape[1:]), self.targets.dtype),
                 np.full(len(rows), share, self.dtype),
             ]
+        if self.prefetch:
+            self.prefetch(rows)
         if not self.plain:
             arrays[0][...] = self.data.inputs(rows)
         elif self.data.scale:

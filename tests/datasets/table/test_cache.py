@@ -2,11 +2,13 @@
 
 import errno
 import gc
+import mmap
 import os
 import subprocess
 import sys
 import tracemalloc
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -32,6 +34,7 @@ def memory_for(monkeypatch, folder):
         gc.collect()
         share = (cache.cache.in_memory + size if size else 0) / memory.capacity()
         monkeypatch.setattr(cache, "MEMORY_SHARE", share)
+        monkeypatch.setattr(cache, "physical_memory", lambda: size)
 
     return limit
 
@@ -122,7 +125,7 @@ def test_one_long_row_group_is_read_in_constant_memory(load, tmp_path):
         finally:
             tracemalloc.stop()
 
-    assert peak(20_000) > peak(80_000) / 1.3
+    assert peak(17_000) > peak(60_000) / 1.3
 
 
 @linux
@@ -149,6 +152,30 @@ def test_a_full_disk_gets_one_message(load, write, memory_for, folder, monkeypat
     monkeypatch.setattr(os, call, full, raising=False)
     with pytest.raises(NNFrameError, match="cache in .* cannot grow .*No space left.* set TMPDIR"):
         load(path)
+
+
+@linux
+def test_a_disk_with_too_little_room_is_not_filled(load, memory_for, monkeypatch):
+    memory_for(0)
+    monkeypatch.setattr("shutil.disk_usage", lambda folder: SimpleNamespace(free=10))
+    monkeypatch.setattr(os, "posix_fallocate", lambda *arguments: pytest.fail("It took room."))
+    with pytest.raises(NNFrameError, match="No space left"):
+        load(orders(50))
+
+
+@linux
+def test_a_batch_asks_the_disk_for_the_pages_of_its_rows(memory_for):
+    class File(mmap.mmap):
+        def madvise(self, advice, start, size):
+            super().madvise(advice, start, size)
+            asked.append((start, start + size))
+
+    page, asked = mmap.PAGESIZE, []
+    x = np.ndarray((page, 25), np.float32, File(-1, 101 * page), 64)
+    assert cache.prefetcher(x) is None
+    memory_for(0)
+    cache.prefetcher(x)(np.array([page - 1, 0]))
+    assert asked == [(99 * page, 100 * page + 64), (0, 164)]
 
 
 def test_a_file_that_changes_between_two_passes_is_refused(load, write):

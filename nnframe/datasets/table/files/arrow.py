@@ -42,7 +42,7 @@ def from_folder(path: Path, form: Format) -> Source:
         schemas.append(datasets.dataset(list(map(str, files)), **options).schema)
         schema = arrow.unify_schemas(schemas, promote_options="permissive")
         whole = datasets.dataset(list(map(str, files)), schema, **options)
-    # A scan of more than one row group would run ahead of its reader, and fill memory.
+    # A scan of more than one row group would read far ahead, and hold it all.
     groups = (group for part in whole.get_fragments() for group in part.split_by_row_group())
     batches = (b for group in groups for b in group.to_batches(schema, batch_size=BLOCK_ROWS))
     return _source(name, schema, batches, form, rows)
