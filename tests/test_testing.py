@@ -35,6 +35,8 @@ CASES = [
     case(nn.PiecewiseLinear(), (3,)),
     case(nn.PiecewiseLinear([2, 0], nout=3, pieces=5, initializer=nn.Normal(0, 1)), (3,)),
     case(nn.ColumnEmbedding([2, 0], [3, 2], nout=2), (4,)),
+    case(nn.Columns(1, 3), (4,)),
+    case(nn.BagEmbedding(3, 2, dropout=0.3), (3,), x=[[5, 130, 300], [260, 261, 0]]),
     case(nn.BatchNorm(), (3,)),
     case(nn.BatchNorm(trainable=False), IMAGE),
     case(nn.LayerNorm(), STEPS),

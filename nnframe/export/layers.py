@@ -8,6 +8,7 @@ import numpy as np
 
 import nnframe.layers as nn
 from nnframe.backends.numpy_ops.activations import GELU_CUBIC, GELU_SCALE, LEAK
+from nnframe.backends.numpy_ops.columns import BAG_LEVELS
 from nnframe.errors import NNFrameError
 from nnframe.export.builder import GraphBuilder, converter
 from nnframe.layers.base import label
@@ -184,6 +185,22 @@ def rms_norm(layer: nn.RMSNorm, graph: GraphBuilder, x: str) -> str:
 @converter(nn.Scale)
 def scale(layer: nn.Scale, graph: GraphBuilder, x: str) -> str:
     return graph.Mul(x, float32_value(layer.weights))
+
+
+@converter(nn.Columns)
+def columns(layer: nn.Columns, graph: GraphBuilder, x: str) -> str:
+    return graph.Slice(x, [layer.start], [layer.start + layer.output_shape[0]], [1])
+
+
+@converter(nn.BagEmbedding)
+def bag_embedding(layer: nn.BagEmbedding, graph: GraphBuilder, x: str) -> str:
+    x = graph.Round(x)
+    valid = graph.And(graph.Greater(x, 0.0), graph.Less(x, float(layer.size * BAG_LEVELS)))
+    entries = graph.cast(graph.Where(valid, x, 0.0), np.int64)
+    weights = graph.cast(graph.Mod(entries, BAG_LEVELS), np.float32)
+    shares = graph.Div(weights, graph.Max(graph.ReduceL2(weights, axes=[1]), 1.0))
+    vectors = graph.Gather(float32_value(layer.weights), graph.Div(entries, BAG_LEVELS))
+    return graph.Squeeze(graph.MatMul(graph.Unsqueeze(shares, [1]), vectors), [1])
 
 
 @converter(nn.ColumnEmbedding)

@@ -2,6 +2,7 @@
 
 from nnframe.layers import (
     attention,
+    bags,
     base,
     columns,
     containers,
@@ -14,6 +15,7 @@ from nnframe.layers import (
     transformer,
 )
 from nnframe.layers.attention import *
+from nnframe.layers.bags import *
 from nnframe.layers.base import *
 from nnframe.layers.columns import *
 from nnframe.layers.containers import *
@@ -27,6 +29,7 @@ from nnframe.layers.transformer import *
 
 _MODULES = (
     attention,
+    bags,
     base,
     columns,
     containers,

@@ -13,9 +13,10 @@ from nnframe.errors import NNFrameError, SettingError, brief
 from nnframe.initializers import Constant, Initializer, Normal
 from nnframe.layers.base import OpLayer
 from nnframe.layers.calls import Context, Forward
+from nnframe.layers.containers import concatenate
 from nnframe.parameter import SparseRows
 
-__all__ = ["ColumnEmbedding", "PiecewiseLinear", "Scale"]
+__all__ = ["ColumnEmbedding", "Columns", "PiecewiseLinear", "Scale"]
 
 KNOT_ROWS = 2**15  # At most this many training rows place the knots.
 REACH = 3.0  # Until `adapt`, the knots run from minus this to this, as a Table's numbers do.
@@ -95,6 +96,41 @@ class PiecewiseLinear(OpLayer, builtin=True):
         return y, backward
 
 
+@dataclass
+class Columns(OpLayer, builtin=True):
+    """x[:, start:stop]: some adjacent columns, such as those for one branch of a model.
+
+    Attributes:
+        start: The first column, counting from 0.
+        stop: The column after the last. By default, they run to the end.
+    """
+
+    start: Natural = 0
+    stop: Count | None = None
+
+    def build(self, shape: Shape) -> Shape:
+        width = row_width(shape)
+        if not self.start < (stop := self.stop or width) <= width:
+            raise NNFrameError(
+                f"needs start < stop <= {width}, the number of columns, got {self.start} and "
+                f"{stop}. Change them to suit the data."
+            )
+        return (stop - self.start,)
+
+    def forward(self, x: np.ndarray, train: bool, context: Context) -> Forward:
+        x, y = context.floats(x), context.empty((len(x), *self.output_shape))
+        context.ops.copy_columns(x, self.start, y.shape[1], 0, y)
+
+        def backward(dy: np.ndarray, input_grad: bool) -> np.ndarray | None:
+            if not input_grad:
+                return None
+            widths = self.start, x.shape[1] - self.start - y.shape[1]
+            before, after = (np.zeros((len(x), width), dy.dtype) for width in widths)
+            return concatenate(context, [before, dy, after])
+
+        return y, backward
+
+
 class Scale(OpLayer, builtin=True):
     """x * weights, with a weight for each entry of the last axis. The weights start at 1.
 
@@ -157,9 +193,7 @@ class ColumnEmbedding(OpLayer, builtin=True):
         self.weights = self._draw("weights", self.initializer, (sum(self.sizes), self.nout))
         self._layout = self.other_indices, self.column_indices, np.array(self.sizes, np.int64)
         if max(self.sizes) > 2048:  # Past this, float16 cannot tell whole numbers apart.
-            for layer in self.built_layer.context.paths:
-                layer.built_layer.rounds &= layer is self
-            self.built_layer.context.rounds_inputs = False
+            keep_inputs_exact(self)
         return (len(self.other_indices) + len(self.columns) * self.nout,)
 
     def forward(self, x: np.ndarray, train: bool, context: Context) -> Forward:
@@ -181,10 +215,23 @@ class ColumnEmbedding(OpLayer, builtin=True):
         return y, backward
 
 
-def chosen_columns(columns: list[int] | None, shape: Shape) -> np.ndarray:
-    """The columns that a layer names, or else all, once they are known to suit its input."""
+def keep_inputs_exact(reader: OpLayer) -> None:
+    """In `build`: stops the rounding to float16 of all that comes before this layer."""
+    context = reader.built_layer.context
+    for layer in context.paths:
+        layer.built_layer.rounds &= layer is reader
+    context.rounds_inputs = False
+
+
+def row_width(shape: Shape) -> int:
     if len(shape) != 1:
         raise NNFrameError(f"needs samples of shape (columns,), got {shape}. Add Flatten.")
+    return shape[0]
+
+
+def chosen_columns(columns: list[int] | None, shape: Shape) -> np.ndarray:
+    """The columns that a layer names, or else all, once they are known to suit its input."""
+    row_width(shape)
     if columns is None:
         return np.arange(shape[0], dtype=np.int64)
     if not columns or max(columns) >= shape[0] or len(set(columns)) < len(columns):

@@ -200,6 +200,27 @@ def embed_columns_grad_cases():
             yield normal(*y.shape), others, out(*rows.shape, w.shape[1]), dx
 
 
+BAGS = (0, 3, 1), (5, 1, 2), (9, 40, 16), (301, 67, 19)  # Rows, entries and outputs.
+
+
+def unpack_bags_cases():
+    for rows, entries, _ in BAGS:
+        x = normal(rows, entries, scale=600).copy()
+        x[:5, 0] = [np.nan, np.inf, -np.inf, 1e30, 7 * 128 - 0.5][:rows]
+        yield frozen(x), 7, np.full(x.shape, -1), out(*x.shape)
+
+
+def embed_bags_cases():
+    for rows, entries, nout in BAGS:
+        shares = normal(rows, entries, scale=0.1) * np.tri(rows, entries, -1, np.float32)
+        yield integers(0, 70, rows, entries), frozen(shares), normal(70, nout), out(rows, nout)
+
+
+def embed_bags_grad_cases():
+    for ids, shares, w, y in embed_bags_cases():
+        yield ids, shares, normal(*y.shape, scale=0.1), out(*w.shape)
+
+
 def scale_rows_cases():
     for shape in (0, 4), (3, 0), (5,), (7, 17), (3, 4, 5), (301, 129):
         yield normal(*shape), normal(shape[0]), out(*shape)

@@ -18,9 +18,11 @@ from nnframe.layers import (
     Add,
     Attention,
     AveragePool2D,
+    BagEmbedding,
     BatchNorm,
     Bidirectional,
     ColumnEmbedding,
+    Columns,
     Concat,
     Conv1D,
     Conv2D,
@@ -70,6 +72,8 @@ CASES = [
     (SEQUENCE, Scale()),
     (VECTOR, ColumnEmbedding([4, 1], [3, 2], 2)),
     ((1,), ColumnEmbedding([0], [3])),
+    (VECTOR, Columns(1, 4)),
+    (VECTOR, BagEmbedding(3, 2, dropout=0.1)),
     *((VECTOR, PiecewiseLinear([4, 1], 3, pieces)) for pieces in (1, 5, 8)),
     (IMAGE, Conv2D(3, activation="gelu")),
     (IMAGE, Conv2D(3, (2, 4), stride=(2, 1), padding="same", use_bias=False)),
@@ -138,6 +142,8 @@ def rows_for(layer, shape):
     if isinstance(layer, Embedding):
         return rng.integers(layer.size, size=(32, *shape))
     x = rng.normal(0, 2, (32, *shape)).astype(np.float32)
+    if isinstance(layer, BagEmbedding):
+        x *= 150
     if shape == SEQUENCE:  # Each row has another of the 32 ways to pad five steps.
         x *= (np.arange(32)[:, None] >> np.arange(5) & 1)[..., None]
     return x

@@ -35,7 +35,7 @@ def layers():
         nn.Bidirectional(nn.RNN(2, sequence=True)),
         nn.Parallel([[nn.LSTM(2, masked=True)], [nn.GRU(2, sequence=True), nn.RNN(2)], image()]),
         nn.Residual([nn.BatchNorm(), nn.PiecewiseLinear([1], 1), nn.Dense(6), nn.LayerNorm()]),
-        nn.Parallel([[], nn.StopGradient()]),
+        nn.Parallel([nn.Columns(1), nn.StopGradient(), nn.BagEmbedding(1, 2, dropout=0.1)]),
         nn.Flatten(),
         nn.Dense(),
     ]

@@ -1,6 +1,7 @@
 // setup.py compiles this file once for each instruction set, and defines TABLE.
 #include "kernels/activations.c"
 #include "kernels/attention.c"
+#include "kernels/bags.c"
 #include "kernels/batch_norm.c"
 #include "kernels/columns.c"
 #include "kernels/convolution.c"

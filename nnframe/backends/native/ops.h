@@ -39,6 +39,8 @@
     OP(dot_columns, DotColumns, "f f F")                           \
     OP(dropout, Dropout, "f d l F")                                \
     OP(elementwise_loss, ElementwiseLoss, "f f i d F F")           \
+    OP(embed_bags, EmbedBags, "l f f F")                           \
+    OP(embed_bags_grad, EmbedBagsGrad, "l f f F")                  \
     OP(embed_columns, EmbedColumns, "f l l l f L F")               \
     OP(embed_columns_grad, EmbedColumnsGrad, "f l F F?")           \
     OP(gate, Gate, "f i F")                                        \
@@ -65,6 +67,7 @@
     OP(sgd, Sgd, "F f F? d d i")                                   \
     OP(softmax_cross_entropy, SoftmaxCrossEntropy, "f l f? d F F") \
     OP(take_steps, MoveSteps, "f l F")                             \
+    OP(unpack_bags, UnpackBags, "f i L F")                         \
     OP(update_moments, UpdateMoments, "f f i d F F")
 
 // `arguments` holds the fields of the op's struct, end to end.

@@ -6,6 +6,16 @@ from nnframe.backends.numpy_ops.dense import as_matrix
 
 Array = np.ndarray
 
+BAG_LEVELS = 128  # An entry of a bag is id * BAG_LEVELS + weight.
+MAX_BAG_IDS = 2**24 // BAG_LEVELS  # With more, float32 could not hold every entry.
+
+
+def unpacked(bags: Array, size: int) -> tuple[Array, Array]:
+    """Each entry's id and weight. Both are 0 unless the id is one of `size`."""
+    entries = np.rint(bags)
+    valid = (entries > 0) & (entries < size * BAG_LEVELS)
+    return np.divmod(np.where(valid, entries, 0).astype(np.int64), BAG_LEVELS)
+
 
 def pieces_at(places: Array, count: int) -> tuple[Array, Array]:
     """The piece that each place lies in, and the fraction of that piece that lies before it."""
@@ -24,6 +34,21 @@ class ColumnOps:
     def dot_columns(self, a: Array, b: Array, out: Array, /) -> None:
         """out[j] = the sum of a[..., j] * b[..., j]."""
         np.einsum("ij,ij->j", as_matrix(a), as_matrix(b), out=out)
+
+    def unpack_bags(self, x: Array, size: int, ids: Array, shares: Array, /) -> None:
+        """A row of `shares` holds its entries' weights, scaled to a length of 1."""
+        ids[...], weights = unpacked(x, size)
+        shares[...] = weights / np.sqrt(np.maximum((weights**2).sum(axis=1, keepdims=True), 1))
+
+    def embed_bags(self, ids: Array, shares: Array, w: Array, y: Array, /) -> None:
+        """y[i] = the sum over j of shares[i, j] * w[ids[i, j]]."""
+        np.matmul(shares[:, None], w.take(ids, axis=0), out=y[:, None])
+
+    def embed_bags_grad(self, ids: Array, shares: Array, dy: Array, dw: Array, /) -> None:
+        rows, places = np.nonzero(shares)
+        ids, shares = ids[rows, places], shares[rows, places]
+        for k in range(dw.shape[1]):
+            dw[:, k] = np.bincount(ids, shares * dy[rows, k], len(dw))
 
     def embed_columns(
         self,

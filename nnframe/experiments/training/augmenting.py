@@ -9,7 +9,7 @@ from nnframe.backends.memory import aligned_zeros, structured
 from nnframe.component.user_classes import explain
 from nnframe.costs import CrossEntropy
 from nnframe.errors import NNFrameError, SettingError, brief
-from nnframe.layers import ColumnEmbedding
+from nnframe.layers import BagEmbedding, ColumnEmbedding
 from nnframe.model.base import Model
 from nnframe.model.heads import check_all_targets
 from nnframe.transforms import Transform
@@ -22,7 +22,9 @@ class Augmenter:
         self.transforms, self.model = transforms, model
         self.dtype = model.root.context.device.work_dtype
         self.arrays: dict[Any, np.ndarray] = {}
-        codes = any(isinstance(built.layer, ColumnEmbedding) for built in model.root.walk())
+        codes = any(
+            isinstance(built.layer, BagEmbedding | ColumnEmbedding) for built in model.root.walk()
+        )
         self.takes_ids = codes or model.root.takes_ids
         self.mixer = next((i for i, each in enumerate(transforms) if each.mixes_rows), None)
         if self.mixer is not None and (weighted or self.takes_ids):
