@@ -11,7 +11,7 @@ from nnframe.datasets.data import Data
 from nnframe.datasets.table.encoder import TableEncoder
 from nnframe.datasets.targets import Classes, NamedTargets, RawOutputs, Target, Tokens, Values
 from nnframe.errors import SettingError
-from nnframe.experiments import default_images
+from nnframe.experiments import default_images, default_text
 from nnframe.initializers import Constant, Normal
 from nnframe.layers import ColumnEmbedding, Dense, Dropout, Flatten, Layer, PiecewiseLinear, Scale
 from nnframe.model import MLP
@@ -22,7 +22,7 @@ PLAIN = {"epochs": 20, "ensemble": 1, "monitor": "cost", "calibrate": False, "re
 # Up to so many training rows: the batch size, the width of a layer, and about how many steps.
 SIZES = {800: (64, 128, 600), 5000: (128, 256, 2000), math.inf: (256, 256, 2000)}
 CYCLE_EPOCHS = 15  # The four cycles take 1, 2, 4 and 8 parts, and each should end with an epoch.
-MAX_EPOCHS = 90
+MAX_EPOCHS, MAX_TEXT_EPOCHS = 90, 30
 MANY_NUMBERS = 1000  # With more, and fewer rows than numbers, no column gets a curve of its own.
 
 
@@ -30,7 +30,7 @@ def adapt(dataset: Dataset) -> Dataset:
     """The dataset as the default model wants it, before it is loaded."""
     if isinstance(dataset, Table):
         dataset = copy.copy(dataset)
-        dataset.embed = True
+        dataset.embed, dataset.infer_text = True, dataset.infer_text is not False
     return dataset
 
 
@@ -69,14 +69,21 @@ def _table_settings(data: Data) -> dict[str, Any]:
     """A small ensemble in the manner of RealMLP."""
     assert isinstance(data.encoder, TableEncoder)
     classes, rows = isinstance(data.target, Classes), max(len(data.rows["train"]), 1)
-    cost = CrossEntropy(label_smoothing=0.05) if classes else MeanSquaredError()
     rule = AdamW(CosineCycles(0.1), beta2=0.95, weight_decay=0.01)
     batch_size, width, steps = next(size for most, size in SIZES.items() if rows <= most)
     parts = round(steps / math.ceil(rows / batch_size) / CYCLE_EPOCHS)
+    epochs, smoothing = min(max(parts, 1) * CYCLE_EPOCHS, MAX_EPOCHS), 0.05
+    layers, texts = _table_layers(data.encoder, width, rows), data.encoder.texts()
+    if texts == data.encoder.features:
+        layers, epochs, smoothing = [], CYCLE_EPOCHS, 0.0
+    if texts:
+        epochs = min(epochs, MAX_TEXT_EPOCHS)
+        layers = default_text.layers(data.encoder, data.target, layers, epochs / batch_size)
+    cost = CrossEntropy(label_smoothing=smoothing) if classes else MeanSquaredError()
     return {
-        "model": MLP(_table_layers(data.encoder, width, rows), cost=cost, learning_rule=rule),
+        "model": MLP(layers, cost=cost, learning_rule=rule),
         "batch_size": batch_size,
-        "epochs": min(max(parts, 1) * CYCLE_EPOCHS, MAX_EPOCHS),
+        "epochs": epochs,
         "ensemble": 5,
         "monitor": "cost",
         "calibrate": classes,
@@ -86,14 +93,15 @@ def _table_settings(data: Data) -> dict[str, Any]:
 
 def _table_layers(encoder: TableEncoder, width: int, rows: int) -> list[Layer]:
     layers: list[Layer] = []
-    numbers = encoder.scaled_inputs()
+    start = sum(text.width() for text in encoder.texts())  # These layers get what follows them.
+    numbers = [index - start for index in encoder.scaled_inputs()]
     if 0 < len(numbers) <= max(rows, MANY_NUMBERS):
         layers += [PiecewiseLinear(numbers, learning_rate_factors={"weights": 0.2})]
     if codes := encoder.coded_inputs():
-        layers += [ColumnEmbedding(list(codes), list(codes.values()))]
+        layers += [ColumnEmbedding([index - start for index in codes], list(codes.values()))]
     layers += [Scale(learning_rate_factors={"weights": 6})]
     same: dict[str, Any] = {"scale_by_fan_in": True, "learning_rate_factors": {"bias": 0.1}}
     for _ in range(2):
-        start: dict[str, Any] = {"initializer": Normal(0, 1), "bias_initializer": Normal(0, 1)}
-        layers += [Dense(width, "mish", **start, **same), Dropout(0.1)]
+        drawn: dict[str, Any] = {"initializer": Normal(0, 1), "bias_initializer": Normal(0, 1)}
+        layers += [Dense(width, "mish", **drawn, **same), Dropout(0.1)]
     return [*layers, Dense(initializer=Constant(), **same)]

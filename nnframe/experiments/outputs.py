@@ -102,7 +102,7 @@ def check_columns_are_inputs(
         for name in (name for name in inputs_of(node) if name in others):
             kind, reason = others[name]["kind"], others[name]["reason"]
             why = f"is taken as {kind} ({reason})"
-            remedy = f"To use it, set dataset.columns.{name} to number, category or date."
+            remedy = f"To use it, set dataset.columns.{name} to number, category, date or text."
             if reason == "dropped":
                 why, remedy = "is dropped", "Take it out of dataset.drop."
             elif kind in ("target", "weight") or reason == GROUPS:

@@ -4,10 +4,11 @@ import os
 from pathlib import Path
 from typing import Any
 
-import nnframe.export.attention  # This and the next three register their converters.
+import nnframe.export.attention  # This and the next four register their converters.
 import nnframe.export.encoding
 import nnframe.export.images
 import nnframe.export.layers
+import nnframe.export.ngrams
 from nnframe.export.builder import GraphBuilder
 from nnframe.model.base import Model
 from nnframe.predictor import Predictor

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -19,7 +19,7 @@ from nnframe.version import __version__
 
 Converter = TypeVar("Converter", bound=Callable[..., Any])
 
-OPSETS = {"": 17, "ai.onnx.ml": 2}  # 17 is the first with LayerNormalization.
+OPSETS = {"": 17, "ai.onnx.ml": 2, "com.microsoft": 1}  # 17 is the first with LayerNormalization.
 IR_VERSION = 8  # That of those opsets: a runtime refuses a version newer than itself.
 MAX_BYTES = 2**31 - 1  # Of a protobuf message.
 
@@ -165,6 +165,31 @@ class GraphBuilder:
     def reshape(self, x: str, shape: Shape) -> str:
         """Gives each row this shape."""
         return self.Reshape(x, [-1, *shape])
+
+    def look_up(self, x: str, keys: Sequence[Any], values: Iterable[int], default: int) -> str:
+        """The value of each of x's texts or integers, or `default` if it is none of the keys."""
+        table = {"keys_strings" if isinstance(keys[0], str) else "keys_int64s": keys}
+        return self.LabelEncoder(
+            x, domain="ai.onnx.ml", values_int64s=list(values), default_int64=default, **table
+        )
+
+    def optional_input(self, name: str, dtype: DTypeLike, doc: str) -> str:
+        """An input of shape (rows,) that a feed may lack. `given_or` reads it."""
+        name, declared = self.input(name, dtype, (), doc), self.model.graph.input[-1]
+        declared.type.CopyFrom(self.helper.make_optional_type_proto(declared.type))
+        return name
+
+    def given_or(self, optional: str, otherwise: str, dtype: DTypeLike) -> str:
+        def branch(operator: str, x: str) -> Any:
+            y = self._declare(self._numbered(operator), dtype, (), "")
+            node = self.helper.make_node(operator, [x], [y.name])
+            return self.helper.make_graph([node], y.name, [], [y])
+
+        return self.If(
+            self.OptionalHasElement(optional),
+            then_branch=branch("OptionalGetElement", optional),
+            else_branch=branch("Identity", otherwise),
+        )
 
     def input(self, name: str, dtype: DTypeLike, shape: Shape, doc: str) -> str:
         """Declare the inputs first, so that they get the names that they ask for."""

@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from nnframe.datasets.table.cells.numbers import Numbers
 from nnframe.datasets.table.cells.words import key, missing_words, with_flag_spellings
 from nnframe.datasets.table.encoder import TableEncoder
 from nnframe.datasets.table.features import Category, Code, Date, Feature, Frequency, Number, OneHot
+from nnframe.datasets.table.text import texts_of
 from nnframe.datasets.targets import Classes, Flags, RawOutputs, Tokens, Values
 from nnframe.export.builder import GraphBuilder, converter
 from nnframe.layers import Embedding
@@ -26,6 +28,7 @@ COLUMNS = {
     "number": (np.float64, "A number; NaN if missing."),
     "date": (np.float64, "Seconds since 1970-01-01 00:00 UTC; NaN if missing."),
     "category": (np.str_, "A category; the empty text if missing."),
+    "text": (np.str_, "A text; the empty one if missing."),
 }
 CASES = (str, key, str.lower, str.upper, str.title, str.capitalize)
 
@@ -79,10 +82,18 @@ def _embeds(layers: BuiltLayer) -> bool:
 
 @converter(TableEncoder)
 def table(encoder: TableEncoder, graph: GraphBuilder, model: Model) -> str:
-    inputs = {}
+    inputs: dict[Feature, str] = {}
+    others = [feature for feature in encoder.features if feature.kind != "text"]
+    optional = [feature for feature in encoder.features if others and feature not in others]
     for feature in encoder.features:
         dtype, doc = COLUMNS[feature.kind]
-        inputs[feature] = graph.input(feature.column, dtype, (), doc)
+        if feature in optional:
+            inputs[feature] = graph.optional_input(feature.column, dtype, doc)
+        else:
+            inputs[feature] = graph.input(feature.column, dtype, (), doc)
+    for feature in optional:
+        empty = graph.Expand([""], graph.Shape(inputs[others[0]]))
+        inputs[feature] = graph.given_or(inputs[feature], empty, np.str_)
     parts = []
     for feature, cells in inputs.items():
         markers = encoder.format.markers(feature.column)
@@ -95,6 +106,11 @@ def _read(feature: Feature, graph: GraphBuilder, cells: str, missing: list[str] 
     """What `feature.encode` takes, but with shape (rows, 1)."""
     if isinstance(feature, Category):
         return _codes(feature, graph, cells, missing_words(missing))
+    if feature.kind == "text":
+        spellings = _spellings(missing_words(missing))
+        texts = texts_of(spellings, missing_words(missing))
+        blank = graph.look_up(cells, spellings, [int(not text) for text in texts], 0)
+        return graph.Where(graph.cast(blank, bool), [""], cells)
     if feature.kind == "number":
         for sentinel in Numbers(missing).sentinels:
             cells = graph.Where(graph.Equal(cells, np.float64(sentinel)), np.float64("nan"), cells)
@@ -102,20 +118,15 @@ def _read(feature: Feature, graph: GraphBuilder, cells: str, missing: list[str] 
 
 
 def _codes(feature: Category, graph: GraphBuilder, cells: str, missing: set[str]) -> str:
-    """ONNX compares texts byte by byte, so the likely spellings of each label are all listed."""
-    words = [*with_flag_spellings(dict.fromkeys(map(key, feature.labels), 0)), *feature.labels]
-    words += [*missing, "NaN"]
-    spellings = {case(word) for word in words for case in CASES}
-    spellings = spellings | {f"{word}.0" for word in spellings if word.lstrip("-").isdigit()}
-    texts = np.array(sorted(spellings), object)
-    codes = np.maximum(feature.codes(texts.tolist(), missing), 0)
-    return graph.LabelEncoder(
-        cells,
-        domain="ai.onnx.ml",
-        keys_strings=texts.tolist(),
-        values_int64s=codes.tolist(),
-        default_int64=0,
-    )
+    flags = with_flag_spellings(dict.fromkeys(map(key, feature.labels), 0))
+    texts = _spellings([*flags, *feature.labels, *missing])
+    return graph.look_up(cells, texts, np.maximum(feature.codes(texts, missing), 0).tolist(), 0)
+
+
+def _spellings(words: Iterable[str]) -> list[str]:
+    """ONNX compares texts byte by byte, so the likely spellings of each word are all listed."""
+    spellings = {case(word) for word in [*words, "NaN"] for case in CASES}
+    return sorted(spellings | {f"{word}.0" for word in spellings if word.lstrip("-").isdigit()})
 
 
 # Each of these returns the feature's part of x, as a list of float32 matrices.

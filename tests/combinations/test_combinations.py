@@ -17,6 +17,7 @@ import numpy as np
 import pytest
 
 from nnframe.backends import cache
+from tests.pretrained.checkpoints import write_bert
 
 pd = pytest.importorskip("pandas")
 sk = pytest.importorskip("sklearn.metrics")
@@ -38,6 +39,7 @@ FACTORS = {
     "model": ["default", "layers", "graph", "derived"],
     "memory": ["ample", "short"],
     "file": ["clean", "messy"],
+    "text": ["none", "ngrams", "pretrained"],
 }
 GAP = 2
 REFUSED = {  # A run with one of these pairs never starts, so it could cover no other.
@@ -105,6 +107,8 @@ def experiment(case):
     dataset |= {"weight": "w"} if case["weights"] == "column" else {"drop": ["w"]}
     dataset |= {"class_weights": "balanced"} if case["weights"] == "balanced" else {}
     dataset |= {"extra_missing": {"level": ["off"]}} if case["file"] == "messy" else {}
+    dataset |= {"columns": {"note": "text"}} if case["text"] != "none" else {}
+    dataset |= {"text_model": "bert"} if case["text"] == "pretrained" else {}
     hidden = [{"type": "Dense", "nout": 8, "activation": "tanh"}, "BatchNorm", "Dropout"]
     models = {
         "default": None,
@@ -148,6 +152,11 @@ def write_files(case):
     table = make_table(case["task"])
     if case["model"] == "graph":
         table["z"] = (50 + table.a * table.b).round(3)
+    if case["text"] != "none":
+        words = np.random.default_rng(1).choice(["a", "good", "dull", "plot"], (len(table), 2))
+        table["note"] = list(map(" ".join, words))
+    if case["text"] == "pretrained":
+        write_bert(Path("bert"))
     table.to_csv("table.csv", index=False)
     if case["file"] == "messy":  # Its content tells a file's format, whatever its name.
         table["level"] = [i * 7 % 23 if i % 9 else "off" for i in table.index]

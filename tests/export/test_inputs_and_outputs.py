@@ -7,6 +7,7 @@ from nnframe import MLP, Arrays, Dense, Table, Train
 from nnframe.component import builtin_types
 from nnframe.datasets.encoders import Encoder
 from nnframe.datasets.table.features import Feature
+from nnframe.datasets.table.text import FreeText
 from nnframe.datasets.targets import NamedTargets, Target
 from nnframe.export.builder import CONVERTERS
 
@@ -67,7 +68,7 @@ def test_every_kind_of_column_is_encoded_alike_even_in_cells_unlike_any_in_train
         kinds |= set(map(type, predictor.encoder.features))
         for columns in COLUMNS, ODD:
             exported(predictor).assert_matches(predictor, columns, feed_of(columns))
-    assert kinds == set(builtin_types(Feature).values())
+    assert kinds | {FreeText} == set(builtin_types(Feature).values())  # test_text.py has that.
 
 
 @pytest.mark.parametrize("target", TARGETS)

@@ -34,6 +34,7 @@ from nnframe.datasets.table.odd_cells import (
     warn_of_lost_numbers,
     warn_of_sentinels,
 )
+from nnframe.datasets.table.prose import is_prose
 from nnframe.errors import brief, examples, warn
 
 ROW_BYTES = 64  # Splitting the rows takes this much memory for each, however many cells it has.
@@ -67,7 +68,7 @@ class Column:
     """Starts as text, with each different cell held once, and turns into floats if it can.
 
     Attributes:
-        kind: number, date or category if that is given, and None if it is to be inferred.
+        kind: number, date, category or text if that is given, and None if it is to be inferred.
             `label` is a target that stays text until its task is known.
         parser: The parser that read the floats. None while the column is text.
         texts: The different cells, each with its code.
@@ -78,7 +79,7 @@ class Column:
     def __init__(self, source: Source, index: int, kind: str | None, lines: GrowingArray) -> None:
         self.source, self.index, self.kind, self.lines = source, index, kind, lines
         self.name = source.names[index]
-        self.too_many_values = False
+        self.too_many_values = self.infers_text = False
         self.parser: Parser | None = None
         self.markers = source.form.markers(self.name)
         self.texts: dict[str, int] = {}
@@ -113,13 +114,17 @@ class Column:
 
     def infer_type(self, last: bool) -> None:
         """Turns the text into floats if it holds numbers or dates. `last` is after all rows."""
-        if self.parser or self.kind in ("category", "label") or self.too_many_values:
+        if self.parser or self.kind in ("category", "label", "text") or self.too_many_values:
             return
         texts = list(self.texts)
         final = last or len(texts) > MAX_TEXTS
         parser, values = self._try_parsers(texts, final)
         if parser is None:
-            if len(texts) > MAX_TEXTS:
+            if len(texts) <= MAX_TEXTS:
+                return
+            if self.infers_text and is_prose(self.name, texts, len(texts)):
+                self.kind = "text"
+            else:
                 self.too_many_values = True
                 self.release()
         elif None not in values:
@@ -265,10 +270,14 @@ def _parse(parser: Parser, texts: list[str]) -> tuple[Parser, list]:
     return parser, list(map(parser.parse, texts))
 
 
-def read_columns(source: Source, kinds: dict[int, str | None]) -> dict[int, Column]:
+def read_columns(
+    source: Source, kinds: dict[int, str | None], infer_text: bool = False
+) -> dict[int, Column]:
     """Reads the columns whose indices are the keys of `kinds`."""
     lines = GrowingArray(np.empty(0, np.uint32), source.expected_rows)
     columns = {index: Column(source, index, kind, lines) for index, kind in kinds.items()}
+    for column in columns.values():
+        column.infers_text = infer_text
     for number, block in enumerate(source.blocks()):
         lines.extend(np.asarray(block.lines))
         rows = len(lines.values)

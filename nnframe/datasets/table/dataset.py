@@ -10,7 +10,7 @@ import numpy as np
 
 from nnframe.backends.cache import cache
 from nnframe.backends.cpu import work_dtype
-from nnframe.component import Natural, NonNegativeFloat, field_types
+from nnframe.component import FolderOrName, Natural, NonNegativeFloat, field_types
 from nnframe.costs import Task
 from nnframe.datasets.base import Dataset, Preprocessing, SplitKind
 from nnframe.datasets.data import Data
@@ -27,19 +27,21 @@ from nnframe.datasets.table.inference import Inference, infer_column, log_summar
 from nnframe.datasets.table.roles import Name, Roles, added_markers, groups_of, listed, times_of
 from nnframe.datasets.table.second_pass import IdReader, add_test_rows, reread, warn_of_overlap
 from nnframe.datasets.table.snapshot import Snapshot
+from nnframe.datasets.table.text import FreeText
+from nnframe.datasets.table.text_model import TextModel
 from nnframe.datasets.targets import Classes, Target, Values, joined_target, joined_y, y_of
 from nnframe.errors import NNFrameError, SettingError, warn
 
 CACHED_VALUES = 2**15  # With blocks of this size, temporaries stay in the cache.
 GROUPS = "the groups of the split"  # It is the reason why that column is no input.
-INPUT_ORDER = {Code: 0, Number: 1, Date: 2}
+INPUT_ORDER = {FreeText: 0, Code: 1, Number: 2, Date: 3}
 
 Marker = str | float | bool
 
 
 @dataclass
 class Table(Dataset, builtin=True):
-    """A table of numbers, categories and dates, with one column or more to predict.
+    """A table of numbers, categories, dates and texts, with one column or more to predict.
 
     How the file is written, what each column holds and what the task is are inferred and
     logged. The fields override each guess. Without a header, columns are numbered from 0.
@@ -59,7 +61,12 @@ class Table(Dataset, builtin=True):
         weight: A column that tells how much each row counts.
         class_weights: `balanced`, which makes every class count alike, or a weight by label.
         embed: Gives a category with over 32 values as one whole-number code, for a model with an
-            embedding, and puts codes, numbers and dates first. The default model sets it.
+            embedding, and a text as a bag of n-grams. It puts texts, codes, numbers and dates
+            first. The default model sets it.
+        infer_text: Whether a column of prose gets the kind `text`. By default it does for the
+            default model and with a `text_model`, and is otherwise ignored.
+        text_model: A pretrained encoder, by its Hugging Face name or its folder, whose embedding
+            of each text joins the n-grams.
         separator: One character, or comma, semicolon, tab, bar or space (any run of them).
         quote: The sign around cells that hold a separator. Empty if there is none.
         header: Whether the table's first row names the columns.
@@ -78,13 +85,15 @@ class Table(Dataset, builtin=True):
     test_path: Path | Any = None
     task: Literal["classification", "regression"] | None = None
     drop: Name | list[Name] = field(default_factory=list)
-    columns: dict[Name, Literal["number", "category", "date", "id", "ignored"]] = field(
+    columns: dict[Name, Literal["number", "category", "date", "text", "id", "ignored"]] = field(
         default_factory=dict
     )
     split: SplitKind | dict[Literal["group", "time"], Name] = "stratified"  # type: ignore[assignment]
     weight: Name | None = None
     class_weights: Literal["balanced"] | dict[Any, NonNegativeFloat] | None = None
     embed: bool = False
+    infer_text: bool | None = None
+    text_model: FolderOrName | None = None
     separator: str | None = None
     quote: str | None = None
     header: bool | None = None
@@ -96,7 +105,7 @@ class Table(Dataset, builtin=True):
     sheet: str | int | None = None
     extra_missing: dict[Name, list[Marker] | Marker] = field(default_factory=dict)
 
-    later_fields = ("gap", "extra_missing")
+    later_fields = ("gap", "extra_missing", "infer_text", "text_model")
 
     def __post_init__(self) -> None:
         if self.target == []:
@@ -117,7 +126,7 @@ class Table(Dataset, builtin=True):
 
     def _prepare(self, task: Task | None) -> Data:
         cache.collect()
-        return Preparation(self, self._format(), self._splitter, task).run(self._inherited)
+        return Preparation(self, self._format(), self._splitter, task, self._inherited).run()
 
 
 class FittedColumn(NamedTuple):
@@ -142,9 +151,16 @@ class Preparation:
     """
 
     def __init__(
-        self, table: Table, form: Format, make_splitter: Callable[..., Splitter], hint: Any
+        self,
+        table: Table,
+        form: Format,
+        make_splitter: Callable[..., Splitter],
+        hint: Any,
+        inherited: Preprocessing | None,
     ) -> None:
         self.table, self.form, self.make_splitter = table, form, make_splitter
+        self.inherited = inherited
+        self.saved = inherited[0] if inherited and isinstance(inherited[0], TableEncoder) else None
         self.named = isinstance(hint, dict)
         self.hints: dict[str, Task | None] = hint if self.named else {"": hint}
         self.dtype = work_dtype(table.backend.dtype)
@@ -153,7 +169,8 @@ class Preparation:
         with open_table(table.path, form, self.known) as self.source:
             self.roles = Roles.of(table, self.source)
             form.extra_missing = added_markers(table, self.source)
-            self.columns = read_columns(self.source, self._kinds_to_read())
+            infer_text = table.infer_text or (table.infer_text is None and bool(table.text_model))
+            self.columns = read_columns(self.source, self._kinds_to_read(), infer_text)
         self.group = None if self.roles.group is None else self.columns[self.roles.group]
         self.time = None if self.roles.time is None else self.columns[self.roles.time]
         self.targets = [self.source.names[index] for index in self.roles.targets]
@@ -161,7 +178,7 @@ class Preparation:
         if not len(self.columns[self.roles.targets[0]].values):
             raise NNFrameError(f"{self.source.name} has a header, but no rows. Check the file.")
 
-    def run(self, inherited: Preprocessing | None) -> Data:
+    def run(self) -> Data:
         table, weight = self.table, self.roles.weight
         y, classes = self._read_targets()
         self.count, self.kept = len(y), target.rows_with_target(self.source.name, self.targets, y)
@@ -179,13 +196,14 @@ class Preparation:
         log_summary(self.source, self.count, schema, fitted)
 
         parts = self._useful(parts, schema)
+        self._add_text_model([part.feature for part in parts])
         if table.embed:  # A model names these inputs by index, which another split must not shift.
             parts.sort(key=lambda part: INPUT_ORDER.get(type(part.feature), len(INPUT_ORDER)))
         self._audit(parts, y[audited], scored=len(train) < len(y))
         encoder = self._encoder([part.feature for part in parts], schema)
-        if inherited and isinstance(saved := inherited[0], TableEncoder):
-            encoder = encoder.inherit(saved, self.source)
-            fitted, y = target.inherit_target(fitted, y, inherited[1], self.targets[0])
+        if self.inherited and self.saved:
+            encoder = encoder.inherit(self.saved, self.source)
+            fitted, y = target.inherit_target(fitted, y, self.inherited[1], self.targets[0])
             x = reread(encoder, table.path, fitted, self.kept)
         else:
             x = _joined(parts, encoder)
@@ -228,7 +246,11 @@ class Preparation:
     def _kinds_to_read(self) -> dict[int, str | None]:
         """The columns to read, each with its kind if that is given."""
         roles, source = self.roles, self.source
-        kinds = {index: roles.kinds.get(index) for index in range(len(source.names))}
+        texts = [feature.column for feature in self.saved.texts()] if self.saved else []
+        kinds = {
+            index: roles.kinds.get(index, "text" if name in texts else None)
+            for index, name in enumerate(source.names)
+        }
         kinds = {p: k for p, k in kinds.items() if k not in ("drop", "ignored", "id")}
         for index, kind in (roles.group, "category"), (roles.weight, "number"):
             if index is not None:
@@ -289,7 +311,7 @@ class Preparation:
         return schema, parts
 
     def _audit(self, parts: list[FittedColumn], y: np.ndarray, scored: bool) -> None:
-        sample = {part.feature: part.sample for part in parts}
+        sample = {p.feature: p.sample for p in parts if not isinstance(p.feature, FreeText)}
         shuffled = self.table.split in ("random", "stratified") and self.table.test_path is None
         for name, (index, *_) in self._outputs().items():
             own, column = y_of(y, name).reshape(len(y), -1)[:, 0], self.source.names[index]
@@ -312,6 +334,21 @@ class Preparation:
             declared, reason = self.source.kinds.get(index, ("", ""))
             return Inference(kind, reason if declared == kind else "as set")
         return infer_column(self.columns[index], train, self.table.embed)
+
+    def _add_text_model(self, features: list[Feature]) -> None:
+        if (name := self.table.text_model) is None:
+            return
+        if self.saved:
+            if name not in [model.frozen.model for model in self.saved.text_models()]:
+                problem = "differs from init_from's, whose inputs are kept. Remove one of the two."
+                raise SettingError(problem, ("text_model",))
+            return
+        if not (texts := [feature for feature in features if isinstance(feature, FreeText)]):
+            problem = "needs a column of text, and there is none. Set columns.NAME: text."
+            raise SettingError(problem, ("text_model",))
+        model = TextModel.fetch(name, self.table.backend)
+        for feature in texts:
+            feature.model = model
 
     def _compact(self, feature: Feature, values: np.ndarray) -> np.ndarray:
         if feature.width() * self.dtype.itemsize >= values.itemsize:

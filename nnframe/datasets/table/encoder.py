@@ -20,6 +20,8 @@ from nnframe.datasets.table.files import open_table
 from nnframe.datasets.table.files.source import Block, Format, Source
 from nnframe.datasets.table.odd_cells import OddCells, refuse
 from nnframe.datasets.table.target import LabelMatcher
+from nnframe.datasets.table.text import FreeText, texts_of
+from nnframe.datasets.table.text_model import TextModel
 from nnframe.datasets.targets import Classes, Target, Values, as_given, joined_y
 from nnframe.errors import NNFrameError, SettingError, brief, suggest, warn
 from nnframe.text import some
@@ -76,6 +78,21 @@ class TableEncoder(Encoder, builtin=True):
         coded = (feature for feature in self.features if isinstance(feature, Code))
         return {self.slices[f.column].start: len(f.labels) + 1 for f in coded}
 
+    def texts(self) -> list[FreeText]:
+        return [feature for feature in self.features if isinstance(feature, FreeText)]
+
+    def text_models(self) -> list[TextModel]:
+        return [feature.model for feature in self.texts() if feature.model]
+
+    def weights(self) -> dict[str, np.ndarray]:
+        return models[0].frozen.weights() if (models := self.text_models()) else {}
+
+    def restore(self, weights: dict[str, np.ndarray]) -> None:
+        if models := self.text_models():
+            models[0].restore(weights)
+        for feature in self.texts():  # The columns share one model, which the file names for each.
+            feature.model = feature.model and models[0]
+
     def empty(self, rows: int) -> np.ndarray:
         size = rows * self.width() * np.dtype(self.dtype).itemsize
         check_fits(size, f"A table of {rows:,} rows", "Use fewer rows, or drop columns.")
@@ -85,7 +102,7 @@ class TableEncoder(Encoder, builtin=True):
         with open_table(rows, self.format, self.names) as source:
             indices = self.locate(source)
             drift = _DriftCounter()
-            readers = [_reader(f, source, indices[f.column], drift) for f in self.features]
+            readers = [_reader(f, source, indices.get(f.column), drift) for f in self.features]
             matchers, of_targets = self._target_readers(source, indices, target)
             for block in source.blocks():
                 x = self.empty(len(block.lines))
@@ -105,8 +122,10 @@ class TableEncoder(Encoder, builtin=True):
         return {name: list(map(str.strip, as_text(cells))) for name, cells in columns.items()}
 
     def locate(self, source: Source) -> dict[str, int]:
-        """Where the source has the training table's columns. It must have every feature."""
+        """Where the source has the training table's columns. It may lack those of text."""
         needed = [name for name in self.names if name in self.slices]
+        optional = {feature.column for feature in self.texts()}
+        required = [name for name in needed if name not in optional]
         if source.header and self.format.header:
             finder, taken = ColumnFinder(source.names), set(self.names)
             found = {name: finder.find(name) for name in self.names}
@@ -116,7 +135,7 @@ class TableEncoder(Encoder, builtin=True):
                 if index is not None
                 and (source.names[index] == name or source.names[index] not in taken)
             }
-            if absent := [name for name in needed if name not in indices]:
+            if absent := [name for name in required if name not in indices]:
                 spare = [name for name in source.names if name not in taken]
                 hint = suggest(absent[0], spare) if spare else ""
                 remedy = hint if hint.startswith("Did") else "Add it; its cells may be empty."
@@ -127,7 +146,7 @@ class TableEncoder(Encoder, builtin=True):
                 )
             return indices
         inputs = [name for name in self.names if name not in self.targets]
-        for names in self.names, inputs, needed:
+        for names in self.names, inputs, needed, required:
             if len(names) == len(source.names):
                 return {name: index for index, name in enumerate(names)}
         raise NNFrameError(
@@ -139,6 +158,11 @@ class TableEncoder(Encoder, builtin=True):
     def inherit(self, saved: "TableEncoder", source: Source) -> "TableEncoder":
         """A copy with a saved model's features, under the names that the source has for them."""
         indices = saved.locate(source)
+        if absent := [f.column for f in saved.features if f.column not in indices]:
+            raise NNFrameError(
+                f"{source.name} lacks the column {absent[0]!r}, which the model in init_from "
+                "reads. Add it; its cells may be empty."
+            )
         features = [replace(f, column=source.names[indices[f.column]]) for f in saved.features]
         used = {feature.column for feature in features}
         if both := [name for name in self.targets if name in used]:
@@ -209,8 +233,14 @@ class _DriftCounter:
             )
 
 
-def _reader(feature: Feature, source: Source, index: int, drift: _DriftCounter) -> Reader:
-    """Makes the function that reads a feature's floats or codes from a block."""
+def _reader(feature: Feature, source: Source, index: int | None, drift: _DriftCounter) -> Reader:
+    """Makes the function that reads a feature's floats, codes or texts from a block."""
+    if index is None:
+        warn(f"{source.name} lacks the column {feature.column!r}, so its texts count as empty.")
+        return lambda block: np.full(len(block.lines), "", object)
+    if isinstance(feature, FreeText):
+        blanks = missing_words(source.form.markers(feature.column))
+        return lambda block: texts_of(block.columns[index], blanks)
     name, first = feature.column, source.first.columns[index]
     if isinstance(feature, Category):
         missing, memo = missing_words(source.form.markers(name)), Memo()

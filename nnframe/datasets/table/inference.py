@@ -1,4 +1,4 @@
-"""Infers each column's kind (number, date, category, id or ignored), and logs the schema."""
+"""Infers each column's kind (number, date, category, text, id or ignored), and logs the schema."""
 
 import logging
 from collections import Counter
@@ -13,6 +13,8 @@ from nnframe.datasets.table.cells.words import has_id_name, key, missing_words, 
 from nnframe.datasets.table.columns import MAX_TEXTS, Column
 from nnframe.datasets.table.features import Category, Date, Feature, Number, OneHot, fit_category
 from nnframe.datasets.table.files.source import Source
+from nnframe.datasets.table.prose import is_prose
+from nnframe.datasets.table.text import FreeText, texts_of
 from nnframe.datasets.targets import Classes, Target
 from nnframe.errors import examples
 
@@ -20,6 +22,7 @@ from nnframe.errors import examples
 WEAK_ID_WORDS = {"no", "nr", "num", "number", "key", "code", "index", "ref", "name", "unnamed"}
 MIN_ROWS = 20  # With fewer, it is no surprise if no value repeats.
 MAX_COLUMNS = 60
+KINDS = ["target", "weight", "id", "text", "date", "category", "ignored", "number"]
 RANGES = "Ranges are those of the training rows. Counts are of all rows."
 
 log = logging.getLogger("nnframe")
@@ -36,6 +39,8 @@ def infer_column(column: Column, train: np.ndarray, embed: bool) -> Inference:
     """The type is inferred from all rows, but the feature is fitted to `train` rows only."""
     if column.too_many_values:
         return Inference("id", f"over {MAX_TEXTS:,} different values")
+    if column.parser is None and (inference := _free_text(column, train, embed)):
+        return inference
     if column.parser is None:
         return _text(column, list(column.texts), column.values, train, embed)
     values, numbers = column.values, isinstance(column.parser, Numbers)
@@ -105,6 +110,24 @@ def _text(
     return Inference("category", reason, feature, values)
 
 
+def _free_text(column: Column, train: np.ndarray, embed: bool) -> Inference | None:
+    if not (column.kind == "text" or (column.kind is None and column.infers_text)):
+        return None
+    cells, missing = list(column.texts), missing_words(column.markers)
+    if not (column.kind or is_prose(column.name, cells, 0)):  # It spares ids the work below.
+        return None
+    texts = texts_of(cells, missing)
+    distinct, values = dict.fromkeys(filter(None, texts)), texts[column.values]
+    filled = int(np.count_nonzero(values))
+    if not (column.kind or is_prose(column.name, distinct, filled)):
+        return None
+    feature = FreeText.fit(column.name, values, train, embed)
+    reason = f"{len(distinct):,} texts, {len(feature.hashes):,} n-grams"
+    if filled < len(values):
+        reason += f", {len(values) - filled:,} missing"
+    return Inference("text", reason, feature, values)
+
+
 def _tally(labels: list[str], counts: np.ndarray) -> Counter[str]:
     tally: Counter[str] = Counter()
     for label, count in zip(labels, counts.tolist(), strict=True):
@@ -122,7 +145,7 @@ def _id_or_free_text(name: str, counts: Counter[str]) -> Inference | None:
         return Inference("id", "named like an id")
     wordy = sum(label.count(" ") + 1 for label in counts) / len(counts) >= 5
     if wordy and varied > 0.1 and len(counts) >= 8:
-        return Inference("ignored", "free text")
+        return Inference("ignored", "free text, which the kind `text` would use")
     if varied > 0.9 and (rows >= MIN_ROWS or (rows > 1 and _has_weak_id_name(name))):
         return Inference("id", "nearly every row has its own value")
     return None
@@ -171,8 +194,7 @@ def log_summary(source: Source, rows: int, columns: list[dict[str, str]], target
     lines = [f"{source.name}: {rows:,} rows, {len(columns):,} columns{notes}"]
     shown = columns
     if len(columns) > MAX_COLUMNS:  # The columns that are not plain numbers come first.
-        order = {"target": 0, "weight": 1, "id": 2, "date": 3, "category": 4, "ignored": 5}
-        shown = sorted(columns, key=lambda row: order.get(row["kind"], 6))[: MAX_COLUMNS // 2]
+        shown = sorted(columns, key=lambda row: KINDS.index(row["kind"]))[: MAX_COLUMNS // 2]
     width = min(max(len(row["column"]) for row in shown), 32)
     lines += [f"  {row['column']:{width}}  {row['kind']:8}  {row['reason']}" for row in shown]
     if len(shown) < len(columns):
@@ -188,5 +210,7 @@ def log_summary(source: Source, rows: int, columns: list[dict[str, str]], target
             (f" for {name}", f"columns.{name}={kind}") if name else ("", f"task={other}")
         )
         lines.append(f"The task{which} is {task}. To override it: dataset.{setting}")
-    lines.append("To override a kind: dataset.columns.NAME=number, category, date, id or ignored")
+    lines.append(
+        "To override a kind: dataset.columns.NAME=number, category, date, text, id or ignored"
+    )
     log.info("\n".join(lines))

@@ -50,6 +50,7 @@ class Roles:
         kinds |= {find(name, "drop"): "drop" for name in listed(table.drop)}
         unused = [index for index, kind in kinds.items() if kind in ("drop", "ignored", "id")]
         others: dict[str, list] = {"weight": [weight], "split": [*by.values()], "drop": unused}
+        others["columns"] = [index for index, kind in kinds.items() if kind == "text"]
         for i, index in enumerate(targets):
             for setting, taken in ({"target": targets[:i]} | others).items():
                 if index in taken:

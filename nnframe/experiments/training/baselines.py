@@ -6,6 +6,7 @@ import numpy as np
 
 from nnframe.datasets.data import Data
 from nnframe.datasets.splits import Fold
+from nnframe.datasets.table.encoder import TableEncoder
 from nnframe.datasets.targets import Classes, Scores, Tokens, Values
 
 MAX_VALUES = 4_000_000  # The linear model is fitted on as many rows as hold this many inputs.
@@ -50,6 +51,9 @@ def _unigram(data: Data, fold: Fold) -> Scores:
 
 def _flat_inputs(data: Data, rows: np.ndarray) -> np.ndarray:
     x = data.inputs(rows)
+    if isinstance(data.encoder, TableEncoder):
+        for text in data.encoder.texts():
+            text.make_dense(x[:, data.encoder.slices[text.column]])
     arrays = [x[name] for name in x.dtype.names] if x.dtype.names else [x]
     return np.hstack([array.reshape(len(x), -1) for array in arrays])
 

@@ -13,6 +13,7 @@ from nnframe.backends.memory import readable
 from nnframe.component import Count, Range, self_contained
 from nnframe.component.convert import plain_config
 from nnframe.config.document import flatten
+from nnframe.datasets import Table
 from nnframe.datasets.data import Data
 from nnframe.datasets.encoders import Encoder
 from nnframe.datasets.splits import NO_VALIDATION, SplitPlan
@@ -157,6 +158,9 @@ def _follow_checkpoint(train: TrainSettings, saved: dict[str, Any]) -> dict[str,
     """Takes up what a resumed run began with. Returns the options for loading its dataset."""
     if train.refit is None:
         train.refit = saved["settings"].get("refit", False)
+    if isinstance(train.dataset, Table) and "infer_text" not in saved["settings"]["dataset"]:
+        train.dataset = copy.copy(train.dataset)
+        train.dataset.infer_text = False  # The first release ignored text.
     start, model = saved["run"].get("start"), train.model
     if start and model and model.initialized:  # The interrupted run may have trained this object.
         if plain_config(model) == saved["run"]["members"][0].get("settings"):
