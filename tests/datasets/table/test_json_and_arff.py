@@ -133,6 +133,11 @@ def test_json_lines_may_come_from_a_pipe(load, tmp_path):
     assert (load(pipe).x == load(CSV).x).all()
 
 
+def test_a_decimal_comma_in_a_text_does_not_change_a_number(load):
+    rows = [{"a": i + 1.125 if i else None, "b": f"{i % 4},5", "y": i % 2} for i in range(9)]
+    assert [feature.high for feature in load(json.dumps(rows)).encoder.features] == [9.125, 3.5]
+
+
 def test_half_of_a_surrogate_pair_is_replaced(load):
     data = load(lines({"x": i % 3, "y": ["\ud83d", "😀", "\\ud83d"][i % 3]} for i in range(9)))
     assert data.target.labels == ["\\ud83d", "\ufffd", "😀"]
@@ -157,6 +162,7 @@ BAD = {
     "table.csv:61: column 'size' is numeric": lines([*RECORDS, RECORDS[0] | {"size": "big"}]),
     "table.csv:61: an object has the key 'y' twice": lines(RECORDS) + '{"y": 1, "y": 2}',
     "a row has 'home.town' twice": json.dumps([NESTED[0] | RECORDS[0]]),
+    "table.csv:1: this is not valid JSON": f"```json\n{lines(RECORDS)}```",
     "holds no table": "[]",
     "limit of 32 levels": '[{"y":' + "[" * 40 + "]" * 40 + "}]",
     "nested deeper": "[" * 100_000,

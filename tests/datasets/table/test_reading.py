@@ -251,6 +251,7 @@ def test_a_number_of_doubtful_size_gets_a_warning(load):
         (CLEAN + ",,,\nCounted by hand,,,\n", "left out line 123, where notes follow the table"),
         (CLEAN + "Counted by hand,,,\n", "left out line 122, where notes follow the table"),
         (CLEAN + "Source: us, 2024\n(120 rows)\n", "left out lines 122, 123, where notes follow"),
+        (CLEAN + "Source:,us,,\n", "left out line 122, where notes follow the table"),
         (CLEAN + "Total,,5,\nProvisional\n", "table.csv:122: left out this row of totals"),
     ],
 )

@@ -36,8 +36,10 @@ def workbook(tmp_path):
     return workbook
 
 
-def test_a_dictionary_column_keeps_its_missing_cells(load):
-    metal = pa.array(["gold", None, "iron", None] * 10).dictionary_encode()
+@pytest.mark.parametrize("kind", ["string", "string_view"])
+def test_a_dictionary_column_keeps_its_missing_cells(kind, load):
+    labels = pa.array(["gold", "iron"], getattr(pa, kind)())
+    metal = pa.DictionaryArray.from_arrays([0, None, 1, None] * 10, labels)
     found = notes(load(pa.table(BASE | {"metal": metal})))["metal"]
     assert found == "category: 2 values ('gold', 'iron'), 20 missing"
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import IO, Any
 
-from nnframe.datasets.table.files.frames import CATEGORY, from_pieces
+from nnframe.datasets.table.files.frames import CATEGORY, column_array, from_pieces
 from nnframe.datasets.table.files.layout import BLOCK_ROWS
 from nnframe.datasets.table.files.source import (
     Format,
@@ -90,7 +90,7 @@ def _source(name: str, schema: Any, batches: Iterable[Any], form: Format, rows: 
     def converted(label: str, column: Any) -> Any:
         dtype = str(columns.get(label, {}).get("numpy_type"))
         if not dtype.startswith(("period", "interval")):
-            return column
+            return column_array(column)
         pandas = require("pandas", "pandas", f"Reading the {dtype} in {name}")
         return pandas.api.types.pandas_dtype(dtype).__from_arrow__(column)
 

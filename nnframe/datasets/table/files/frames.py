@@ -1,5 +1,6 @@
 """Tables in memory: data frames, dicts of columns, lists of rows and arrays."""
 
+import contextlib
 import itertools
 import numbers
 import sys
@@ -164,7 +165,7 @@ def from_pieces(
 
 
 def _cells(name: str, label: Any, column: Any) -> Cells:
-    array = _column_array(column)
+    array = column_array(column)
     if array.ndim != 1 or array.dtype.kind == "c":
         raise NNFrameError(
             f"{name}: column {label!r} must hold a real number or a text in each row."
@@ -182,6 +183,9 @@ def _cells(name: str, label: Any, column: Any) -> Cells:
     numeric = types and all(issubclass(kind, numbers.Real | np.bool_) for kind in types)
     if numeric and (typed := np.array(values)).dtype != object:
         return typed
+    if types - {int} == {float, type(None)} and any(v % 1 for v in values if type(v) is float):
+        with contextlib.suppress(OverflowError):  # As text, 1.234 could be taken for thousands.
+            return np.array(values, float)
     if types == {str}:
         return values
     texts = [to_text(None if value is np.ma.masked else value) for value in values]
@@ -192,7 +196,7 @@ def _cells(name: str, label: Any, column: Any) -> Cells:
     return IntegersAsText(texts) if whole else texts
 
 
-def _column_array(column: Any) -> np.ndarray:
+def column_array(column: Any) -> np.ndarray:
     if isinstance(column, list | tuple):  # np.asarray would look into the cells.
         return np.fromiter(column, object, len(column))
     array = _from_arrow(column) if hasattr(column, "to_pylist") else _array(column)
@@ -211,7 +215,10 @@ def _from_arrow(column: Any) -> np.ndarray:
     if not hasattr(column, "dictionary"):
         return column.to_numpy(zero_copy_only=False)
     used = column.indices.dictionary_encode(null_encoding="encode")  # Of the row group's texts.
-    return np.array(column.dictionary.take(used.dictionary).to_pylist(), object)[used.indices]
+    labels = column.dictionary
+    if str(labels.type) == "string_view":  # polars writes these, and pyarrow cannot take from them.
+        labels = labels.cast("large_string")
+    return np.array(labels.take(used.dictionary).to_pylist(), object)[used.indices]
 
 
 def _array(values: Any) -> np.ndarray:

@@ -16,7 +16,8 @@ from nnframe.errors import NNFrameError, brief
 
 MAX_BYTES = 100_000_000  # Python's objects take ten times as much.
 BLOCK_CELLS = 2**17
-JSON = re.compile(r'\s*(\[\s*[{\[\]]|\{\s*["}]|\[["\d-].*\]\r?\n\[)')
+COMMENTS = r"\s*+(?:(?:```|//|/\*|#).*+\s*+)*+"  # With these it is refused as JSON, not as CSV.
+JSON = re.compile(COMMENTS + r'(\[\s*[{\[\]]|\{\s*["}]|\[["\d-].*\]\r?\n\[)')
 JSON_LINES = re.compile(r"\s*\{[^\r\n]*\}[ \t]*[\r\n]\s*\{")
 SPACE = re.compile(r"\s*")
 # Half of a surrogate pair is no character, and could not be printed or saved.

@@ -113,9 +113,7 @@ class Body:
         return to_block(self.name, [row for row, _ in kept], [line for _, line in kept], self.width)
 
     def may_end_in_note(self, grid: Grid) -> bool:
-        return not grid.lengths[-1, 1:].any() and self._is_note(
-            [Spans(grid, 0)[-1]] + [""] * (self.width - 1)
-        )
+        return self._is_note([Spans(grid, 0)[-1]] + [""] * (self.width - 1))
 
     def warn_of_rest(self) -> None:
         notes = [line for _, line in self.held]
@@ -137,7 +135,7 @@ class Body:
             return False
         if len(row) < self.width:
             return self.valued or alone or " " in first
-        return self.valued and alone
+        return self.valued and 2 * _filled(row) <= self.width and not any(map(_is_value, row))
 
 
 def from_rows(
