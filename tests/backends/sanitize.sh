@@ -26,8 +26,8 @@ NNFRAME_CFLAGS="-Og -g1 -Werror -fsanitize=$sanitizers -fno-sanitize-recover=all
 # With addresses randomised, older runtimes fail to map their shadow memory on newer kernels.
 sanitized() {
     setarch -R env LD_PRELOAD="$(${CC:-cc} -print-file-name=$runtime)" OPENBLAS_NUM_THREADS=1 \
-        ASAN_OPTIONS=detect_leaks=0 TSAN_OPTIONS=halt_on_error=1 PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 \
-        PYTHONPATH="$copy" python "$@"
+        ASAN_OPTIONS=detect_leaks=0:malloc_context_size=5 TSAN_OPTIONS=halt_on_error=1 \
+        PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 PYTHONPATH="$copy" python "$@"
 }
 sanitized -c "import nnframe.backends.native._scanner" # If that failed, every test would be skipped.
 if [[ $1 == fuzz ]]; then

@@ -20,8 +20,10 @@ from unittest import mock
 import numpy as np
 
 from nnframe import NNFrameError, Table
+from nnframe.datasets.table.cells.spans import Memo, Spans
 from nnframe.datasets.table.files import delimited
 
+SCANS = 50  # For each file.
 TOKENS = [
     *(bytes([byte]) for byte in b",;\t \"'\r\n\\%{}[]:?#.-+e0\0\xff"),
     *b'"" \xef\xbb\xbf \xc3\xa9 \\ud800 null true NaN 1e999 007 -999 2.5M 12% y Total'.split(),
@@ -87,10 +89,28 @@ def check(path):
     return x is not None
 
 
+def check_scanner(path, rng):
+    """Damaged rows go straight to the scanner too, which tries it far more often."""
+    separator, cells = rng.choice(",; \t"), ["-12.5", "é", '"a ""b"""', "2024-02-29 10:00:01", ""]
+    rows = (separator.join(rng.choices(cells, k=3)) for _ in range(rng.randint(1, 4)))
+    text = damaged("\n".join(rows).encode(), rng).decode(errors="replace")
+    text = text.replace("\0", "").replace("\r", "") + "\n"  # As `Text` hands it over.
+    path.write_bytes(text.encode())
+    dialect = delimited.Dialect(separator, '"')
+    if found := delimited.scan(text, dialect, 3):
+        expected = list(dialect.reader(text.split("\n")[:-1]))
+        for index, column in enumerate(Spans(found[0], index) for index in range(3)):
+            assert list(column) == [row[index] for row in expected]
+            assert Memo().codes(len, column).tolist() == list(map(len, column))
+            column.times(), column.grid.numbers("."), column.grid.numbers(",")
+
+
 def fuzz(path, seed):
     """Yields, for one file after another, whether it was read."""
     rng = random.Random(seed)
     for sample in itertools.cycle(samples()):
+        for _ in range(SCANS):
+            check_scanner(path, rng)
         path.write_bytes(damaged(sample.encode(), rng))
         yield check(path)
 

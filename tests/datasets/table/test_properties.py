@@ -105,4 +105,4 @@ def test_no_bytes_give_a_traceback(start, rest, load):
 
 def test_the_fuzzer_makes_files_that_are_read_and_files_that_are_refused(tmp_path):
     fuzz = runpy.run_path(str(Path(__file__).with_name("fuzz.py")))["fuzz"]
-    assert set(itertools.islice(fuzz(tmp_path / "input", seed=1), 30)) == {True, False}
+    assert set(itertools.islice(fuzz(tmp_path / "input", seed=1), 20)) == {True, False}
