@@ -1,7 +1,7 @@
 """Reads damaged copies of small tables: fuzz.py FOLDER [SECONDS [SEED]].
 
 Each must give a message, or finite inputs that do not depend on the C scanner, within ten seconds.
-The first that does not is left in FOLDER, also if it kills the process.
+The last file is left in FOLDER if the run fails, and the same SEED makes it fail again.
 """
 
 import csv
@@ -89,18 +89,17 @@ def check(path):
     return x is not None
 
 
-def check_scanner(path, rng):
+def check_scanner(rng):
     """Damaged rows go straight to the scanner too, which tries it far more often."""
     separator, cells = rng.choice(",; \t"), ["-12.5", "é", '"a ""b"""', "2024-02-29 10:00:01", ""]
     rows = (separator.join(rng.choices(cells, k=3)) for _ in range(rng.randint(1, 4)))
     text = damaged("\n".join(rows).encode(), rng).decode(errors="replace")
     text = text.replace("\0", "").replace("\r", "") + "\n"  # As `Text` hands it over.
-    path.write_bytes(text.encode())
     dialect = delimited.Dialect(separator, '"')
     if found := delimited.scan(text, dialect, 3):
         expected = list(dialect.reader(text.split("\n")[:-1]))
         for index, column in enumerate(Spans(found[0], index) for index in range(3)):
-            assert list(column) == [row[index] for row in expected]
+            assert list(column) == [row[index] for row in expected], text
             assert Memo().codes(len, column).tolist() == list(map(len, column))
             column.times(), column.grid.numbers("."), column.grid.numbers(",")
 
@@ -110,7 +109,7 @@ def fuzz(path, seed):
     rng = random.Random(seed)
     for sample in itertools.cycle(samples()):
         for _ in range(SCANS):
-            check_scanner(path, rng)
+            check_scanner(rng)
         path.write_bytes(damaged(sample.encode(), rng))
         yield check(path)
 
@@ -118,7 +117,7 @@ def fuzz(path, seed):
 def main(folder, seconds=120, seed=None):
     Path(folder).mkdir(parents=True, exist_ok=True)
     path, seed = Path(folder, "input"), int(seed or time.time())
-    print(f"Seed {seed}. If a file fails, it is {path}.", flush=True)
+    print(f"The seed is {seed}, and each file is written to {path}.", flush=True)
     end, outcomes = time.monotonic() + float(seconds), []
     for outcome in fuzz(path, seed):
         faulthandler.dump_traceback_later(10, exit=True)
