@@ -5,6 +5,7 @@ import numpy as np
 from nnframe.datasets.table.cells import spans
 
 MAX_CELL = 131_072  # The csv module's own limit, which is shared by the whole process.
+OTHER_SPACES = set(filter(str.isspace, map(chr, range(0x3001)))) - {" ", "\n"}
 
 
 def scan(text: str, dialect: tuple[str, str], width: int) -> tuple[spans.Grid, np.ndarray] | None:
@@ -14,7 +15,9 @@ def scan(text: str, dialect: tuple[str, str], width: int) -> tuple[spans.Grid, n
     that is too long, a row that is ragged or may be blank.
     """
     separator, quote = dialect
-    if not (spans.BUILT and separator.isascii()) or (separator == " " and "\t" in text):
+    if not (spans.BUILT and separator.isascii()):
+        return None
+    if separator == " " and any(space in text for space in OTHER_SPACES):
         return None
     data = text.encode(errors="replace") + spans.PADDING
     room = np.empty((len(data) // width, width, 2), np.int32)  # A cell takes a byte at least.
