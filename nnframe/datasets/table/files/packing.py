@@ -8,8 +8,6 @@ import tarfile
 import zipfile
 from typing import Any
 
-from xopen import xopen
-
 from nnframe.datasets.table.files.source import check_expansion, reader_errors
 from nnframe.errors import NNFrameError, examples
 
@@ -21,6 +19,8 @@ CLUTTER = re.compile(r"(^|/)(\.[^./]|__MACOSX/|readme|licen[cs]e|thumbs\.db)", r
 
 def unpack(file: Any, name: str, stack: contextlib.ExitStack) -> tuple[Any, int]:
     """The table's bytes, and how many. A packed file is read twice, to refuse it early."""
+    from xopen import xopen  # It is slow to import, and only files need it.
+
     stream, size = file, os.fstat(file.fileno()).st_size
     file.raw.name = ""  # xopen would trust a suffix, which stays when a browser unpacks a file.
     with reader_errors(name):

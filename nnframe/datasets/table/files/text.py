@@ -8,7 +8,6 @@ import re
 from typing import Any
 
 import numpy as np
-from charset_normalizer import from_bytes
 
 from nnframe.backends.memory import readable
 from nnframe.datasets.table.files.source import Format
@@ -101,6 +100,8 @@ def unwrapped(text: str) -> str:
 
 def _encoding(sample: bytes, form: Format) -> tuple[str, str]:
     """The codec to read with, and the encoding's name."""
+    from charset_normalizer import from_bytes  # It is slow to import, and only files need it.
+
     if form.encoding and form.binding:
         return form.encoding, form.encoding
     end = len(sample)
