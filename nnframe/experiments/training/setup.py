@@ -158,9 +158,10 @@ def _follow_checkpoint(train: TrainSettings, saved: dict[str, Any]) -> dict[str,
     """Takes up what a resumed run began with. Returns the options for loading its dataset."""
     if train.refit is None:
         train.refit = saved["settings"].get("refit", False)
-    if isinstance(train.dataset, Table) and "infer_text" not in saved["settings"]["dataset"]:
-        train.dataset = copy.copy(train.dataset)
-        train.dataset.infer_text = False  # The first release ignored text.
+    table = train.dataset
+    if isinstance(table, Table) and table.infer_text is None and not train.model:
+        train.dataset = table = copy.copy(table)  # The first release's default model ignored text.
+        table.infer_text = saved["settings"]["dataset"].get("infer_text", False)
     start, model = saved["run"].get("start"), train.model
     if start and model and model.initialized:  # The interrupted run may have trained this object.
         if plain_config(model) == saved["run"]["members"][0].get("settings"):
