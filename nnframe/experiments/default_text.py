@@ -23,9 +23,9 @@ def layers(encoder: TableEncoder, target: Target, others: list[Layer], steps: fl
         start, stop = encoder.slices[text.column].start, encoder.slices[text.column].stop
         size = max(min(len(text.hashes), MAX_WEIGHTS // target.width()), 1)
         # With so large an epsilon, an n-gram that few rows have takes small steps.
-        rate = (1.2 if classes else 0.06) * STEPS / steps
-        rule = Adam(CosineCycles(rate), beta2=0.95, epsilon=0.01)
-        bag = BagEmbedding(size, dropout=0.5, learning_rule=rule)
+        rate = (5.0 if classes else 0.3) * STEPS / steps
+        rule = Adam(CosineCycles(rate), beta2=0.95, epsilon=0.03)
+        bag = BagEmbedding(size, dropout=0.4, learning_rule=rule)
         factors = SLOW | {"weights": 0.6 if classes and text.model else 0.1}
         dense = Dense(initializer=Constant(), scale_by_fan_in=True, learning_rate_factors=factors)
         middle = start + text.entries

@@ -22,7 +22,8 @@ PLAIN = {"epochs": 20, "ensemble": 1, "monitor": "cost", "calibrate": False, "re
 # Up to so many training rows: the batch size, the width of a layer, and about how many steps.
 SIZES = {800: (64, 128, 600), 5000: (128, 256, 2000), math.inf: (256, 256, 2000)}
 CYCLE_EPOCHS = 15  # The four cycles take 1, 2, 4 and 8 parts, and each should end with an epoch.
-MAX_EPOCHS, MAX_TEXT_EPOCHS = 90, 30
+MAX_EPOCHS = 90
+TEXT_STEPS, ONLY_TEXT_STEPS = 800, 400  # A step on texts costs more, and they need fewer.
 MANY_NUMBERS = 1000  # With more, and fewer rows than numbers, no column gets a curve of its own.
 
 
@@ -71,14 +72,16 @@ def _table_settings(data: Data) -> dict[str, Any]:
     classes, rows = isinstance(data.target, Classes), max(len(data.rows["train"]), 1)
     rule = AdamW(CosineCycles(0.1), beta2=0.95, weight_decay=0.01)
     batch_size, width, steps = next(size for most, size in SIZES.items() if rows <= most)
-    parts = round(steps / math.ceil(rows / batch_size) / CYCLE_EPOCHS)
-    epochs, smoothing = min(max(parts, 1) * CYCLE_EPOCHS, MAX_EPOCHS), 0.05
-    layers, texts = _table_layers(data.encoder, width, rows), data.encoder.texts()
-    if texts == data.encoder.features:
-        layers, epochs, smoothing = [], CYCLE_EPOCHS, 0.0
+    texts = data.encoder.texts()
+    only_texts = texts == data.encoder.features
     if texts:
-        epochs = min(epochs, MAX_TEXT_EPOCHS)
+        steps = ONLY_TEXT_STEPS if only_texts else min(steps, TEXT_STEPS)
+    parts = round(steps / math.ceil(rows / batch_size) / CYCLE_EPOCHS)
+    epochs = min(max(parts, 1) * CYCLE_EPOCHS, MAX_EPOCHS)
+    layers = [] if only_texts else _table_layers(data.encoder, width, rows)
+    if texts:
         layers = default_text.layers(data.encoder, data.target, layers, epochs / batch_size)
+    smoothing = 0.0 if only_texts else 0.05
     cost = CrossEntropy(label_smoothing=smoothing) if classes else MeanSquaredError()
     return {
         "model": MLP(layers, cost=cost, learning_rule=rule),

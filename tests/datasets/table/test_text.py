@@ -135,7 +135,7 @@ def test_the_default_model_adds_up_two_texts_a_category_and_a_number():
     table = {"n": n, "town": [f"t{i}" for i in town], "title": second["review"]} | first
     table["y"] = n + 2 * first["y"] - 2 * second["y"]  # Each part is a third of the variance.
     result = fit(nn.Table(table, "y"))
-    assert result.metrics["test"]["r2"] > 0.67
+    assert result.metrics["test"]["r2"] > 0.75
 
     with pytest.warns(UserWarning, match="lacks the column 'title', so its texts count as empty"):
         absent = result.predictor.predict({k: v for k, v in table.items() if k != "title"})
@@ -195,3 +195,13 @@ def test_a_sweep_compares_a_table_with_and_without_its_text(tmp_path):
     train = nn.Train(nn.Table(table, "y"), epochs=3, ensemble=2, gradient_check=False)
     nn.Sweep(train, {"dataset.infer_text": [False, True]}, workers=1).run(tmp_path / "sweep")
     assert [text.column for text in nn.load(tmp_path / "sweep").encoder.texts()] == ["review"]
+
+
+def test_a_run_that_began_without_its_text_resumes_without_it(tmp_path):
+    table, settings = (
+        reviews() | {"n": np.arange(ROWS) % 7},
+        {"ensemble": 1, "gradient_check": False},
+    )
+    nn.Train(nn.Table(table, "y", infer_text=False), epochs=1, **settings).run(tmp_path / "run")
+    result = nn.Train(nn.Table(table, "y"), epochs=2, **settings).resume(tmp_path / "run")
+    assert len(result.history) == 2 and not result.predictor.encoder.texts()
