@@ -186,7 +186,7 @@ def _class_ratio(classes: np.ndarray, counts: np.ndarray, totals: np.ndarray) ->
 def _by_score(positive: np.ndarray, scores: np.ndarray, weights: Weights) -> tuple[np.ndarray, ...]:
     """The weight of the positive and of the negative rows at each distinct score, lowest first."""
     each = 1.0 if weights is None else np.asarray(weights)
-    rank = np.searchsorted(np.unique(scores), scores)  # return_inverse takes twice the memory.
+    rank = _ranks(scores)
     return np.bincount(rank, positive * each), np.bincount(rank, ~positive * each)
 
 
@@ -194,3 +194,10 @@ def _area(positive: np.ndarray, scores: np.ndarray, weights: Weights) -> float:
     positives, negatives = _by_score(positive, scores, weights)
     pairs = positives.sum() * negatives.sum()
     return (positives * (negatives.cumsum() - negatives / 2)).sum() / pairs if pairs else np.nan
+
+
+def _ranks(scores: np.ndarray) -> np.ndarray:
+    """The inverse that np.unique gives, in less memory."""
+    order, rank = np.argsort(scores), np.zeros(len(scores), np.intp)
+    rank[order[1:]] = (scores[order[1:]] != scores[order[:-1]]).cumsum()
+    return rank

@@ -30,15 +30,18 @@ from nnframe.datasets.table.files.source import Block, Source
 from nnframe.datasets.table.odd_cells import (
     OddCells,
     refuse,
+    warn_of_codes,
     warn_of_lost_numbers,
     warn_of_sentinels,
 )
-from nnframe.errors import brief, warn
+from nnframe.datasets.table.prose import is_prose
+from nnframe.errors import brief, examples, warn
 
 ROW_BYTES = 64  # Splitting the rows takes this much memory for each, however many cells it has.
 MAX_TEXTS = 200_000  # With more different texts than this, a column is taken to hold ids.
 DATE_WORDS = {"date", "datetime", "timestamp"}
-ZERO_PADDED = re.compile(r"\s*0\d{2,}\s*")
+CODE_WORDS = {"id", "code", "zip", "zipcode", "postcode", "phone", "no", "number"}
+ZERO_PADDED = re.compile(r"\s*0\d{2,}[a-zA-Z]*\s*")
 MASKED = re.compile(r"\s*\d+[xX]{2,}\s*")  # The xx of the postcode 021xx is no unit.
 LONG_INTEGER = re.compile(r"\s*\d{16,}\s*")  # A float may not tell it from the next.
 
@@ -65,7 +68,7 @@ class Column:
     """Starts as text, with each different cell held once, and turns into floats if it can.
 
     Attributes:
-        kind: number, date or category if that is given, and None if it is to be inferred.
+        kind: number, date, category or text if that is given, and None if it is to be inferred.
             `label` is a target that stays text until its task is known.
         parser: The parser that read the floats. None while the column is text.
         texts: The different cells, each with its code.
@@ -76,7 +79,7 @@ class Column:
     def __init__(self, source: Source, index: int, kind: str | None, lines: GrowingArray) -> None:
         self.source, self.index, self.kind, self.lines = source, index, kind, lines
         self.name = source.names[index]
-        self.too_many_values = False
+        self.too_many_values = self.infers_text = False
         self.parser: Parser | None = None
         self.markers = source.form.markers(self.name)
         self.texts: dict[str, int] = {}
@@ -111,13 +114,17 @@ class Column:
 
     def infer_type(self, last: bool) -> None:
         """Turns the text into floats if it holds numbers or dates. `last` is after all rows."""
-        if self.parser or self.kind in ("category", "label") or self.too_many_values:
+        if self.parser or self.kind in ("category", "label", "text") or self.too_many_values:
             return
         texts = list(self.texts)
         final = last or len(texts) > MAX_TEXTS
         parser, values = self._try_parsers(texts, final)
         if parser is None:
-            if len(texts) > MAX_TEXTS:
+            if len(texts) <= MAX_TEXTS:
+                return
+            if self.infers_text and is_prose(self.name, texts, len(texts)):
+                self.kind = "text"
+            else:
                 self.too_many_values = True
                 self.release()
         elif None not in values:
@@ -187,6 +194,8 @@ class Column:
         candidates = []
         if all(read(text) is not None for text in sample) or _often(read, samples):
             if self._holds_codes(texts):
+                if final and source.form.binding:
+                    self._warn_of_rare_zeros(texts)
                 return None, []
             parser, values = _parse(number_parser(source, index, texts), texts)
             candidates.append((parser, values, [value is None for value in values]))
@@ -197,7 +206,7 @@ class Column:
             odd = [v is None and not is_date(t) for v, t in zip(values, texts, strict=True)]
             candidates.append((parser, values, odd))
         for parser, values, odd in candidates:
-            if self._has_few_words(parser, texts, values, np.array(odd, bool)):
+            if self._has_few_words(parser, texts, np.array(odd, bool)):
                 return parser, values
         for parser, values, _ in candidates:
             if final and source.form.binding and self._is_mostly(values):
@@ -221,9 +230,13 @@ class Column:
         unpadded = counts[sizes < sizes[padded].min()].sum()
         return bool(counts[padded].sum() > min(unpadded, 0.02 * counts.sum()))
 
-    def _has_few_words(
-        self, parser: Parser, texts: list[str], values: list, is_word: np.ndarray
-    ) -> bool:
+    def _warn_of_rare_zeros(self, texts: list[str]) -> None:
+        padded = [code for code, text in enumerate(texts) if ZERO_PADDED.fullmatch(text)]
+        rare = 0 < np.bincount(self.values)[padded].sum() <= 0.05 * len(self.values)
+        if rare and len(texts) > 10 and not CODE_WORDS & set(words(self.name)):
+            warn_of_codes(self.source, self.name, texts[padded[0]])
+
+    def _has_few_words(self, parser: Parser, texts: list[str], is_word: np.ndarray) -> bool:
         """Whether the words are slips among values, unlike those of `1, 2, 3, more`."""
         if not is_word.any():
             return True
@@ -242,13 +255,13 @@ class Column:
         counts = np.bincount(self.values)
         read = counts[~np.isnan(np.array(values, float))]
         unread = counts[[value is None for value in values]].sum()
-        return len(read) > 1 and read.sum() > unread * (0.5 if len(read) > 10 else 4)
+        return len(read) > 1 and read.sum() > unread * (0.3 if len(read) > 10 else 4)
 
 
 def _often(read: Callable[[str], Any], samples: Iterable[Sequence[str]]) -> bool:
-    """Whether a third of some sample has a value, apart from its missing cells."""
+    """Whether a quarter of some sample has a value, apart from its missing cells."""
     known = ([value for value in map(read, sample) if value == value] for sample in samples)
-    return any(3 * values.count(None) <= 2 * len(values) for values in known if values)
+    return any(4 * values.count(None) <= 3 * len(values) for values in known if values)
 
 
 def _parse(parser: Parser, texts: list[str]) -> tuple[Parser, list]:
@@ -257,10 +270,14 @@ def _parse(parser: Parser, texts: list[str]) -> tuple[Parser, list]:
     return parser, list(map(parser.parse, texts))
 
 
-def read_columns(source: Source, kinds: dict[int, str | None]) -> dict[int, Column]:
+def read_columns(
+    source: Source, kinds: dict[int, str | None], infer_text: bool = False
+) -> dict[int, Column]:
     """Reads the columns whose indices are the keys of `kinds`."""
     lines = GrowingArray(np.empty(0, np.uint32), source.expected_rows)
     columns = {index: Column(source, index, kind, lines) for index, kind in kinds.items()}
+    for column in columns.values():
+        column.infers_text = infer_text
     for number, block in enumerate(source.blocks()):
         lines.extend(np.asarray(block.lines))
         rows = len(lines.values)
@@ -281,8 +298,14 @@ def _check_cells(source: Source, columns: list[Column]) -> None:
         typed = [c.with_inferred_type() if c.kind == "label" else c for c in columns]
         refuse([column.odd for column in typed if column.parser])
     if source.form.binding:
-        numbers = (c for c in columns if isinstance(c.parser, Numbers) and not has_id_name(c.name))
+        numbers = [c for c in columns if isinstance(c.parser, Numbers) and not has_id_name(c.name)]
         warn_of_sentinels(source, {c.name: (c.odd.parser, c.values) for c in numbers})
+    for column in columns:
+        if isinstance(column.parser, Numbers) and len(cells := column.parser.currencies) > 1:
+            warn(
+                f"{source.name}: column {column.name!r} mixes currencies, as in "
+                f"{examples([*cells.values()])}. They are read as one, so convert them first."
+            )
 
 
 def percent_scales(columns: Iterable[Column]) -> dict[str, float]:

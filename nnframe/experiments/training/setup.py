@@ -14,6 +14,7 @@ from nnframe.component import Count, Range, self_contained
 from nnframe.component.convert import Changes, plain_config
 from nnframe.component.fields import later_field
 from nnframe.config.document import flatten
+from nnframe.datasets import Table
 from nnframe.datasets.base import Dataset
 from nnframe.datasets.data import Data
 from nnframe.datasets.encoders import Encoder
@@ -174,6 +175,10 @@ def _follow_checkpoint(train: TrainSettings, saved: dict[str, Any]) -> dict[str,
     """Takes up what a resumed run began with. Returns the options for loading its dataset."""
     if train.refit is None:
         train.refit = saved["settings"].get("refit", False)
+    table = train.dataset
+    if isinstance(table, Table) and table.infer_text is None and not own_model(train):
+        train.dataset = table = copy.copy(table)  # The first release's default model ignored text.
+        table.infer_text = saved["settings"]["dataset"].get("infer_text", False)
     start, model = saved["run"].get("start"), own_model(train)
     if start and model and model.initialized:  # The interrupted run may have trained this object.
         if plain_config(model) == saved["run"]["members"][0].get("settings"):

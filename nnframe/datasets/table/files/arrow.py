@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import IO, Any
 
-from nnframe.datasets.table.files.frames import CATEGORY, from_pieces
+from nnframe.datasets.table.files.frames import CATEGORY, column_array, from_pieces
 from nnframe.datasets.table.files.layout import BLOCK_ROWS
 from nnframe.datasets.table.files.source import (
     Format,
@@ -42,7 +42,7 @@ def from_folder(path: Path, form: Format) -> Source:
         schemas.append(datasets.dataset(list(map(str, files)), **options).schema)
         schema = arrow.unify_schemas(schemas, promote_options="permissive")
         whole = datasets.dataset(list(map(str, files)), schema, **options)
-    # A scan of more than one row group would run ahead of its reader, and fill memory.
+    # A scan of more than one row group would read far ahead, and hold it all.
     groups = (group for part in whole.get_fragments() for group in part.split_by_row_group())
     batches = (b for group in groups for b in group.to_batches(schema, batch_size=BLOCK_ROWS))
     return _source(name, schema, batches, form, rows)
@@ -90,7 +90,7 @@ def _source(name: str, schema: Any, batches: Iterable[Any], form: Format, rows: 
     def converted(label: str, column: Any) -> Any:
         dtype = str(columns.get(label, {}).get("numpy_type"))
         if not dtype.startswith(("period", "interval")):
-            return column
+            return column_array(column)
         pandas = require("pandas", "pandas", f"Reading the {dtype} in {name}")
         return pandas.api.types.pandas_dtype(dtype).__from_arrow__(column)
 
