@@ -15,12 +15,20 @@ from nnframe.component.convert import Reader
 from nnframe.datasets.encoders import ArrayEncoder, Encoder
 from nnframe.datasets.targets import Classes, Flags, Target, Tokens, with_positive
 from nnframe.errors import Key, NNFrameError, SettingError
+from nnframe.explanations import Explainer
 from nnframe.generation import Sampling, continue_text
+from nnframe.intervals import Intervals, bounds_of, check_level, value_targets
 from nnframe.layers.built import BuildContext
 from nnframe.model import MLP
 from nnframe.model.base import Model
-from nnframe.model.file import ENCODER_PREFIX, member_prefix, save_models, users_types
-from nnframe.model.state import Tensors, under
+from nnframe.model.file import (
+    ENCODER_PREFIX,
+    EVIDENCE_PREFIX,
+    member_prefix,
+    save_models,
+    users_types,
+)
+from nnframe.model.state import Tensors, prefixed, under
 from nnframe.pretrained.layer import Pretrained, pretrained_within
 from nnframe.pretrained.source import Blueprint
 from nnframe.storage import tensor_file
@@ -38,10 +46,15 @@ class Predictor:
 
     `models` holds the model, or an ensemble's members, whose outputs are averaged. A `Graph`
     whose inputs or targets have names takes or gives a dict.
+
+    `background` holds the encoded training rows that `explain` compares with. A saved file holds
+    them too, unless it is set to None.
     """
 
     def __init__(self, models: list[Model], encoder: Encoder, target: Target) -> None:
         self.models, self.encoder, self.target = models, encoder, target
+        self.intervals: list[Intervals] = []
+        self.background: np.ndarray | None = None
 
     @classmethod
     def from_pretrained(
@@ -87,6 +100,33 @@ class Predictor:
         outputs = self.target.split(self.all_outputs(rows))
         return _unnamed({name: part.probabilities(outputs[name]) for name, part in classes.items()})
 
+    def predict_interval(self, rows: Any, level: float = 0.9) -> Any:
+        """Bounds that hold the true value for this share of rows like the held-out ones.
+
+        The shape is (rows, 2), or (rows, targets, 2) for several targets.
+        """
+        check_level(self.intervals, self.target, level)
+        each = [
+            bounds_of(self.intervals, self.target, x, self.raw_outputs(x), level)
+            for x, *_ in self.encoder.chunks(rows, self.target)
+        ]
+        return _unnamed({name: np.concatenate([own[name] for own in each]) for name in each[0]})
+
+    def explain(self, rows: Any) -> tuple[Any, dict[str, Any]]:
+        """Returns `(baseline, effects)`: an array, and the Shapley values of each used column.
+
+        They add up to the prediction, or to the probability of the positive class if there is one,
+        or else of the predicted class. For named targets, a dict stands in for each array.
+        """
+        explainer = self.explainer()
+        each = [explainer.terms(x) for x, *_ in self.encoder.chunks(rows, self.target)]
+        terms = {name: np.concatenate([own[name] for own in each], axis=1) for name in each[0]}
+        baseline, *effects = (
+            _unnamed(dict(zip(terms, term, strict=True)))
+            for term in zip(*terms.values(), strict=True)
+        )
+        return baseline, dict(zip(explainer.widths, effects, strict=True))
+
     def generate(
         self,
         prompt: str = "",
@@ -114,7 +154,14 @@ class Predictor:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the one file that `nnframe.load` needs."""
-        save_models(Path(path), self.models, self.encoder, self.target)
+        evidence = {} if self.background is None else {"background": self.background}
+        for i, intervals in enumerate(self.intervals):
+            evidence |= prefixed(f"intervals.{i}.", vars(intervals))
+        save_models(Path(path), self.models, self.encoder, self.target, evidence)
+
+    @internal
+    def explainer(self) -> Explainer:
+        return Explainer(self.encoder, self.target, self.background, self.raw_outputs)
 
     @internal
     def raw_outputs(self, x: np.ndarray) -> np.ndarray:
@@ -189,7 +236,7 @@ class ModelFile:
 
     def weights(self, member: int) -> Tensors:
         own = under(member_prefix(member), self.tensors)
-        others = "members.", ENCODER_PREFIX
+        others = "members.", ENCODER_PREFIX, EVIDENCE_PREFIX
         return {name: tensor for name, tensor in own.items() if not name.startswith(others)}
 
 
@@ -238,7 +285,12 @@ def _assemble(file: ModelFile, reader: Reader) -> Predictor:
         if unfit := model.load_state_dict(weights, strict=False):
             raise NNFrameError(f"its tensors do not match its layers at {unfit[0]}.")
         models.append(model)
-    return Predictor(models, content.encoder, content.target)
+    predictor = Predictor(models, content.encoder, content.target)
+    evidence = under(EVIDENCE_PREFIX, file.tensors)
+    predictor.background = evidence.get("background")
+    for i in range(len(value_targets(content.target)) if under("intervals.", evidence) else 0):
+        predictor.intervals.append(Intervals(**under(f"intervals.{i}.", evidence)))
+    return predictor
 
 
 def _suits(target: Target, shape: tuple[int, ...]) -> bool:

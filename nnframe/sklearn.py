@@ -103,6 +103,10 @@ class _Estimator(BaseEstimator):
             setattr(self, name, reader.convert(config[name], kinds[name], (name,)))
         return self
 
+    def explain(self, X: Any) -> tuple[Any, dict[str, Any]]:
+        """`(baseline, effects)`, as from a `Predictor`. Columns without names are numbered."""
+        return self._ask("explain", X)
+
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "predictor_")
 
@@ -177,11 +181,11 @@ class _Estimator(BaseEstimator):
             return int(self.random_state)
         return int(check_random_state(self.random_state).randint(2**31 - 1))
 
-    def _ask(self, method: str, X: Any) -> np.ndarray:
+    def _ask(self, method: str, X: Any, *more: Any) -> Any:
         check_is_fitted(self)
         table = self._table(X, reset=False)
         with _silence():
-            return getattr(self.predictor_, method)(table)
+            return getattr(self.predictor_, method)(table, *more)
 
 
 @dataclasses.dataclass(eq=False, repr=False)
@@ -254,6 +258,10 @@ class NNRegressor(RegressorMixin, _Estimator):
     def predict(self, X: Any) -> np.ndarray:
         """The values, in the units of y."""
         return self._ask("predict", X)
+
+    def predict_interval(self, X: Any, level: float = 0.9) -> np.ndarray:
+        """Bounds of shape (rows, 2) that hold the true value for this share of the rows."""
+        return self._ask("predict_interval", X, level)
 
 
 class _RequirePredictions(Callback, abstract=True):

@@ -58,6 +58,9 @@ def parse(argv: list[str]) -> argparse.Namespace:
     sub = command("predict", "models:predict", "Predict for the rows of a file, or for photos.")
     model(sub)
     sub.add_argument("file", type=Path, help="the rows; or a photo, or a folder of them")
+    purpose = "add bounds that hold this share of the true values, such as 0.9"
+    sub.add_argument("--interval", type=float, metavar="LEVEL", help=purpose)
+    sub.add_argument("--explain", action="store_true", help="add the effect of each column")
     out(sub, "where to write the predictions (default: standard output)", "FILE")
 
     sub = command("generate", "models:generate", "Continue a text with a language model.")

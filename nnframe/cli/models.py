@@ -27,10 +27,11 @@ from nnframe.datasets.targets import (
     positive_notes,
 )
 from nnframe.errors import NNFrameError, SettingError
+from nnframe.intervals import bounds_of, check_level
 from nnframe.model import Graph
 from nnframe.predictor import Predictor, load
 from nnframe.storage import atomic
-from nnframe.storage.predictions import prediction_columns
+from nnframe.storage.predictions import effect_columns, interval_columns, prediction_columns
 from nnframe.storage.run_directory import RESULT, RunDirectory
 from nnframe.text import count, escape_formula
 from nnframe.version import __version__
@@ -60,6 +61,9 @@ def predict(arguments: Namespace) -> None:
 def _predict(arguments: Namespace) -> None:
     predictor = open_model(arguments)
     target, written, held = predictor.target, 0, 0
+    if (level := arguments.interval) is not None:
+        check_level(predictor.intervals, target, level)
+    explainer = predictor.explainer() if arguments.explain else None
     known: list[tuple[np.ndarray, np.ndarray]] = []
     with atomic.writing(arguments.out, text=True) if arguments.out else data_output() as file:
         writer = csv.writer(file, lineterminator="\n")
@@ -67,6 +71,11 @@ def _predict(arguments: Namespace) -> None:
             outputs = predictor.raw_outputs(chunk.x)
             columns = [(name, list(map(escape_formula, ids))) for name, ids in chunk.ids.items()]
             columns += prediction_columns(target, outputs)
+            if level is not None:
+                bounds = bounds_of(predictor.intervals, target, chunk.x, outputs, level)
+                columns += interval_columns(target, bounds)
+            if explainer:
+                columns += effect_columns(target, explainer.widths, explainer.terms(chunk.x))
             if number == 0:
                 writer.writerow(escape_formula(name) for name, _ in columns)
             writer.writerows(zip(*(cells for _, cells in columns), strict=True))

@@ -11,14 +11,19 @@ from nnframe.datasets.named import NamedEncoder
 from nnframe.datasets.targets import Classes, Flags, NamedTargets, Target, Values
 from nnframe.errors import NNFrameError
 from nnframe.model.heads import Head
-from nnframe.model.state import holders, prefixed
+from nnframe.model.state import Tensors, holders, prefixed
 from nnframe.storage import tensor_file
 
 ENCODER_PREFIX = "encoder."
+EVIDENCE_PREFIX = "evidence."  # These tensors are for intervals and explanations.
 
 
 def save_models(
-    path: Path, models: Sequence[Any], encoder: Encoder | None = None, target: Target | None = None
+    path: Path,
+    models: Sequence[Any],
+    encoder: Encoder | None = None,
+    target: Target | None = None,
+    evidence: Tensors | None = None,
 ) -> None:
     """Without an encoder and a target, arrays go in and the cost says what comes out."""
     first, shape = models[0], models[0].input_shape
@@ -28,6 +33,7 @@ def save_models(
         for name, holder in holders(model.root).items()
     }
     tensors |= prefixed(ENCODER_PREFIX, encoder.weights() if encoder else {})
+    tensors |= prefixed(EVIDENCE_PREFIX, evidence or {})
     content = {
         "type": "Content",
         "model": first,

@@ -3,7 +3,7 @@
 import csv
 import json
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -47,6 +47,32 @@ def prediction_columns(target: Target, outputs: np.ndarray, suffix: str = "") ->
     if isinstance(target, Values):
         return _value_columns(prediction, target, target.decode(outputs))
     return _columns(prediction, outputs[:, 0] if outputs.shape[1:] == (1,) else outputs)
+
+
+def interval_columns(target: Target, bounds: dict[str, np.ndarray]) -> Columns:
+    """`bounds` has an array for each output of values, whose last axis is lower and upper."""
+    return [
+        column
+        for name, own in bounds.items()
+        for i, stem in enumerate(["lower", "upper"])
+        for column in _of_output(stem, target, name, own[..., i])
+    ]
+
+
+def effect_columns(target: Target, columns: Iterable[str], terms: dict[str, np.ndarray]) -> Columns:
+    """`terms` has for each output the baseline, and then the effect of each of the `columns`."""
+    stems = ["baseline", *(f"effect_{column}" for column in columns)]
+    return [
+        column
+        for name, own in terms.items()
+        for stem, cells in zip(stems, own, strict=True)
+        for column in _of_output(stem, target, name, cells)
+    ]
+
+
+def _of_output(stem: str, target: Target, name: str, cells: np.ndarray) -> Columns:
+    stem, part = f"{stem}_{name}" if name else stem, target.named_parts()[name]
+    return _value_columns(stem, part, cells) if isinstance(part, Values) else _columns(stem, cells)
 
 
 class HeldOutFile:

@@ -12,6 +12,7 @@ from nnframe.datasets.data import Data, select_weights
 from nnframe.datasets.splits import SplitPlan
 from nnframe.datasets.targets import Classes, Scores, Weights, dotted_name, with_parts
 from nnframe.experiments.training.baselines import baselines
+from nnframe.experiments.training.evidence import fit_intervals, pick_background
 from nnframe.experiments.training.run import Run
 from nnframe.experiments.training.thresholds import Threshold, advice_on_classes, set_threshold
 from nnframe.layers.base import copy_of
@@ -96,6 +97,8 @@ def evaluate(run: Run, calibrate: bool, threshold: Threshold | None) -> Result:
             outputs[split] = run.mean_outputs(plan.rows[split])
     metrics = {split: run.score(scored, [""]) for split, scored in outputs.items()}
     predictor = predictor_of(run)
+    predictor.intervals = fit_intervals(predictor, data, own) if own else []
+    predictor.background = pick_background(predictor, data)
     advice = advice_on_classes(data, own or outputs.get("test"), calibrate)
     scored = {split: each[:2] for split, each in outputs.items()}
     evaluation = Evaluation(data, plan, scored, predictor.models, advice)

@@ -23,6 +23,7 @@ from nnframe.experiments.training.callbacks import (
     StopRefit,
 )
 from nnframe.experiments.training.checkpoint import Checkpointer
+from nnframe.experiments.training.evidence import pick_background
 from nnframe.experiments.training.result import Result, evaluate, predictor_of
 from nnframe.experiments.training.run import Run
 from nnframe.experiments.training.run_writer import RunWriter
@@ -130,7 +131,10 @@ def _refit(
         kept = " The model from before the refit is saved." if writer else ""
         raise ExperimentFailed(f"In the refit: {error}{kept}") from None
     log.info(f"The refit ended with epoch {run.epoch}.")
-    result.predictor, result.refit = predictor_of(run), True
+    predictor = predictor_of(run)
+    predictor.intervals = result.predictor.intervals
+    predictor.background = pick_background(predictor, run.data)
+    result.predictor, result.refit = predictor, True
     if writer:
         writer.save_model(result)
 
