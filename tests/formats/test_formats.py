@@ -47,3 +47,11 @@ def test_a_run_keeps_column_kinds_that_would_now_be_inferred_otherwise(files, cl
     for run in "again", files / "boats":
         kinds = {feature.column: feature.kind for feature in nn.load(run).encoder.features}
         assert kinds == {"built": "category", "zip": "number", "length": "number"}
+
+
+@pytest.mark.parametrize(
+    ("option", "lack"), [("--explain", "background rows"), ("--interval=0.9", "held-out errors")]
+)
+def test_a_model_that_is_asked_for_more_says_what_it_lacks(files, cli, option, lack):
+    done = cli("predict", files / "values.safetensors", files / "orders.csv", option)
+    assert (done.status, done.out) == (2, "") and f"lacks the {lack}" in done.err
