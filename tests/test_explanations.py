@@ -84,12 +84,15 @@ def test_effects_add_up_to_the_probability_of_the_positive_or_predicted_class(cl
     predictor = train(table, positive=positive)
     baseline, effects = predictor.explain(table[:20])
     chances = predictor.predict_proba(table[:20])
-    expected = chances[:, int((positive or "c1")[1])] if positive or classes == 2 else chances.max(1)
+    expected = (
+        chances[:, int((positive or "c1")[1])] if positive or classes == 2 else chances.max(1)
+    )
     assert baseline + sum(effects.values()) == pytest.approx(expected, abs=1e-6)
 
 
 def test_a_row_gets_the_same_effects_alone_from_a_file_and_from_the_command(cli):
-    table = orders().assign(**{f"x{i}": orders().a.sample(frac=1, random_state=i).values for i in range(4)})
+    table = orders()
+    table[["c", "d", "e", "f"]] = np.random.default_rng(1).random((400, 4))
     table = table.assign(z=-table.y, order_id=[f"o{i}" for i in range(400)])
     predictor = train(table, ["y", "z"])
     predictor.save("m.safetensors")

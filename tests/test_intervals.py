@@ -39,8 +39,9 @@ def test_intervals_cover_their_share_where_the_noise_is_low_and_where_it_is_high
     new = houses(20_000, seed=1)
     inside = covered(predictor.predict_interval(new, level), new.y)
     assert inside.mean() == pytest.approx(level, abs=0.02)
+    constant = (misses := abs(predictor.predict(new) - new.y)) <= misses.quantile(level)
     for part in new.sd < 1, new.sd > 2:
-        assert inside[part].mean() == pytest.approx(level, abs=0.05)
+        assert abs(inside[part].mean() - level) < 0.6 * abs(constant[part].mean() - level)
 
 
 def test_intervals_follow_the_noise_and_are_narrower_than_constant_ones(predictor):
@@ -114,7 +115,9 @@ def test_arrays_and_the_regressor_give_intervals():
     )
     regressor = NNRegressor([nn.Dense()], epochs=4, learning_rule=nn.Adam(0.05)).fit(x, y)
     for model in regressor, train(nn.Arrays(x, y)).predictor:
-        assert covered(model.predict_interval(new, 0.9), truth).mean() == pytest.approx(0.9, abs=0.03)
+        assert covered(model.predict_interval(new, 0.9), truth).mean() == pytest.approx(
+            0.9, abs=0.03
+        )
 
 
 def test_a_model_without_held_out_errors_says_so():

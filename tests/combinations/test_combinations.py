@@ -40,8 +40,10 @@ FACTORS = {
     "memory": ["ample", "short"],
     "file": ["clean", "messy"],
     "text": ["none", "ngrams", "pretrained"],
+    "decide": [False, True],  # A threshold or intervals, as suits the task, and explanations.
 }
 GAP = 2
+POSITIVE = {"binary": "no", "classes": "mid"}
 REFUSED = {  # A run with one of these pairs never starts, so it could cover no other.
     (("weights", "balanced"), ("task", "values")): "is for classes",
     (("weights", "balanced"), ("model", "graph")): "is for a model with one output",
@@ -117,8 +119,10 @@ def experiment(case):
         "derived": {"layers": [hidden[0], f"{PARTS}:Sample", "Dense"]},
     }
     dataset |= {"target": ["y", "z"]} if case["model"] == "graph" else {}
+    positive = POSITIVE.get(case["task"]) if case["decide"] else None
     return {
-        "dataset": dataset,
+        "dataset": dataset | {"positive": positive},
+        "threshold": positive and "f1",
         "model": models[case["model"]],
         "epochs": 3,
         "batch_size": case["batch"],
@@ -206,6 +210,9 @@ def test_a_run_keeps_its_promises(case, command, monkeypatch):
         rtol = 2e-3 if (case["dtype"], case["kernels"]) == ("float16", "numpy") else 1e-5
         pd.testing.assert_frame_equal(ours, theirs, rtol=rtol)
 
+    if case["decide"]:
+        check_decisions(case, table, held_out, result, command)
+
     if case["resume"]:
         if case["memory"] == "short":  # The same bytes must come from memory.
             monkeypatch.setattr(cache, "MEMORY_SHARE", 0.1)
@@ -246,6 +253,22 @@ def check_rows(case, table, held_out):
                 assert past.day.max() < later.day.min() and between.drop(scored).sum() >= GAP
 
 
+def check_decisions(case, table, held_out, result, command):
+    table[:4].to_csv("few.csv", index=False)
+    positive, y = POSITIVE.get(case["task"]), "_y" if case["model"] == "graph" else ""
+    options = "--explain", "--class", f"{PARTS}:Sample", *([] if positive else ["--interval=0.5"])
+    rows = pd.read_csv(io.StringIO(command(1, "predict", "run", "few.csv", *options)[1]))
+    answer = f"probability{y}_{positive}" if positive else f"prediction{y}"
+    total = rows.filter(regex=f"^(baseline|effect_.*){y}$").sum(axis=1)
+    assert list(total) == pytest.approx(list(rows[answer]), rel=2e-3, abs=1e-4)
+    if positive:
+        reached = held_out[answer] >= (result["threshold"]["y"] if y else result["threshold"])
+        assert ((held_out[f"prediction{y}"] == positive) == reached).all()
+    else:
+        assert rows[answer].between(rows[f"lower{y}"], rows[f"upper{y}"], "neither").all()
+        assert (rows[f"upper{y}"] - rows[f"lower{y}"]).between(1, 100).all()  # The noise is 10.
+
+
 def check_metrics(table, held_out, result, output, weighted):
     source, prefix = table.loc[held_out.row], output and f"{output}."
     if output:  # Its columns get the names that an MLP's have.
@@ -257,21 +280,22 @@ def check_metrics(table, held_out, result, output, weighted):
     for split, rows in held_out.groupby("split"):
         weights = table.w[rows.row].to_numpy()
         assert (rows.weight == (weights if weighted and weights.any() else 1)).all()
-        for name, expected in peer_metrics(rows).items():
+        for name, expected in peer_metrics(rows, result.get("positive")).items():
             score = result["metrics"][split][prefix + name]
             assert score == pytest.approx(expected, rel=1e-5), name
 
 
-def peer_metrics(rows):
+def peer_metrics(rows, positive):
     pair, w = (rows.target, rows.prediction), {"sample_weight": rows.weight}
     if not (columns := sorted(name for name in rows if name.startswith("probability_"))):
         peers = {"rmse": sk.root_mean_squared_error, "mae": sk.mean_absolute_error}
         return {name: peer(*pair, **w) for name, peer in (peers | {"r2": sk.r2_score}).items()}
     labels = [name.removeprefix("probability_") for name in columns]
-    binary = {"pos_label": "yes"} if len(labels) == 2 else {"average": "macro"}
+    positive = positive["y"] if isinstance(positive, dict) else positive
+    of = {"average": "macro", "labels": positive and [positive]}
     scores = {
         "accuracy": sk.accuracy_score(*pair, **w),
-        "f1": sk.f1_score(*pair, **binary, **w, zero_division=0),
+        "f1": sk.f1_score(*pair, **of, **w, zero_division=0),
         "log_loss": sk.log_loss(rows.target, rows[columns], labels=labels, **w),
     }
     if set(rows.target[rows.weight > 0]) == set(labels):
