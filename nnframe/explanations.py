@@ -89,13 +89,13 @@ def answers_of(target: Target, outputs: np.ndarray) -> np.ndarray:
     return np.column_stack([part.predicted(pieces[n]) for n, part in _explained(target).items()])
 
 
-def typical_rows(x: np.ndarray, answers: np.ndarray, weights: Weights) -> np.ndarray:
+def typical_rows(x: np.ndarray, answers: np.ndarray, weights: Weights) -> list[int]:
     """Picks rows whose means of the inputs, their squares and the answers are those of all.
 
     It is herding (Welling, 2009): each pick is the row that best makes up for the picks so far.
     """
     inputs = _standardised(x.astype(float))
-    inputs = np.hstack([inputs, _standardised(inputs**2)]) / np.sqrt(2 * x.shape[1])
+    inputs = np.hstack([inputs, _standardised(inputs**2)]) / np.sqrt(2 * x.shape[1] or 1)
     traits = np.hstack([inputs, _standardised(answers) / np.sqrt(answers.shape[1])])
     traits -= np.average(traits, axis=0, weights=weights)
     lengths, total, picks = (traits**2).sum(axis=1), np.zeros(traits.shape[1]), []
@@ -103,7 +103,7 @@ def typical_rows(x: np.ndarray, answers: np.ndarray, weights: Weights) -> np.nda
         picks.append(pick := (2 * traits @ total + lengths).argmin())
         total += traits[pick]
         lengths[pick] = np.inf
-    return x[picks]
+    return picks
 
 
 def _standardised(x: np.ndarray) -> np.ndarray:

@@ -15,6 +15,8 @@ from nnframe.component.user_classes import explain, in_users_code
 from nnframe.errors import ExperimentFailed, NNFrameError
 from nnframe.experiments.ranks import Ranks, current_ranks, launched_as
 
+SET_APART = "precision", "recall", "average_precision"  # One table would be too wide for these too.
+
 
 def route_messages(quiet: bool) -> None:
     """Results go to standard output, and the rest to standard error. Only rank 0 prints."""
@@ -73,12 +75,12 @@ def _cell(value: object) -> str:
 
 def score_table(scores: dict[str, dict[str, float]]) -> str:
     """A row for each set of scores, and a column for each metric. Each output has its own table."""
-    outputs: dict[str, dict[str, str]] = {}
+    outputs: dict[tuple[str, bool], dict[str, str]] = {}
     for key in (key for row in scores.values() for key in row):
         output, _, name = key.rpartition(".")
-        outputs.setdefault(output, {})[key] = name
+        outputs.setdefault((output, name in SET_APART), {})[key] = name
     tables = []
-    for output, names in outputs.items():
+    for (output, _), names in outputs.items():
         rows = [
             [title, *map(row.get, names)] for title, row in scores.items() if names.keys() & row
         ]

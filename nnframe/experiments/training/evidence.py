@@ -4,6 +4,9 @@ import numpy as np
 
 from nnframe import explanations, intervals
 from nnframe.datasets.data import Data, spread
+from nnframe.datasets.table.encoder import TableEncoder
+from nnframe.datasets.table.features import Code
+from nnframe.datasets.table.text import FreeText
 from nnframe.experiments.training.scoring import Outputs
 from nnframe.intervals import Intervals, unscaled, value_targets
 from nnframe.predictor import Predictor
@@ -34,7 +37,11 @@ def fit_intervals(predictor: Predictor, data: Data, held_out: Outputs) -> list[I
 
 
 def _inputs_to_read(predictor: Predictor, data: Data) -> np.ndarray:
-    """Those that may tell how large an error is. Pixels, steps and ids are not read."""
+    """Some of the inputs that are quantities. Codes, n-grams, pixels and steps are not read."""
+    if isinstance(encoder := data.encoder, TableEncoder):
+        plain = [f.column for f in encoder.features if not isinstance(f, Code | FreeText)]
+        inputs = np.r_[:0, *(encoder.slices[column] for column in plain)]
+        return spread(inputs, intervals.MAX_RAMPS) if plain else inputs
     ids = data.x.dtype.kind in "iu" and predictor.models[0].root.takes_ids
     if ids or data.x.dtype.names or data.x.ndim != 2:
         return np.arange(0)
@@ -59,4 +66,5 @@ def pick_background(predictor: Predictor, data: Data) -> np.ndarray | None:
     rows = spread(rows, count)
     x = data.inputs(rows)
     answers = explanations.answers_of(data.target, predictor.raw_outputs(x))
-    return explanations.typical_rows(x, answers, data.weights_of(rows))
+    cells = x[:, _inputs_to_read(predictor, data)]
+    return x[explanations.typical_rows(cells, answers, data.weights_of(rows))]
