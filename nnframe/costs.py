@@ -167,6 +167,8 @@ def check_targets(cost: Cost, targets: Any, shape: tuple[int, ...], dtype: np.dt
             f"{name} needs targets of the outputs' shape, {shape}, got {y.shape}. "
             "Change the last layer's nout, or the targets."
         )
+    if not is_handwritten(cost) and np.isnan(y).any():  # The kernels would take it for unknown.
+        raise NNFrameError(f"{name} got a target of NaN. Remove or fill it.")
     if cost.task == "binary":
         _check_range(name, y, 0, 1)
     return np.ascontiguousarray(y, dtype).reshape(shape)

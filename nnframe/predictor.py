@@ -13,7 +13,7 @@ from nnframe.backends.memory import check_fits, structured
 from nnframe.component import Component, Count, Natural, internal
 from nnframe.component.convert import Reader
 from nnframe.datasets.encoders import ArrayEncoder, Encoder
-from nnframe.datasets.targets import Classes, Flags, Target, Tokens, with_positive
+from nnframe.datasets.targets import Classes, Flags, MultiLabel, Target, Tokens, with_positive
 from nnframe.errors import Key, NNFrameError, SettingError
 from nnframe.explanations import Explainer
 from nnframe.generation import Sampling, continue_text
@@ -92,12 +92,15 @@ class Predictor:
         return self.target.decode(self.all_outputs(rows))
 
     def predict_proba(self, rows: Any) -> Any:
-        """The probability of each class."""
+        """The probability of each class; for multi-label targets, of each one's positive class."""
         parts = self.target.named_parts().items()
         classes = {name: part for name, part in parts if isinstance(part, Classes | Flags | Tokens)}
         if not classes:
             raise NNFrameError("This model predicts values, not classes. Use predict().")
         outputs = self.target.split(self.all_outputs(rows))
+        if isinstance(self.target, MultiLabel):
+            chances = [part.chances(outputs[n]) for n, part in with_positive(self.target).items()]
+            return np.stack(chances, axis=1)
         return _unnamed({name: part.probabilities(outputs[name]) for name, part in classes.items()})
 
     def predict_interval(self, rows: Any, level: float = 0.9) -> Any:
@@ -280,6 +283,8 @@ def _assemble(file: ModelFile, reader: Reader) -> Predictor:
         check_fits(16 * model.row_values, "One row's activations", "Is the file damaged?")
         shapes = [(1, *head.layers.output_shape) for head in model.heads().values()]
         parts = list(content.target.named_parts().values())
+        if isinstance(content.target, MultiLabel):
+            parts = [Flags(len(parts))]
         if len(parts) != len(shapes) or not all(map(_suits, parts, shapes)):
             raise NNFrameError("its outputs do not match its target.")
         if unfit := model.load_state_dict(weights, strict=False):

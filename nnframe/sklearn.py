@@ -18,9 +18,10 @@ from nnframe.component.convert import Reader, components, to_config
 from nnframe.config.document import assign
 from nnframe.costs import Cost
 from nnframe.datasets import Table
+from nnframe.datasets.encoders import is_missing
 from nnframe.datasets.table.cells.words import has_id_name
 from nnframe.datasets.table.files.frames import columns_of, is_coded_category
-from nnframe.datasets.targets import Classes, RawOutputs
+from nnframe.datasets.targets import RawOutputs
 from nnframe.errors import NNFrameError, SettingError, require, suggest
 from nnframe.experiments import Train
 from nnframe.experiments.ranks import alone
@@ -205,44 +206,81 @@ class NNClassifier(ClassifierMixin, _Estimator):
     positive: Any = None
     threshold: str | float | None = None
 
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = tags.classifier_tags.multi_label = True
+        return tags
+
     def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
-        """Trains from scratch."""
-        y = column_or_1d(_targets(y, None), warn=True)
-        check_classification_targets(y)
-        classes, indices = np.unique(y, return_inverse=True)
-        labels = [label.item() if isinstance(label, np.generic) else label for label in classes]
-        if len(labels) == 1:
+        """Trains from scratch. A 2-D `y` has a column for each target, and NaN where unknown."""
+        y = _targets(y, None)
+        several = y.ndim == 2 and y.shape[1] > 1
+        y = y if several else column_or_1d(y, warn=True)
+        classes, indices = _classes_of(y.reshape(len(y), 1) if y.ndim == 1 else y)
+        labels = [own.tolist() for own in classes]
+        labels = [[x.item() if isinstance(x, np.generic) else x for x in own] for own in labels]
+        for own in (own for own in labels if len(own) == 1):
+            what = "A column of y" if several else "y"
             raise NNFrameError(
-                f"y has only one class, {labels[0]!r}, so there is nothing to learn."
+                f"{what} has only one class, {own[0]!r}, so there is nothing to learn."
             )
         if self.class_weight is not None:
+            if indices.dtype.kind == "f":
+                raise SettingError("needs every target in each row of y.", ("class_weight",))
             by_row = _weights(1 if sample_weight is None else sample_weight, len(indices))
             sample_weight = by_row * compute_sample_weight(self.class_weight, y)
-        if self.positive is not None and self.positive not in labels:
-            hint = suggest(self.positive, labels)
-            raise SettingError(f"there is no class {self.positive!r}. {hint}", ("positive",))
-        positive = None if self.positive is None else labels.index(self.positive)
         # It gets indices, since a Table takes "Yes" and "yes" for one class, and "NA" for none.
-        self._train(X, indices[:, None], sample_weight, task="classification", positive=positive)
-        assert isinstance(self.predictor_.target, Classes)
-        self.classes_, self.predictor_.target.labels = classes, labels
+        positive = self._positive_index(labels)
+        self._train(X, indices, sample_weight, task="classification", positive=positive)
+        for part, own in zip(self._parts().values(), labels, strict=True):
+            part.labels = own
+        self.classes_ = classes if several else classes[0]
         return self
 
     def predict(self, X: Any) -> np.ndarray:
-        """The likeliest class of each row, unless there is a `threshold`."""
+        """The likeliest class of each row and target, unless there is a `threshold`."""
         outputs = self._ask("all_outputs", X)
-        return self.classes_[self.predictor_.target.indices(outputs)]  # type: ignore[attr-defined]
+        pieces = self.predictor_.target.split(outputs)
+        indices = [part.indices(pieces[name]) for name, part in self._parts().items()]
+        if not isinstance(self.classes_, list):
+            return self.classes_[indices[0]]
+        return np.stack([own[i] for own, i in zip(self.classes_, indices, strict=True)], axis=1)
 
-    def predict_proba(self, X: Any) -> np.ndarray:
-        """The probability of each class, in the order of `classes_`."""
-        return self._ask("predict_proba", X)
+    def predict_proba(self, X: Any) -> Any:
+        """The probability of each class, in the order of `classes_`.
+
+        Several targets give a list of those or, if each has two classes, a column for each.
+        """
+        answer = self._ask("predict_proba", X)
+        return list(answer.values()) if isinstance(answer, dict) else answer
+
+    def _parts(self) -> dict[str, Any]:
+        return self.predictor_.target.named_parts()
+
+    def _positive_index(self, labels: list[list[Any]]) -> int | None:
+        if self.positive is None:
+            return None
+        for own in labels:
+            if self.positive not in own:
+                hint = suggest(self.positive, own)
+                raise SettingError(f"there is no class {self.positive!r}. {hint}", ("positive",))
+            if own != labels[0]:
+                raise SettingError("needs targets that all have the same classes.", ("positive",))
+        return labels[0].index(self.positive)
 
 
+@dataclasses.dataclass(eq=False, repr=False)
 class NNRegressor(RegressorMixin, _Estimator):
     """A scikit-learn regressor, of one target or several, for the same inputs as NNClassifier.
 
     Once fitted it has `history_`, and `predictor_`, a `Predictor` that can be saved.
+
+    Attributes:
+        target_transform: As for Table.
     """
+
+    _: dataclasses.KW_ONLY
+    target_transform: str | None = None
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -252,7 +290,8 @@ class NNRegressor(RegressorMixin, _Estimator):
     def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Trains from scratch."""
         y = _targets(y, float)
-        self._train(X, y[:, None] if y.ndim == 1 else y, sample_weight, task="regression")
+        settings = {"task": "regression", "target_transform": self.target_transform}
+        self._train(X, y[:, None] if y.ndim == 1 else y, sample_weight, **settings)
         return self
 
     def predict(self, X: Any) -> np.ndarray:
@@ -276,10 +315,28 @@ class _RequirePredictions(Callback, abstract=True):
             raise SettingError(problem, ("cost",))
 
 
-def _targets(y: ArrayLike | None, dtype: type | None) -> np.ndarray:
+def _targets(y: Any, dtype: type | None) -> np.ndarray:
     if y is None:
         raise NNFrameError("fit requires y to be passed, but the target y is None.")
-    return check_array(y, dtype=dtype, ensure_2d=False, ensure_min_samples=0, input_name="y")
+    options = {"dtype": dtype, "ensure_2d": False, "ensure_min_samples": 0, "input_name": "y"}
+    y = check_array(y.toarray() if issparse(y) else y, ensure_all_finite=False, **options)
+    several = y.ndim == 2 and y.shape[1] > 1  # Only then may a row lack a target.
+    return check_array(y, ensure_all_finite="allow-nan" if several else True, **options)
+
+
+def _classes_of(y: np.ndarray) -> tuple[list[np.ndarray], np.ndarray]:
+    """Each column's classes, and each cell's index among them, which is NaN if it is missing."""
+    known = np.ones(y.shape, bool)
+    if y.dtype.kind in "fO":
+        known = ~np.frompyfunc(is_missing, 1, 1)(y).astype(bool)
+    flags = y.shape[1] > 1 and y.dtype.kind in "biuf" and np.isin(y[known], (0, 1)).all()
+    classes, indices = [], np.zeros(y.shape, int) if known.all() else np.full(y.shape, np.nan)
+    for i, column in enumerate(y.T):
+        own = column[known[:, i]]
+        check_classification_targets(np.array(own.tolist()) if y.shape[1] > 1 else own)
+        classes.append(np.array([0, 1], y.dtype) if flags else np.unique(own))
+        indices[known[:, i], i] = np.searchsorted(classes[-1], own)
+    return classes, indices
 
 
 def _weights(sample_weight: ArrayLike, rows: int) -> np.ndarray:

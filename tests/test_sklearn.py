@@ -114,6 +114,29 @@ def test_any_form_of_the_same_table_gives_the_same_model(penguins, form):
     )
 
 
+def test_a_matrix_of_flags_is_multi_label_even_with_gaps_or_a_flag_that_is_never_set():
+    X = np.random.default_rng(0).normal(size=(200, 2))
+    Y = np.column_stack([X > 0, np.zeros(200)])
+    gaps = np.where(np.arange(600).reshape(200, 3) % 4, Y, np.nan)
+    model = small(NNClassifier).fit(X, gaps)
+    assert model.score(X, Y) > 0.9
+    assert np.array_equal(model.predict_proba(X) > 0.5, model.predict(X))
+
+
+def test_columns_of_classes_are_each_predicted(penguins):
+    X, y = penguins
+    X, Y = X.drop(columns="sex"), np.column_stack([y, X.sex])
+    model = NNClassifier(ensemble=1, epochs=15, gradient_check=False).fit(X, Y)
+    assert [own.shape[1] for own in model.predict_proba(X)] == [3, 2]
+    assert ((model.predict(X) == Y).mean(axis=0) > 0.8).all()
+
+
+def test_a_regressor_may_train_on_the_logarithm():
+    X = np.linspace(-2, 2, 200)[:, None]
+    model = small(NNRegressor, target_transform="log").fit(X, np.exp(3 * X[:, 0]))
+    assert model.predict([[-1], [1]]) == pytest.approx(np.exp([-3, 3]), rel=0.2)
+
+
 def test_weights_settle_rows_that_disagree():
     X, y = np.tile([[0.0], [0.0], [1.0], [1.0]], (100, 1)), np.tile([0, 10, 20, 30], 100)
     model = small(NNRegressor, learning_rule=Adam(0.003), epochs=60, validation_pct=0)

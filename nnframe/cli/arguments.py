@@ -51,7 +51,8 @@ def parse(argv: list[str]) -> argparse.Namespace:
 
     sub = command("fit", "experiments:fit", "Train a model on a table or photos, with no settings.")
     sub.add_argument("file", help="a CSV, Parquet or Excel file, or a folder of photos")
-    sub.add_argument("--target", metavar="COLUMN", help="the column of a table to predict")
+    column = "the column of a table to predict; may be repeated"
+    sub.add_argument("--target", action="append", metavar="COLUMN", help=column)
     overrides(sub, "dataset.drop=[id]")
     out(sub, new_directory)
 

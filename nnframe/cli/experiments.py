@@ -40,8 +40,8 @@ def fit(arguments: Namespace) -> int:
     if target is None:
         found = "is no folder of photos" if os.path.exists(path) else "does not exist"
         raise NNFrameError(f"{path} {found}. For a table, give --target COLUMN.")
-    target = int(target) if target.isdecimal() else target
-    dataset = {"type": "Table", "path": path, "target": target}
+    names = [int(name) if name.isdecimal() else name for name in target]
+    dataset = {"type": "Table", "path": path, "target": names if names[1:] else names[0]}
     return _run(Document({"dataset": dataset}), arguments)
 
 

@@ -20,6 +20,7 @@ from nnframe.datasets.images.encoder import ImageEncoder
 from nnframe.datasets.targets import (
     Classes,
     Flags,
+    LogValues,
     RawOutputs,
     Target,
     Tokens,
@@ -82,7 +83,7 @@ def _predict(arguments: Namespace) -> None:
             written += len(outputs)
             room = held < SCORED_VALUES
             if chunk.y is not None and room and target.metrics():
-                there = has_target(chunk.y)
+                there = has_target(chunk.y, every=False)
                 known.append((outputs[there], chunk.y[there]))
                 held += known[-1][0].size
     if scored := sum(len(y) for _, y in known):
@@ -187,4 +188,6 @@ def _answers(target: Target) -> str:
         return "the next token of a text"
     if isinstance(target, Flags):
         return count(target.width(), "yes-or-no answer")
+    if isinstance(target, LogValues):
+        return "values, by way of their logarithm"
     return "raw outputs" if isinstance(target, RawOutputs) else "values"

@@ -26,12 +26,14 @@ OWN_CLASS = {
     "pattern": r"^.+:[^:]+$",
     "description": "A class of your own: my_file.py:MyClass, or package.module:MyClass.",
 }
+NUMBERED: Schema = {"properties": {"layers": {"type": "object"}}, "required": ["layers"]}
 MODEL_CHANGES = {
     "type": "object",
     "description": "Changes to the default model. Its layers go by their numbers.",
     "minProperties": 1,
     "properties": {"cost": {}, "costs": {}, "cost_weights": {}, "learning_rule": {}}
-    | {"layers": {"type": "object"}},
+    | NUMBERED["properties"]
+    | {"nodes": {"type": "object", "additionalProperties": NUMBERED}},
     "additionalProperties": False,
 }
 

@@ -3,26 +3,30 @@
 import warnings
 from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from nnframe.backends.cpu import work_dtype
 from nnframe.backends.memory import check_fits
 from nnframe.component import Count, Natural, Percent
+from nnframe.component.fields import later_field
 from nnframe.costs import Task
+from nnframe.datasets import scaling
 from nnframe.datasets.base import Dataset
 from nnframe.datasets.data import Data
-from nnframe.datasets.encoders import ArrayEncoder, read_array
-from nnframe.datasets.targets import Classes, Flags, Target, Values
+from nnframe.datasets.encoders import ArrayEncoder, Encoder, read_array
+from nnframe.datasets.named import NamedArrays
+from nnframe.datasets.targets import Classes, Flags, Target, Values, joined_target, values_type
 from nnframe.errors import NNFrameError, SettingError
+from nnframe.text import as_yaml
 
 __all__ = ["IDX", "Arrays", "UniformRandom"]
 
 
 @dataclass
 class Arrays(Dataset, builtin=True):
-    """Inputs and targets as they are: nothing is scaled.
+    """Inputs and targets as they are, unless they are to be standardised.
 
     Integer targets are class indices from 0, text targets are labels, and floats are values. An
     .npy file is mapped, not read, so it may be larger than memory.
@@ -31,16 +35,70 @@ class Arrays(Dataset, builtin=True):
         x: The inputs: an array, an .npy file, or an .npz file that holds `x`. For a `Graph`, it
             may be a mapping with one of those for each input's name.
         y: The targets, likewise. By default they are the `y` of x's .npz file, or there are none.
+        standardize: Whether to give each feature on the inputs' last axis, and each target that is
+            a value, a mean of 0 and a standard deviation of 1 in the training rows.
+        target_transform: `log` trains on the logarithm of values, which must be above 0.
     """
 
     x: Path | dict[str, Path | Any] | Any
     y: Path | dict[str, Path | Any] | Any = None
     _: KW_ONLY
     test_pct: Percent = 0
+    standardize: bool = False
+    target_transform: Literal["log"] | None = None
+
+    later_fields = (*Dataset.later_fields, "standardize", "target_transform")
 
     def read(self) -> tuple[Any, Any]:
         in_one_file = self.y is None and isinstance(self.x, Path) and self.x.suffix == ".npz"
         return _arrays(self.x, "x"), _arrays(self.x if in_one_file else self.y, "y")
+
+    def _prepare(self, task: Task | None) -> Data:
+        standardize = later_field(self, Arrays, "standardize")
+        transform = later_field(self, Arrays, "target_transform")
+        data = super()._prepare("regression" if transform and task is None else task)
+        encoder, saved = self._inherited or (None, None)
+        if encoder and isinstance(encoder, scaling.Standardizer) != standardize:
+            problem = f"must be {as_yaml(not standardize)}, as it was for the model in init_from."
+            raise SettingError(problem, ("standardize",))
+        dtype, theirs = work_dtype(self.backend.dtype), saved.named_parts() if saved else {}
+        if standardize:
+            _standardise_inputs(data, encoder, dtype)
+        if transform:
+            scaling.check_has_values(data.target)
+        parts = data.parts().items()
+        fitted = {n: _fitted(part, standardize, transform, theirs.get(n)) for n, part in parts}
+        if standardize or transform:
+            data.target = joined_target(fitted)
+            data.y, data.values = scaling.standardised(data.y, data.target, dtype)
+        return data
+
+
+def _standardise_inputs(data: Data, saved: Encoder | None, dtype: np.dtype) -> None:
+    inputs = data.x.arrays if isinstance(data.x, NamedArrays) else {"": data.x}
+    data.encoder = own = scaling.Standardizer.fit(data.encoder, inputs, data.rows["train"])
+    if isinstance(saved, scaling.Standardizer):  # Its weights expect its own scales.
+        for name in inputs.keys() & saved.mean.keys():
+            own.mean[name], own.scale[name] = saved.mean[name], saved.scale[name]
+    inputs = {name: own.scaled(name, x, dtype) for name, x in inputs.items()}
+    data.x = inputs[""] if "" in inputs else NamedArrays("Arrays", inputs)
+
+
+def _fitted(part: Data, standardize: bool, transform: str | None, saved: Target | None) -> Target:
+    """One output's target. Values get their transform, and their own scale or the `saved` one."""
+    if not isinstance(part.target, Values):
+        return part.target
+    own, train = values_type(transform)(part.target.names), part.rows["train"]
+    if transform:
+        scaling.check_positive(part.y, lambda row: f"Arrays, row {row}", "the target")
+    elif part.y[0].size == 1:
+        scaling.hint_at_logarithm(part.y[train], "The target")
+    scaling.check_same_transform(own, saved)
+    if not standardize:
+        return own
+    if isinstance(saved, Values) and saved.names == own.names:
+        return saved
+    return own.fit(own.names, part.y[train])
 
 
 def _arrays(source: Any, name: str) -> Any:

@@ -61,9 +61,10 @@ class Dataset(Component, abstract=True):
 
     later_fields: ClassVar[tuple[str, ...]] = ("split", "gap", "positive")
 
-    # `load_for_training` sets these two while it runs.
+    # `load_for_training` sets these while it runs.
     _inherited = cast(Preprocessing | None, None)
     _plan_version = Splitter.version
+    _whole_rows = False
 
     @cached_property
     def backend(self) -> CPU:
@@ -91,16 +92,19 @@ class Dataset(Component, abstract=True):
         *,
         preprocessing: Preprocessing | None = None,
         plan_version: int = Splitter.version,
+        whole_rows: bool = False,
     ) -> None:
         """Calls `load` with a saved model's preprocessing, or a checkpoint's version of the splits.
 
+        With `whole_rows`, and in the first version, a row needs every one of its targets.
         They are passed as attributes, because a subclass may override `load(task)`.
         """
         self._inherited, self._plan_version = preprocessing, plan_version
+        self._whole_rows = whole_rows or plan_version == 1
         try:
             self.load(task)
         finally:
-            del self._inherited, self._plan_version
+            del self._inherited, self._plan_version, self._whole_rows
 
     def _prepare(self, task: Task | None) -> Data:
         result: Any = self.read()

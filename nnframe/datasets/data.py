@@ -34,7 +34,7 @@ class Data:
         balanced: Whether the classes' weights follow from a model's own training rows instead.
         scale: If set, x holds bytes, and a model sees x * scale.
         columns: For a table, each column with its kind and the reason for it.
-        values: For a table whose y is standardised, the targets as they were read.
+        values: Where y is standardised or transformed, the targets as they were read.
         probabilities: Each class's, where the targets give them. y then holds the likeliest.
         row_numbers: For a table, each row's place in its file, where rows without a target count.
         read_ids: For a table, returns the id columns of some rows, which are given in order.
@@ -136,7 +136,7 @@ class Data:
             data.y, targets = self.y.copy(), dict(self.target.named_parts())
             for name, part in self.parts().items():
                 if isinstance(part.target, Values) and part.values is not None:
-                    own = Values.fit(part.target.names, part.values[data.rows["train"]])
+                    own = part.target.fit(part.target.names, part.values[data.rows["train"]])
                     targets[name], y_of(data.y, name)[...] = own, own.encode(part.values)
             data.target = joined_target(targets)
         return data

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -18,12 +18,48 @@ Weights = np.ndarray | None
 Scorer = Callable[[np.ndarray, np.ndarray, Weights], float]  # It takes y and the raw outputs.
 Rows = tuple[np.ndarray, np.ndarray, Weights]
 
+MAX_LOGARITHM = 345.0  # The square of its exponential is still finite.
 
-def has_target(y: np.ndarray) -> np.ndarray:
-    """Marks the rows whose target is known. An unknown class is -1, and an unknown value NaN."""
+
+def unknown(y: np.ndarray) -> np.ndarray:
+    """Marks one output's unknown targets: a class of -1 in place of a row's own, or NaN."""
+    return np.isnan(y) if y.dtype.kind == "f" else (y < 0) & (y.ndim == 1)
+
+
+def has_target(y: np.ndarray, every: bool = True) -> np.ndarray:
+    """Marks the rows that have `every` target, or else at least one."""
+    combine = np.all if every else np.any
     if y.dtype.names:
-        return np.all([has_target(y[name]) for name in y.dtype.names], axis=0)
-    return y >= 0 if y.ndim == 1 else ~np.isnan(y).any(axis=1)
+        return combine([has_target(y[name], every) for name in y.dtype.names], axis=0)
+    return combine(~unknown(y), axis=tuple(range(1, y.ndim)))
+
+
+def filled(y: np.ndarray) -> np.ndarray:
+    """`y` with 0 for each unknown target, for code that takes whole rows only."""
+    if has_target(y).all():
+        return y
+    if y.dtype.names:
+        return structured({name: filled(y[name]) for name in y.dtype.names})
+    return np.where(unknown(y), 0, y)
+
+
+def _known_rows(y: np.ndarray, outputs: np.ndarray, weights: Weights) -> Rows:
+    if (known := has_target(y, every=False)).all():
+        return y, outputs, weights
+    return y[known], outputs[known], None if weights is None else weights[known]
+
+
+def _mean_of(scorers: list[Scorer]) -> Scorer:
+    """Over the targets for which the score is defined."""
+
+    def mean(y: np.ndarray, outputs: np.ndarray, weights: Weights) -> float:
+        return mean_score([scorer(y, outputs, weights) for scorer in scorers])
+
+    return mean
+
+
+def mean_score(scores: list[float]) -> float:
+    return float(np.mean([score for score in scores if not np.isnan(score)] or np.nan))
 
 
 def _scorers(names: list[str], answers: Callable[[np.ndarray], np.ndarray]) -> dict[str, Scorer]:
@@ -71,8 +107,9 @@ class Target(Component, abstract=True):
     def score(self, outputs: np.ndarray, y: np.ndarray, weights: Weights, only: str = "") -> Scores:
         """Computes every metric, or `only` that one. `y` is as the dataset holds it."""
         truth, outputs, weights = self.metric_inputs(y, outputs, weights)
+        counts = len(outputs) and (weights is None or weights.any())
         return {
-            name: scorer(truth, outputs, weights)
+            name: scorer(truth, outputs, weights) if counts else np.nan
             for name, scorer in self.metrics().items()
             if only in ("", name)
         }
@@ -270,9 +307,15 @@ class Values(Target, builtin=True):
             raise SettingError("mean and scale must have one entry, or one for each name.")
 
     @classmethod
-    def fit(cls, names: list[str], y: np.ndarray) -> "Values":
-        scale = y.std(axis=0)
-        return cls(names, y.mean(axis=0).tolist(), np.where(scale > 0, scale, 1).tolist())
+    def fit(cls, names: list[str], values: np.ndarray) -> Self:
+        y = cls(names).encode(values.reshape(-1, len(names))).astype(float)
+        scale = np.nanstd(y, axis=0)
+        return cls(names, np.nanmean(y, axis=0).tolist(), np.where(scale > 0, scale, 1).tolist())
+
+    def column(self, index: int) -> Self:
+        """One of the targets, by itself."""
+        mean, scale = (each[index % len(each)] for each in (self.mean, self.scale))
+        return type(self)([self.names[index]], [mean], [scale])
 
     def width(self) -> int:
         return len(self.names)
@@ -285,10 +328,46 @@ class Values(Target, builtin=True):
         return values[..., 0] if len(self.names) == 1 else values
 
     def metrics(self) -> dict[str, Scorer]:
-        return _scorers(["rmse", "mae", "r2"], self.decode)
+        """Several targets get the mean of their scores. Those with names also get their own."""
+        names, count = ["rmse", "mae", "r2"], len(self.names)
+        pooled = _scorers(names, self.decode)
+
+        def of_one(index: int, metric: str) -> Scorer:
+            def score(truth: np.ndarray, outputs: np.ndarray, weights: Weights) -> float:
+                values = self.column(index).decode(outputs[..., [index]])[..., None]
+                return Values([""]).score(values, truth[..., [index]], weights, metric)[metric]
+
+            return score
+
+        def of_all(metric: str) -> Scorer:
+            return lambda truth, outputs, weights: (
+                _mean_of([of_one(i, metric) for i in range(count)])
+                if np.isnan(truth).any()
+                else pooled[metric]
+            )(truth, outputs, weights)
+
+        scorers = {metric: of_all(metric) for metric in names}
+        if count > 1 and self.names != list(map(str, range(count))):
+            scorers |= {f"{n}.{m}": of_one(i, m) for i, n in enumerate(self.names) for m in names}
+        return scorers
 
     def metric_inputs(self, y: np.ndarray, outputs: np.ndarray, weights: Weights) -> Rows:
+        y, outputs, weights = _known_rows(y, outputs, weights)
         return self.decode(y), outputs, weights
+
+
+class LogValues(Values, builtin=True):
+    """Numbers above 0. Datasets hold (log(value) - mean) / scale."""
+
+    def encode(self, values: np.ndarray) -> np.ndarray:
+        return super().encode(np.log(values, dtype=float))
+
+    def decode(self, outputs: np.ndarray) -> np.ndarray:
+        return np.exp(np.minimum(super().decode(outputs), MAX_LOGARITHM))
+
+
+def values_type(transform: str | None) -> type[Values]:
+    return LogValues if transform else Values
 
 
 @dataclass
@@ -363,6 +442,21 @@ class NamedTargets(Target, builtin=True):
         return y, outputs, weights
 
 
+class MultiLabel(NamedTargets, builtin=True):
+    """Targets of two classes each, for a model with one output: a log-odds for each target."""
+
+    headline = "accuracy"
+
+    def decode(self, outputs: np.ndarray) -> Any:
+        columns = list(super().decode(outputs).values())
+        alike = len({column.dtype.kind for column in columns}) == 1
+        return np.stack(columns, axis=1, dtype=None if alike else object)
+
+    def metrics(self) -> dict[str, Scorer]:
+        own, first = super().metrics(), next(iter(self.parts.values()))
+        return {m: _mean_of([own[f"{n}.{m}"] for n in self.parts]) for m in first.metrics()} | own
+
+
 def joined_target(parts: dict[str, Target]) -> Target:
     """Undoes `named_parts`."""
     return parts.get("") or NamedTargets(parts)
@@ -414,7 +508,7 @@ def dotted_name(output: str, metric: str) -> str:
 
 def headlines(target: Target) -> list[str]:
     """The metric that the history shows for each output, where there is one besides the cost."""
-    parts = target.named_parts().items()
+    parts = {"": target}.items() if isinstance(target, MultiLabel) else target.named_parts().items()
     return [dotted_name(name, part.headline) for name, part in parts if part.metrics()]
 
 

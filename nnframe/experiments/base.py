@@ -18,14 +18,17 @@ from nnframe.model.base import Model
 
 Folder = str | os.PathLike[str]
 
-CHANGEABLE = {"layers", "cost", "costs", "cost_weights", "learning_rule"}
+CHANGEABLE = {"layers", "nodes", "cost", "costs", "cost_weights", "learning_rule"}
 
 
 def _changes_the_default(model: Any) -> bool:
-    """Whether it names some fields of a model, but has no list of layers and no nodes."""
+    """Whether it names some fields of a model, and gives no layers as a list."""
     if not (model and isinstance(model, Mapping) and model.keys() <= CHANGEABLE):
         return False
-    return isinstance(model.get("layers", {}), Mapping)
+    if not isinstance(nodes := model.get("nodes", {}), Mapping):
+        return False
+    layers = [node.get("layers") if isinstance(node, Mapping) else node for node in nodes.values()]
+    return all(isinstance(each, Mapping) for each in [model.get("layers", {}), *layers])
 
 
 @dataclass

@@ -9,6 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from nnframe.config import yaml_text
+from nnframe.datasets.targets import filled
 from nnframe.errors import NNFrameError, SettingError, within
 from nnframe.experiments.base import Experiment, Folder, ModelExperiment, own_model, saved_settings
 from nnframe.experiments.outputs import targets_for
@@ -78,7 +79,7 @@ class GradientChecker(ModelExperiment, Method, builtin=True):
             data = ready.dataset.data
             train = data.rows["train"]
             rows = train[:ROWS] if len(train) else np.arange(len(data.y))[:ROWS]
-            return ready, data.inputs(rows), targets_for(ready.model, data)[rows]
+            return ready, data.inputs(rows), filled(targets_for(ready.model, data)[rows])
         if not (model and ready.model):
             raise SettingError("GradientChecker needs the field 'model', or 'dataset', or both.")
         backend = backend_of(self)

@@ -5,20 +5,29 @@ import logging
 
 import numpy as np
 
+from nnframe.backends.cache import cache
 from nnframe.backends.memory import Shape, Workspace
 from nnframe.backends.numpy_ops import NumpyOps
-from nnframe.costs import Cost, call_cost, no_targets, takes_targets
+from nnframe.costs import PADDING, Cost, call_cost, no_targets, takes_targets
 from nnframe.datasets.data import Data, spread
+from nnframe.datasets.scaling import Standardizer
 from nnframe.datasets.table.dataset import GROUPS
 from nnframe.datasets.table.encoder import TableEncoder
 from nnframe.datasets.targets import (
     Classes,
+    Flags,
+    LogValues,
+    MultiLabel,
     NamedTargets,
     RawOutputs,
     Target,
     Tokens,
     Values,
     as_given,
+    filled,
+    has_target,
+    unknown,
+    y_of,
 )
 from nnframe.errors import NNFrameError, SettingError, suggest, warn, within
 from nnframe.experiments import defaults
@@ -28,6 +37,7 @@ from nnframe.layers.nodes import WHOLE_ROW, inputs_of
 from nnframe.model import Graph
 from nnframe.model.base import Model, last_activation, warn_of_useless_settings
 from nnframe.model.heads import Head, check_all_targets, has_cost
+from nnframe.text import some
 
 log = logging.getLogger("nnframe")
 
@@ -36,9 +46,14 @@ TRIED_ROWS = 64  # A user's cost is tried on this many rows, to learn what it ta
 
 def parts_for(model: Model, data: Data) -> dict[str, Data]:
     """For each of the model's outputs, the data with that one's targets alone."""
+    columns = getattr(as_given(data.target), "names", [])
+    if isinstance(data.target, MultiLabel):
+        columns = list(data.target.parts)
+        flags = np.stack([data.y[name] for name in columns], axis=1, dtype=np.float32)
+        flags[flags < 0] = np.nan
+        data = dataclasses.replace(data, y=cache.keep(flags), target=Flags(len(columns)))
     names, parts = list(model.named_costs()), data.parts()
     if "" in parts and len(names) == 1:
-        columns = getattr(as_given(data.target), "names", [])
         if len(columns) > 1 and names[0] in columns:
             problem = f"has an output for only one of the targets {columns}. Give each its own."
             raise SettingError(problem, ("model", "costs"))
@@ -47,7 +62,10 @@ def parts_for(model: Model, data: Data) -> dict[str, Data]:
         problem = f"names the outputs {names}, so the dataset needs targets by those names."
         raise SettingError(problem, ("model", "costs"))
     if "" in names:
-        problem = f"has one output, but there are the targets {list(parts)}. Use a Graph."
+        problem = (
+            f"has one output, but there are the targets {list(parts)}. Use a Graph, or the default "
+            "model. For a table's targets of two classes each, BinaryCrossEntropy will do too."
+        )
         raise SettingError(problem, ("model",))
     for name in parts.keys() - {"", *names}:
         problem = f"has no output for the target {name!r}. {suggest(name, names)}"
@@ -63,8 +81,10 @@ def targets_for(model: Model, data: Data) -> np.ndarray:
     outputs stand for.
     """
     _check_inputs(model, data)
-    targets, meanings = {}, {}
+    targets, meanings, gaps = {}, {}, {}
     for name, part in parts_for(model, data).items():
+        if not has_target(part.y).all():
+            gaps[name], part = unknown(part.y), dataclasses.replace(part, y=filled(part.y))
         if not model.named_costs()[name] and part.y.size:
             model.set_cost(
                 name, defaults.cost(part.target, model.heads()[name].layers.output_shape)
@@ -77,7 +97,11 @@ def targets_for(model: Model, data: Data) -> np.ndarray:
     if not has_cost(heads):
         problem = "needs a cost of your own, since the dataset has no targets. Give one, or y."
         raise SettingError(problem, ("model",))
-    if isinstance(data.target, NamedTargets) or len(heads) > 1:
+    if isinstance(data.target, MultiLabel):
+        if any(head.cost and head.cost.task != "binary" for head in heads.values()):
+            problem = "needs BinaryCrossEntropy, or a cost whose task is binary, for these targets."
+            raise SettingError(problem, ("model",))
+    elif isinstance(data.target, NamedTargets) or len(heads) > 1:
         shapes = {name: head.layers.output_shape for name, head in heads.items()}
         data.target = NamedTargets(meanings, shapes)
     else:
@@ -85,18 +109,22 @@ def targets_for(model: Model, data: Data) -> np.ndarray:
     try:
         with within("model"):
             dtype = model.root.context.device.work_dtype
-            return check_all_targets(heads, targets.get("", targets), len(data.y), dtype)
+            checked = check_all_targets(heads, targets.get("", targets), len(data.y), dtype)
     except SettingError:
         raise
     except NNFrameError as error:
         raise SettingError(str(error), ("model",)) from error
+    for name, where in gaps.items():  # The built-in costs leave these out.
+        own = y_of(checked, name)
+        own[where] = np.nan if own.dtype.kind == "f" else PADDING
+    return checked
 
 
 def check_columns_are_inputs(
     model: Graph, columns: list[dict[str, str]], encoder: TableEncoder
 ) -> None:
     """Says why a column that a node reads is not among a table's inputs."""
-    inputs = {WHOLE_ROW, *encoder.slices, *model.nodes}
+    inputs = {*WHOLE_ROW, *encoder.slices, *model.nodes}
     others = {each["column"]: each for each in columns if each["column"] not in inputs}
     for reader, node in model.nodes.items():
         for name in (name for name in inputs_of(node) if name in others):
@@ -113,6 +141,11 @@ def check_columns_are_inputs(
 
 def _check_inputs(model: Model, data: Data) -> None:
     own, given = model.input_shape, data.input_shape
+    masked = any(getattr(built.layer, "masked", False) is True for built in model.root.walk())
+    if isinstance(data.encoder, Standardizer) and (masked or model.root.takes_ids):
+        what = "the zeros that mark padding" if masked else "the model's ids"
+        problem = f"would change {what}. Remove it, and scale the other inputs yourself."
+        raise SettingError(problem, ("dataset", "standardize"))
     if isinstance(own, dict) and isinstance(given, dict):
         given = {name: shape for name, shape in given.items() if name in own}
     elif isinstance(own, dict) and len(own) == 1:
@@ -130,8 +163,17 @@ def _needed_shape(part: Data) -> Shape:
 def _targets(head: Head, part: Data, meaning: Target) -> np.ndarray:
     assert head.cost
     target, y, shape = part.target, part.y, head.layers.output_shape
-    if isinstance(meaning, RawOutputs):  # Nothing would undo a table's standardising afterwards.
+    if isinstance(meaning, RawOutputs):  # Nothing would undo the standardising afterwards.
+        if isinstance(target, LogValues):
+            problem = "needs a cost that takes the outputs for predictions. Remove it."
+            raise SettingError(problem, ("dataset", "target_transform"))
         return y if part.values is None else part.values
+    if part.values is not None and head.cost.task in ("binary", "classification"):
+        raise SettingError(
+            f"{type(head.cost).__name__} is for classes, but {some(target.names)} holds values. "  # type: ignore[attr-defined]
+            "Use a cost for values, such as MeanSquaredError, or make the target a category.",
+            ("model",),
+        )
     if len(shape) != len(needed := _needed_shape(part)):
         remedy = "Add Flatten before the last Dense."
         if len(shape) < len(needed):
@@ -224,7 +266,7 @@ def warn_of_unsuited_outputs(model: Model, data: Data, members: int) -> None:
         bounded = activation in ("relu", "sigmoid", "softplus", "tanh")
         if isinstance(target, Values) and part.values is not None and bounded:
             warn(
-                f"{label} ends in {activation}, but a table's target is standardised to a mean of "
+                f"{label} ends in {activation}, but the target is standardised to a mean of "
                 "0, so part of its range is out of reach. Remove the activation."
             )
     if isinstance(model, Graph) and (unread := model.unread_inputs(data.input_shape)):

@@ -2,19 +2,21 @@
 
 import copy
 import dataclasses
+import functools
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
 from nnframe.backends import CPU
 from nnframe.component import field_types
 from nnframe.component.convert import Changes
-from nnframe.costs import Cost
-from nnframe.datasets import Images
+from nnframe.costs import Cost, is_handwritten
+from nnframe.datasets import Dataset, Images, Table
 from nnframe.datasets.data import Data, spread
 from nnframe.datasets.table.encoder import TableEncoder
+from nnframe.datasets.table.roles import listed
 from nnframe.datasets.targets import Classes
 from nnframe.errors import SettingError, within
-from nnframe.experiments import default_images, defaults
+from nnframe.experiments import default_images, default_outputs, defaults
 from nnframe.experiments.base import ModelExperiment, given_in_backend, own_model
 from nnframe.experiments.outputs import check_columns_are_inputs, parts_for
 from nnframe.experiments.ranks import current_ranks
@@ -46,19 +48,25 @@ def resolve(experiment: E, **loading: Any) -> E:
         dataset = default_images.adapt(dataset, model, bool(transforms_of(experiment)))
     resolved.dataset = dataset
     dataset.backend = backend = backend_of(experiment)
-    costs = _given_costs(experiment.model)
+    costs = _given_costs(experiment.model, dataset)
     with within("dataset"):
-        dataset.load_for_training(_task(costs), **loading)
+        whole_rows = any(cost and is_handwritten(cost) for cost in costs.values())
+        dataset.load_for_training(_task(costs), whole_rows=whole_rows, **loading)
     for name in "backend", "data", "inputs", "targets":  # The user's own object is loaded too.
         setattr(given, name, getattr(dataset, name))
 
     values = {"seed": backend.rng_seed, "batch_size": backend.batch_size}
-    values |= defaults.settings(dataset, own_model=bool(model)) | given_in_backend(experiment)
+    values |= default_outputs.settings(dataset, own_model=bool(model)) | given_in_backend(
+        experiment
+    )
     for name in values.keys() & field_types(type(experiment)).keys():
         if getattr(resolved, name) is None:
             setattr(resolved, name, values[name])
     if isinstance(experiment.model, Changes):
-        resolved.model = changed(values["model"], experiment.model)
+        default, steps = values["model"], [experiment.model]
+        if isinstance(default, Graph):
+            steps = default_outputs.for_graph(steps[0], default, dataset.data, costs.get(""))
+        resolved.model = functools.reduce(changed, steps, default)
     assert resolved.model and resolved.batch_size
     resolved.backend = dataclasses.replace(backend, batch_size=resolved.batch_size)
     if not resolved.model.initialized:
@@ -77,14 +85,22 @@ def changed(model: Model, changes: Changes) -> Model:
     return copy_of(changes.applied_to(model, Model, ("model",)))
 
 
-def _given_costs(model: Any) -> dict[str, Cost | None]:
+def _given_costs(model: Any, dataset: Dataset) -> dict[str, Cost | None]:
     """By output. They are known before the default model is, and tell what the targets are."""
     if not isinstance(model, Changes):
         return model.named_costs() if model else {}
-    cost = model.get("cost")
-    if not cost or (isinstance(cost, Mapping) and "type" not in cost):
-        return {}
-    return {"": model.reader.convert(cost, Cost, ("model", "cost"))}
+
+    def read(cost: Any, *key: str) -> Cost | None:
+        whole = cost and not (isinstance(cost, Mapping) and "type" not in cost)
+        return model.reader.convert(cost, Cost, ("model", *key)) if whole else None
+
+    costs = {"": read(model.get("cost"), "cost")}
+    targets = listed(dataset.target) if isinstance(dataset, Table) else []
+    if targets[1:] and model.keys() & {"nodes", "costs", "cost_weights"}:  # It is to be a Graph.
+        own = model.reader.convert(model.get("costs", {}), dict, ("model", "costs"))
+        costs |= dict.fromkeys(map(str, targets))
+        costs |= {name: read(cost, "costs", name) for name, cost in own.items()}
+    return costs
 
 
 def _task(costs: dict[str, Cost | None]) -> Any:

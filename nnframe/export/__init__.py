@@ -9,6 +9,7 @@ import nnframe.export.encoding
 import nnframe.export.images
 import nnframe.export.layers
 import nnframe.export.ngrams
+from nnframe.datasets.targets import MultiLabel
 from nnframe.export.builder import GraphBuilder
 from nnframe.model.base import Model
 from nnframe.predictor import Predictor
@@ -23,9 +24,9 @@ def save_onnx(predictor: Predictor, path: str | os.PathLike[str]) -> None:
     x = graph.add(predictor.encoder, first)
     members = [_outputs(graph, model, x) for model in predictor.models]
     heads = first.heads().items()
-    for (name, head), (stem, part) in zip(
-        heads, predictor.target.named_parts().items(), strict=True
-    ):
+    target = predictor.target
+    parts = {"": target} if isinstance(target, MultiLabel) else target.named_parts()
+    for (name, head), (stem, part) in zip(heads, parts.items(), strict=True):
         own = [member[name] for member in members]
         mean = graph.Mean(*own) if len(own) > 1 else own[0]
         graph.output_length_axes = len(head.layers.output_shape) - 1

@@ -11,13 +11,23 @@ from nnframe.backends.memory import Shape
 from nnframe.datasets.encoders import ArrayEncoder
 from nnframe.datasets.images.encoder import ImageEncoder
 from nnframe.datasets.named import NamedEncoder
+from nnframe.datasets.scaling import Standardizer
 from nnframe.datasets.table import features
 from nnframe.datasets.table.cells.numbers import Numbers
 from nnframe.datasets.table.cells.words import key, missing_words, with_flag_spellings
 from nnframe.datasets.table.encoder import TableEncoder
 from nnframe.datasets.table.features import Category, Code, Date, Feature, Frequency, Number, OneHot
 from nnframe.datasets.table.text import texts_of
-from nnframe.datasets.targets import Classes, Flags, RawOutputs, Tokens, Values
+from nnframe.datasets.targets import (
+    MAX_LOGARITHM,
+    Classes,
+    Flags,
+    LogValues,
+    MultiLabel,
+    RawOutputs,
+    Tokens,
+    Values,
+)
 from nnframe.export.builder import GraphBuilder, converter
 from nnframe.layers import Embedding
 from nnframe.layers.built import BuiltLayer
@@ -63,6 +73,16 @@ def named(encoder: NamedEncoder, graph: GraphBuilder, model: Model) -> dict[str,
     return {
         name: _array_input(graph, name, shape, name in ids) for name, shape in layer.shapes.items()
     }
+
+
+@converter(Standardizer)
+def standardizer(encoder: Standardizer, graph: GraphBuilder, model: Model) -> Any:
+    def scaled(name: str, x: str) -> str:
+        x = graph.Sub(graph.cast(x, np.float64), np.array(encoder.mean[name]))
+        return graph.cast(graph.Div(x, np.array(encoder.scale[name])), np.float32)
+
+    x = graph.add(encoder.encoder, model)
+    return {name: scaled(name, x[name]) for name in x} if isinstance(x, dict) else scaled("", x)
 
 
 def _array_input(graph: GraphBuilder, name: str, shape: Shape, ids: bool) -> str:
@@ -215,10 +235,18 @@ def flags(target: Flags, graph: GraphBuilder, logits: str, shape: Shape, suffix:
     graph.output(f"probabilities{suffix}", graph.Sigmoid(logits), np.float32, shape, "Of each yes.")
 
 
-@converter(Values)
+@converter(MultiLabel)
+def multi_label(target: MultiLabel, graph: GraphBuilder, logits: str, *_: Any) -> None:
+    for i, (name, part) in enumerate(target.parts.items()):
+        graph.add(part, graph.Slice(logits, [i], [i + 1], [1]), (1,), f"_{name}")
+
+
+@converter(Values, LogValues)
 def values(target: Values, graph: GraphBuilder, outputs: str, shape: Shape, suffix: str) -> None:
     scaled = graph.Mul(graph.cast(outputs, np.float64), np.array(target.scale))
     y = graph.Add(scaled, np.array(target.mean))
+    if isinstance(target, LogValues):
+        y = graph.Exp(graph.Min(y, np.float64(MAX_LOGARITHM)))
     if len(target.names) == 1:
         y, shape = graph.Gather(y, 0, axis=-1), shape[:-1]
     graph.output(f"values{suffix}", y, np.float64, shape, "In the targets' own units.")

@@ -20,7 +20,7 @@ from nnframe.layers.containers import Shared, concatenate, split, total
 
 __all__ = ["Node"]
 
-WHOLE_ROW = "x"  # On a table, the input of this name has every column.
+WHOLE_ROW = "x", "*"  # On a table, either input has every column, unless a column has its name.
 
 
 @dataclass

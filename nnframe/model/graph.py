@@ -88,7 +88,8 @@ class Graph(Model, builtin=True):
         read, columns = self.root.layer.shapes, self.root.context.columns or {}
         if isinstance(input_shape, dict):
             return [name for name in input_shape if name not in read]
-        return [] if WHOLE_ROW in read.keys() - columns else [n for n in columns if n not in read]
+        reads_all = (read.keys() - columns) & {*WHOLE_ROW}
+        return [] if reads_all else [name for name in columns if name not in read]
 
     def _listed_layers(self) -> list[Layer]:
         return [layer for node in self.nodes.values() for layer in node.layers]
@@ -115,7 +116,7 @@ class Graph(Model, builtin=True):
             return Nodes(self.nodes, list(self.costs), shapes), "nodes"
         self.input_shape = shape = as_shape(input_shape)
         if context.columns is not None:
-            known = {WHOLE_ROW: (0, shape[0])} | context.columns
+            known = dict.fromkeys(WHOLE_ROW, (0, shape[0])) | context.columns
             self._check_inputs(names, known, "a column that the table gives as an input")
             columns = {name: known[name] for name in names}
             shapes = {name: (stop - start,) for name, (start, stop) in columns.items()}

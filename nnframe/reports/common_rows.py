@@ -77,6 +77,10 @@ class HeldOut:
             for name, arguments in answers.arguments(keys, weights, _positive(run, output)).items():
                 if name in keys and np.isfinite(score := getattr(metrics, name)(*arguments)):
                     scores[keys[name]] = score
+        for name in set(names).intersection(metrics.__all__).difference(own):
+            each = [scores.get(f"{output}.{name}") for output in self.targets if output]
+            if known := [score for score in each if score is not None]:
+                scores[name] = float(np.mean(known))  # It is pooled over several targets.
         return scores
 
 
@@ -112,8 +116,12 @@ class Answers:
         self, names: Collection[str], weights: np.ndarray, positive: str | None
     ) -> Arguments:
         """What each metric takes. The `names` of those that the run had tell the task."""
+        known = (self.targets != "").any(axis=1)
+        if not weights[known].any():
+            return {}
         if "rmse" in names:
-            values = self.targets.astype(float), self.predictions.astype(float), weights
+            pair = self.targets[known], self.predictions[known]
+            values = *(cells.astype(float) for cells in pair), weights[known]
             return dict.fromkeys(["rmse", "mae", "r2"], values)
         if "f1" in names:
             return self._class_arguments(weights, positive)

@@ -141,6 +141,8 @@ def _truth(stem: str, data: Data, rows: np.ndarray) -> Columns:
         return [(stem, [json.dumps(text, ensure_ascii=False) for text in texts])]
     if isinstance(target, Values):
         values = y if data.values is None else data.values[rows]
+        if np.isnan(values).any():
+            values = np.where(np.isnan(values), "", values.astype(object))
         return _value_columns(stem, target, values[..., 0] if y.shape[-1] == 1 else values)
     return _columns(stem, (y > 0.5).astype(int))
 

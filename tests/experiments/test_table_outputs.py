@@ -55,7 +55,7 @@ def test_class_and_value_are_scored_as_scikit_learn_scores_them():
 
 def test_split_is_stratified_by_the_class_and_leaves_out_rows_without_a_target():
     frame = table()
-    frame.loc[0, "mass"], frame.loc[1, "kind"] = np.nan, None
+    frame.loc[:2, "mass"], frame.loc[:1, "kind"] = np.nan, None
     data = nn.Table(frame, TARGETS[::-1])
     with pytest.warns(UserWarning, match="left out 2 of 300 rows"):
         train(data, graph(), epochs=1)

@@ -11,9 +11,11 @@ import numpy as np
 from nnframe.backends.cache import cache
 from nnframe.backends.cpu import work_dtype
 from nnframe.component import FolderOrName, Natural, NonNegativeFloat, field_types
+from nnframe.component.fields import later_field
 from nnframe.costs import Task
 from nnframe.datasets.base import Dataset, Preprocessing, SplitKind
 from nnframe.datasets.data import Data
+from nnframe.datasets.scaling import hint_at_logarithm, standardised
 from nnframe.datasets.splits import Splitter
 from nnframe.datasets.table import audits, target
 from nnframe.datasets.table.cells.numbers import Numbers
@@ -27,11 +29,13 @@ from nnframe.datasets.table.inference import Inference, infer_column, log_summar
 from nnframe.datasets.table.roles import Name, Roles, added_markers, groups_of, listed, times_of
 from nnframe.datasets.table.second_pass import IdReader, add_test_rows, reread, warn_of_overlap
 from nnframe.datasets.table.snapshot import Snapshot
+from nnframe.datasets.table.target_reader import TargetReader
 from nnframe.datasets.table.text import FreeText
 from nnframe.datasets.table.text_model import TextModel
-from nnframe.datasets.targets import Classes, Target, Values, joined_target, joined_y, y_of
+from nnframe.datasets.targets import unknown
 from nnframe.errors import NNFrameError, SettingError, warn
 
+AUDITED_TARGETS = 20
 CACHED_VALUES = 2**15  # With blocks of this size, temporaries stay in the cache.
 GROUPS = "the groups of the split"  # It is the reason why that column is no input.
 INPUT_ORDER = {FreeText: 0, Code: 1, Number: 2, Date: 3}
@@ -49,8 +53,8 @@ class Table(Dataset, builtin=True):
     Attributes:
         path: A CSV, JSON, JSON Lines, ARFF, Parquet or Feather file or a workbook, which may be
             compressed; a folder of Parquet files; a data frame; a dict of columns; or a 2-D array.
-        target: The column to predict, or a list of numeric ones. For a `Graph` with several
-            outputs, each holds classes or values, and goes to the output of its name.
+        target: The column to predict, or a list of any mix of classes and values. In a `Graph`
+            with several outputs, each goes to the output of its name.
         test_path: A separate table of test rows, in place of `test_pct`.
         task: Whether the target holds classes or values.
         drop: Columns to leave out.
@@ -77,6 +81,8 @@ class Table(Dataset, builtin=True):
         missing: The cells that stand for no value, besides empty ones, in place of the usual list.
         sheet: A workbook's sheet, by name or numbered from 0.
         extra_missing: By column, more cells that stand for no value in that column alone.
+        target_transform: `log` trains on the logarithm of each target that holds values, which
+            must be above 0. Predictions and scores stay in the target's units.
     """
 
     path: Path | Any
@@ -104,18 +110,20 @@ class Table(Dataset, builtin=True):
     missing: list[str | float] | None = None
     sheet: str | int | None = None
     extra_missing: dict[Name, list[Marker] | Marker] = field(default_factory=dict)
+    target_transform: Literal["log"] | None = None
 
-    later_fields = ("gap", "positive", "extra_missing", "infer_text", "text_model")
+    later_fields = (
+        "gap",
+        "positive",
+        "extra_missing",
+        "infer_text",
+        "text_model",
+        "target_transform",
+    )
 
     def __post_init__(self) -> None:
         if self.target == []:
             raise SettingError("must name at least one column.", ("target",))
-        if isinstance(self.target, list) and self.target[1:] and self.task == "classification":
-            raise SettingError(
-                "must be one column when the task is classification. For a Graph with several "
-                "outputs, leave the task out, and give each target's kind under columns.",
-                ("target",),
-            )
         self._format()
 
     def _format(self) -> Format:
@@ -126,7 +134,9 @@ class Table(Dataset, builtin=True):
 
     def _prepare(self, task: Task | None) -> Data:
         cache.collect()
-        return Preparation(self, self._format(), self._splitter, task, self._inherited).run()
+        transform = later_field(self, Table, "target_transform")
+        targets = TargetReader(self, transform, task, self._whole_rows)
+        return Preparation(self, self._format(), self._splitter, targets, self._inherited).run()
 
 
 class FittedColumn(NamedTuple):
@@ -145,24 +155,19 @@ class FittedColumn(NamedTuple):
 
 
 class Preparation:
-    """The steps from a `Table` to its `Data`, whose rows are those that have a target: `kept`.
-
-    `hint` is the task that the cost has. For a graph with several outputs it is a dict by name.
-    """
+    """The steps from a `Table` to its `Data`, whose rows are those that have a target: `kept`."""
 
     def __init__(
         self,
         table: Table,
         form: Format,
         make_splitter: Callable[..., Splitter],
-        hint: Any,
+        reader: TargetReader,
         inherited: Preprocessing | None,
     ) -> None:
         self.table, self.form, self.make_splitter = table, form, make_splitter
-        self.inherited = inherited
+        self.reader, self.inherited = reader, inherited
         self.saved = inherited[0] if inherited and isinstance(inherited[0], TableEncoder) else None
-        self.named = isinstance(hint, dict)
-        self.hints: dict[str, Task | None] = hint if self.named else {"": hint}
         self.dtype = work_dtype(table.backend.dtype)
         self.known = list(map(str, [*listed(table.target), *listed(table.drop), *table.columns]))
         self.snapshot = Snapshot([table.path, table.test_path])
@@ -174,23 +179,24 @@ class Preparation:
         self.group = None if self.roles.group is None else self.columns[self.roles.group]
         self.time = None if self.roles.time is None else self.columns[self.roles.time]
         self.targets = [self.source.names[index] for index in self.roles.targets]
-        self.reasons: dict[int, str] = {}  # Why each target has its task.
         if not len(self.columns[self.roles.targets[0]].values):
             raise NNFrameError(f"{self.source.name} has a header, but no rows. Check the file.")
 
     def run(self) -> Data:
         table, weight = self.table, self.roles.weight
-        y, classes = self._read_targets()
-        self.count, self.kept = len(y), target.rows_with_target(self.source.name, self.targets, y)
-        self.kept, y = cache.keep(self.kept), cache.keep(y[self.kept])
+        y = self.reader.read(
+            [self.columns[index] for index in self.roles.targets], self.roles.kinds
+        )
+        kept = target.rows_with_target(self.source.name, self.targets, y, self.reader.whole_rows)
+        self.count, self.kept, y = len(y), cache.keep(kept), cache.keep(y[kept])
         for index in self.roles.targets:
             self.columns[index].release()
         by_row = None if weight is None else target.row_weights(self.columns[weight], self.kept)
 
-        splitter = self._splitter(len(y), y_of(y, next(iter(classes))) if classes else None)
+        splitter = self._splitter(len(y), self.reader.strata(y))
         plan = splitter.plan()
         train = cache.keep(np.sort(plan.rows["train"]))
-        fitted = self._fit_target(y[train], classes)
+        fitted = self.reader.fit(y[train])
         audited = audits.sample_rows(train)
         schema, parts = self._infer_columns(train, audited)
         log_summary(self.source, self.count, schema, fitted)
@@ -207,15 +213,16 @@ class Preparation:
             x = reread(encoder, table.path, fitted, self.kept)
         else:
             x = _joined(parts, encoder)
+        fitted = self.reader.for_model(fitted)
         data = Data(x, y, encoder, fitted, splitter, plan, by_row, row_numbers=self.kept)
         data.columns = schema
         del parts
 
         if table.test_path is not None:
             name = None if weight is None else self.source.names[weight]
-            add_test_rows(data, encoder, table.test_path, name)
+            add_test_rows(data, encoder, table.test_path, name, self.reader.whole_rows)
             warn_of_overlap(encoder, table.test_path, self.group, self.time)
-        data.y, data.values = target.standardised(data.y, fitted, self.dtype)
+        data.y, data.values = standardised(data.y, fitted, self.dtype)
         if table.class_weights is not None:
             data.class_weights = target.class_weights(table.class_weights, fitted, y[train])
             data.balanced = table.class_weights == "balanced"
@@ -229,19 +236,6 @@ class Preparation:
         self.snapshot.check()
         audits.warn_of_repeats(data, train, self.merged[self.kept])
         return data
-
-    def _outputs(self) -> dict[str, list[int]]:
-        """The columns that each output predicts."""
-        if self.named:
-            return {self.source.names[index]: [index] for index in self.roles.targets}
-        return {"": self.roles.targets}
-
-    def _task(self, index: int) -> str | None:
-        """A target's task, if the settings give it."""
-        if len(self.roles.targets) > 1 and not self.named:
-            return "regression"
-        kind = self.roles.kinds.get(index, "")
-        return self.table.task or {"number": "regression", "category": "classification"}.get(kind)
 
     def _kinds_to_read(self) -> dict[int, str | None]:
         """The columns to read, each with its kind if that is given."""
@@ -257,29 +251,10 @@ class Preparation:
                 kinds[index] = kind
         if roles.time is not None:
             kinds.setdefault(roles.time, None)
-        return kinds | {p: target.target_kind(source, p, self._task(p)) for p in roles.targets}
-
-    def _read_targets(self) -> tuple[np.ndarray, dict[str, Classes]]:
-        """Every row's targets, and the classes of the outputs that have some."""
-        y, classes = {}, {}
-        for name, indices in self._outputs().items():
-            columns = [self.columns[index] for index in indices]
-            task, why = self._task(indices[0]), "as set"
-            if task is None:
-                task, why = target.infer_task(columns[0], self.hints.get(name))
-            self.reasons |= dict.fromkeys(indices, f"{task}: {why}")
-            if task == "regression":
-                y[name] = target.values_of(columns)
-            else:
-                y[name], classes[name] = target.classes_of(columns[0])
-        return joined_y(y), classes
-
-    def _fit_target(self, y: np.ndarray, classes: dict[str, Classes]) -> Target:
-        parts: dict[str, Target] = {
-            name: classes.get(name) or Values.fit([name] if name else self.targets, y_of(y, name))
-            for name in self._outputs()
-        }
-        return joined_target(parts)
+        for index in roles.targets:
+            task = self.reader.given_task(roles.kinds.get(index), source.first.columns[index])
+            kinds[index] = target.target_kind(source, index, task)
+        return kinds
 
     def _splitter(self, count: int, classes: np.ndarray | None) -> Splitter:
         by = {}
@@ -313,16 +288,20 @@ class Preparation:
     def _audit(self, parts: list[FittedColumn], y: np.ndarray, scored: bool) -> None:
         sample = {p.feature: p.sample for p in parts if not isinstance(p.feature, FreeText)}
         shuffled = self.table.split in ("random", "stratified") and self.table.test_path is None
-        for name, (index, *_) in self._outputs().items():
-            own, column = y_of(y, name).reshape(len(y), -1)[:, 0], self.source.names[index]
-            audits.warn_of_leaks(sample, own, column, self.time.name if self.time else None)
+        for column, own in list(target.by_column(self.targets, y).items())[:AUDITED_TARGETS]:
+            if not (known := ~unknown(own)).any():
+                continue
+            rows, own = {feature: values[known] for feature, values in sample.items()}, own[known]
+            audits.warn_of_leaks(rows, own, column, self.time.name if self.time else None)
             if scored and shuffled:
-                audits.warn_of_series(sample, own, column)
+                audits.warn_of_series(rows, own, column)
+            if own.dtype.kind == "f" and not self.reader.transform:
+                hint_at_logarithm(own, f"The target {column!r}")
 
     def _infer_column(self, index: int, train: np.ndarray) -> Inference:
         kind = self.roles.kinds.get(index)
         if index in self.roles.targets:
-            return Inference("target", self.reasons[index])
+            return Inference("target", self.reader.reasons[index])
         if index == self.roles.weight:
             return Inference("weight", "as set")
         if index == self.roles.group:

@@ -22,7 +22,7 @@ from nnframe.datasets.table.odd_cells import OddCells, refuse
 from nnframe.datasets.table.target import LabelMatcher
 from nnframe.datasets.table.text import FreeText, texts_of
 from nnframe.datasets.table.text_model import TextModel
-from nnframe.datasets.targets import Classes, Target, Values, as_given, joined_y
+from nnframe.datasets.targets import Classes, LogValues, Target, Values, as_given, joined_y
 from nnframe.errors import NNFrameError, SettingError, brief, suggest, warn
 from nnframe.text import some
 
@@ -200,7 +200,11 @@ def _value_reader(target: Values, source: Source, indices: dict[str, int]) -> Re
 
     def read(block: Block) -> np.ndarray:
         columns = [parser.read_leniently(block.columns[i]) for i, parser in parsers.items()]
-        return target.encode(np.stack(columns, 1).clip(-HUGE, HUGE))
+        values = np.stack(columns, 1).clip(-HUGE, HUGE)
+        if isinstance(target, LogValues) and (values <= 0).any():
+            warn(f"{source.name}: targets of 0 or less have no logarithm, and are not scored.")
+            values[values <= 0] = np.nan
+        return target.encode(values)
 
     return read
 

@@ -15,7 +15,7 @@ from nnframe.datasets.table.features import Category, Date, Feature, Number, One
 from nnframe.datasets.table.files.source import Source
 from nnframe.datasets.table.prose import is_prose
 from nnframe.datasets.table.text import FreeText, texts_of
-from nnframe.datasets.targets import Classes, Target
+from nnframe.datasets.targets import Classes, Target, Values
 from nnframe.errors import examples
 
 # These end the names of ids, but also of counts and measures, so the values must be unique.
@@ -201,7 +201,7 @@ def log_summary(source: Source, rows: int, columns: list[dict[str, str]], target
         lines.append(f"  and {len(columns) - len(shown):,} more")
     if any(row["kind"] in ("number", "date") for row in shown):
         lines.append(RANGES)
-    for name, part in target.named_parts().items():
+    for name, part in list(target.named_parts().items())[: MAX_COLUMNS // 2]:
         task, other, kind = "regression", "classification", "category"
         if isinstance(part, Classes):
             task = f"classification into {part.width():,} classes"
@@ -209,6 +209,8 @@ def log_summary(source: Source, rows: int, columns: list[dict[str, str]], target
         which, setting = (
             (f" for {name}", f"columns.{name}={kind}") if name else ("", f"task={other}")
         )
+        if not name and isinstance(part, Values) and part.names[1:]:
+            setting = "columns.TARGET=category"
         lines.append(f"The task{which} is {task}. To override it: dataset.{setting}")
     lines.append(
         "To override a kind: dataset.columns.NAME=number, category, date, text, id or ignored"

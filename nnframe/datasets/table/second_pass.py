@@ -9,6 +9,7 @@ import numpy as np
 
 from nnframe.backends.cache import cache
 from nnframe.datasets.data import Data
+from nnframe.datasets.scaling import check_positive
 from nnframe.datasets.table.cells.words import key, missing_words
 from nnframe.datasets.table.columns import Column, read_columns
 from nnframe.datasets.table.encoder import TableEncoder
@@ -16,7 +17,15 @@ from nnframe.datasets.table.files import open_table
 from nnframe.datasets.table.files.source import Format
 from nnframe.datasets.table.snapshot import Snapshot
 from nnframe.datasets.table.target import LabelMatcher, row_weights, rows_with_target
-from nnframe.datasets.targets import Classes, Target, Values, has_target, joined_target
+from nnframe.datasets.targets import (
+    Classes,
+    LogValues,
+    Target,
+    Values,
+    has_target,
+    joined_target,
+    y_of,
+)
 from nnframe.errors import NNFrameError, warn
 
 
@@ -35,7 +44,9 @@ def _within(rows: np.ndarray, start: int, count: int) -> np.ndarray:
     return rows[slice(*np.searchsorted(rows, [start, start + count]))] - start
 
 
-def add_test_rows(data: Data, encoder: TableEncoder, path: Any, weight: str | None) -> None:
+def add_test_rows(
+    data: Data, encoder: TableEncoder, path: Any, weight: str | None, whole_rows: bool
+) -> None:
     """Rows count alike unless this table has the column of weights too."""
     with open_table(path, encoder.format, encoder.names) as source:
         indices = encoder.locate(source)
@@ -60,10 +71,13 @@ def add_test_rows(data: Data, encoder: TableEncoder, path: Any, weight: str | No
     xs, ys = [data.x], []
     for x, _, y in encoder.chunks(path, joined_target(unscaled)):
         assert y is not None
-        xs.append(cache.keep(x[has_target(y)]))
+        xs.append(cache.keep(x[has_target(y, whole_rows)]))
         ys.append(y)
     y = np.concatenate(ys)
-    kept = rows_with_target(source.name, encoder.targets, y)
+    kept = rows_with_target(source.name, encoder.targets, y, whole_rows)
+    for name, part in data.target.named_parts().items():
+        if isinstance(part, LogValues):
+            check_positive(y_of(y, name), lambda row: f"{source.name}, row {row}", "a target")
     if data.weights is not None:
         more = [row_weights(column, kept) for column in weights.values()] or [np.ones(len(kept))]
         data.weights = cache.concatenate([data.weights, *more])

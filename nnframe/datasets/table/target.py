@@ -1,11 +1,12 @@
 """Reads a table's target as classes or values, and the weights of its rows and classes."""
 
+import logging
 from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from nnframe.backends.cache import cache
+from nnframe.datasets.scaling import check_positive, check_same_transform
 from nnframe.datasets.table.cells.numbers import Numbers, is_number
 from nnframe.datasets.table.cells.words import (
     Cells,
@@ -17,7 +18,7 @@ from nnframe.datasets.table.cells.words import (
     words,
 )
 from nnframe.datasets.table.columns import Column, number_parser, subsample
-from nnframe.datasets.table.features import HUGE, MAX_Z
+from nnframe.datasets.table.features import HUGE
 from nnframe.datasets.table.files.source import Source
 from nnframe.datasets.table.inference import merge_spellings
 from nnframe.datasets.table.odd_cells import refuse
@@ -33,6 +34,9 @@ from nnframe.datasets.targets import (
     y_of,
 )
 from nnframe.errors import NNFrameError, SettingError, brief, examples, suggest, warn
+from nnframe.text import some
+
+log = logging.getLogger("nnframe")
 
 MAX_CLASSES = 10_000
 CLASS_WORDS = {"class", "label", "category", "type", "digit", "cluster", "code", "id"}
@@ -55,13 +59,9 @@ def target_kind(source: Source, index: int, task: str | None) -> str | None:
 
 def infer_task(column: Column, hint: str | None) -> tuple[str, str]:
     """The task and the reason for it. If it is regression, the column then holds numbers."""
-    typed = column if column.parser else column.with_inferred_type()
-    if typed.parser:
-        refuse([typed.odd])
-    if not isinstance(typed.parser, Numbers):
+    if (values := _numbers_in(column)) is None:
         return "classification", "it holds text"
-    values = typed.values
-    distinct, counts = np.unique(values[~np.isnan(values)], return_counts=True)
+    distinct, counts = np.unique(values, return_counts=True)
     whole = bool((distinct == np.floor(distinct)).all())
     reason = f"it holds {len(distinct):,} different {'whole numbers' if whole else 'numbers'}"
     if column.parser or (not whole and len(distinct) > 2):
@@ -70,6 +70,23 @@ def infer_task(column: Column, hint: str | None) -> tuple[str, str]:
         return "regression" if hint == "regression" else "classification", "the cost says so"
     coded = _are_codes(column.name, distinct, counts)
     return "classification" if coded else "regression", reason
+
+
+def _numbers_in(column: Column) -> np.ndarray | None:
+    typed = column if column.parser else column.with_inferred_type()
+    if typed.parser:
+        refuse([typed.odd])
+    return typed.values[~np.isnan(typed.values)] if isinstance(typed.parser, Numbers) else None
+
+
+def are_values(columns: list[Column], flags_too: bool) -> bool:
+    """Whether several targets are all numbers. Mere zeros and ones count only with `flags_too`."""
+    flags = not flags_too
+    for column in columns:
+        if (values := _numbers_in(column)) is None:
+            return False
+        flags = flags and bool(np.isin(values, (0, 1)).all())
+    return not flags
 
 
 def _are_codes(name: str, distinct: np.ndarray, counts: np.ndarray) -> bool:
@@ -88,8 +105,23 @@ def _are_codes(name: str, distinct: np.ndarray, counts: np.ndarray) -> bool:
     return bool(gapless and len(distinct) <= 100 and counts.min() >= max(counts.max() / 4, 5))
 
 
-def classes_of(column: Column) -> tuple[np.ndarray, Classes]:
-    """Each row's class, or -1 if it has none."""
+def classes_of(columns: list[Column]) -> list[tuple[np.ndarray, Classes]]:
+    """For each target its classes, and each row's class, or -1 if it has none."""
+    found = list(map(_classes_of, columns))
+    pairs = [classes.labels for _, classes in found if classes.width() == 2]
+    for i, (y, classes) in enumerate(found):
+        if classes.width() == 1:  # Among several flags, one may never be set in these rows.
+            if not (pair := next((p for p in pairs if classes.labels[0] in p), None)):
+                raise NNFrameError(
+                    f"{columns[i].source.name}: the target {columns[i].name!r} has only one class, "
+                    f"{brief(to_text(classes.labels[0]))}, so there is nothing to learn. Choose "
+                    "another target, or add rows."
+                )
+            found[i] = np.where(y < 0, y, pair.index(classes.labels[0])), Classes(pair)
+    return found
+
+
+def _classes_of(column: Column) -> tuple[np.ndarray, Classes]:
     texts, where = list(column.texts), f"{column.source.name}: the target {column.name!r}"
     counts = np.bincount(column.values, minlength=len(texts))
     missing = missing_words(column.markers, texts)
@@ -100,11 +132,6 @@ def classes_of(column: Column) -> tuple[np.ndarray, Classes]:
             f"{where} has {len(labels):,} different values in {counts.sum():,} rows, such as "
             f"{examples(labels)}, which is too many for classes. Choose another target, or set "
             "task: regression."
-        )
-    if len(labels) == 1:
-        raise NNFrameError(
-            f"{where} has only one class, {brief(labels[0])}, so there is nothing to learn. "
-            "Choose another target, or add rows."
         )
     if all(map(is_number, labels)):
         numbers = number_parser(column.source, column.index, labels)
@@ -127,7 +154,7 @@ def _native(label: str, dtype: np.dtype | None) -> Any:
     return int(label) if dtype.kind in "iu" and label.lstrip("-").isdigit() else float(label)
 
 
-def values_of(columns: list[Column]) -> np.ndarray:
+def values_of(columns: list[Column], transform: str | None) -> np.ndarray:
     """Shape (rows, targets), with NaN where a cell is missing."""
     for column in columns:
         column.kind = "number"
@@ -138,29 +165,30 @@ def values_of(columns: list[Column]) -> np.ndarray:
                 f"{column.where(bad[0])}: the target {column.name!r} is "
                 f"{column.values[bad[0]]}, which cannot be learned. Fix the cell, or empty it."
             )
+        if transform:
+            check_positive(column.values, column.where, f"the target {column.name!r}")
     return np.stack([column.values for column in columns], axis=1)
 
 
-def rows_with_target(source: str, targets: list[str], y: np.ndarray) -> np.ndarray:
-    names = ", ".join(map(repr, targets))
-    known = has_target(y)
+def rows_with_target(source: str, targets: list[str], y: np.ndarray, every: bool) -> np.ndarray:
+    """The rows that have `every` target, or else at least one."""
+    names = some(list(map(repr, targets)), 10)
+    known = has_target(y, every)
     if not known.any():
         raise NNFrameError(f"{source}: no row has a target ({names}). Check that column.")
     if count := len(y) - known.sum():
-        warn(f"{source}: left out {count:,} of {len(y):,} rows, which have no target ({names}).")
+        lack = "lack a target" if every and targets[1:] else "have no target"
+        warn(f"{source}: left out {count:,} of {len(y):,} rows, which {lack} ({names}).")
+    if count := np.count_nonzero(known & ~has_target(y)):
+        log.info(f"{source}: {count:,} rows lack some of the targets, and serve for the others.")
     return np.flatnonzero(known)
 
 
-def standardised(y: np.ndarray, target: Target, dtype: DTypeLike) -> tuple[np.ndarray, Any]:
-    """`y` with its values standardised, and those values as they were, if there are any."""
-    parts = {name: y_of(y, name) for name in target.named_parts()}
-    values = {}
-    for name, part in target.named_parts().items():
-        if isinstance(part, Values):
-            values[name] = parts[name]
-            with np.errstate(over="ignore"):
-                parts[name] = part.encode(parts[name]).clip(-MAX_Z, MAX_Z).astype(dtype)
-    return cache.keep(joined_y(parts)), cache.keep(joined_y(values)) if values else None
+def by_column(targets: list[str], y: np.ndarray) -> dict[str, np.ndarray]:
+    """Each target's classes or values, as a vector."""
+    if y.dtype.names:
+        return {name: y[name].reshape(len(y)) for name in targets}
+    return dict(zip(targets, y.reshape(len(y), -1).T, strict=True))
 
 
 class LabelMatcher:
@@ -208,6 +236,7 @@ def inherit_target(
     theirs, targets, ys = saved.named_parts(), {}, {}
     for name, part in own.named_parts().items():
         match = as_given(theirs.get(name or column, saved))
+        check_same_transform(part, match)
         targets[name], ys[name] = _inherit_part(part, y_of(y, name), match)
     return joined_target(targets), joined_y(ys)
 
@@ -216,7 +245,7 @@ def _inherit_part(own: Target, y: np.ndarray, saved: Target) -> tuple[Target, np
     if isinstance(own, Classes) and isinstance(saved, Classes):
         classes = LabelMatcher(saved, set()).read(list(map(to_text, own.labels)))
         if (classes >= 0).all():
-            return Classes(saved.labels), classes[y]
+            return Classes(saved.labels), np.where(y < 0, y, classes[y])
     if isinstance(own, Values) and isinstance(saved, Values) and own.names == saved.names:
         return saved, y
     return own, y
@@ -237,8 +266,8 @@ def class_weights(setting: str | dict[Any, float], target: Target, y: np.ndarray
     """A weight for each class. `y` holds the training rows' classes."""
     if isinstance(target, NamedTargets):
         raise SettingError(
-            "is for a model with one output, since it weighs whole rows. Remove it, and give that "
-            "output's CrossEntropy its class_weights.",
+            "is for a model with one output and one target, since it weighs whole rows. Remove it. "
+            "An output's CrossEntropy has class_weights of its own.",
             ("class_weights",),
         )
     if not isinstance(target, Classes):

@@ -192,7 +192,7 @@ class RunReport:
             return None
         outputs, rows = self.result.evaluation.outputs[self.split]
         split, pieces, sections = self.split, self.run.data.target.split(outputs), []
-        for name, part in self.run.data.parts().items():
+        for name, part in itertools.islice(self.run.data.parts().items(), MAX_TARGETS):
             target, y, own = part.target, part.y[rows], pieces[name]
             if isinstance(target, Classes):
                 chosen, labels = target.indices(own)[y >= 0], list(map(str, target.labels))
@@ -338,11 +338,11 @@ def _against_actual(
     split: str, output: str, actual: np.ndarray, predicted: np.ndarray, names: list[str]
 ) -> Html | None:
     step = -(-len(actual) // MAX_DOTS)
-    xs, ys = actual[::step].T.tolist(), predicted[::step].T.tolist()
-    figures = [
-        markup.figure("", plots.against_actual(xs[i], ys[i], name))
-        for i, name in enumerate(names[:MAX_TARGETS])
-    ]
+    xs, ys, figures = actual[::step].T, predicted[::step].T, []
+    for name, x, y in zip(names[:MAX_TARGETS], xs, ys, strict=False):
+        if (known := ~np.isnan(x)).any():
+            plot = plots.against_actual(x[known].tolist(), y[known].tolist(), name)
+            figures.append(markup.figure("", plot))
     shown = f"{len(xs[0]):,} of the " if step > 1 else "The "
     caption = f"{shown}{count(len(actual), f'{split} row')}. The line is no error."
     if len(names) > MAX_TARGETS:
@@ -356,7 +356,7 @@ def _importance(run: Run, models: list[Model]) -> Html | None:
     slices = getattr(data.encoder, "slices", None)
     metrics = {
         name: "log_loss" if isinstance(part, Classes) else "rmse"
-        for name, part in data.target.named_parts().items()
+        for name, part in itertools.islice(data.target.named_parts().items(), MAX_TARGETS)
         if isinstance(part, Classes | Values)
     }
     if not (slices and metrics):
@@ -390,6 +390,8 @@ def _importance(run: Run, models: list[Model]) -> Html | None:
         x[:, part] = original
     sections = []
     for i, (output, metric) in enumerate(metrics.items()):
+        if np.isnan(intact[i]):  # None of these rows has that target.
+            continue
         remark = (
             f"Permutation importance: the rise in {metric_name(metric)} when a column is shuffled "
             f"among {count(min(size, len(rows)), f'{split} row')}. Columns that carry the same "

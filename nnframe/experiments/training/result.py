@@ -9,8 +9,17 @@ import numpy as np
 
 from nnframe.backends.memory import by_blocks
 from nnframe.datasets.data import Data, select_weights
-from nnframe.datasets.splits import SplitPlan
-from nnframe.datasets.targets import Classes, Scores, Weights, dotted_name, with_parts
+from nnframe.datasets.splits import Fold, SplitPlan
+from nnframe.datasets.targets import (
+    Classes,
+    Scores,
+    Values,
+    Weights,
+    dotted_name,
+    has_target,
+    mean_score,
+    with_parts,
+)
 from nnframe.experiments.training.baselines import baselines
 from nnframe.experiments.training.evidence import fit_intervals, pick_background
 from nnframe.experiments.training.run import Run
@@ -61,10 +70,27 @@ class Result:
         """How a constant and a linear model score on the test rows, or else the validation's."""
         data, plan, *_ = self.evaluation
         folds, scores = plan.scored("test") or plan.scored("validation"), dict[str, Scores]()
-        for name, part in data.parts().items():
-            for kind, own in baselines(part, folds).items():
+        for name, part in _apart(data).items():
+            known = has_target(part.y)
+            own_folds = [Fold(*(rows[known[rows]] for rows in fold)) for fold in folds]
+            own_folds = [fold for fold in own_folds if all(map(len, fold))]
+            for kind, own in baselines(part, own_folds).items():
                 scores.setdefault(kind, {}).update({dotted_name(name, m): own[m] for m in own})
+        for own in scores.values():  # Pooled metrics are the mean of the targets' own.
+            for metric in [metric for metric in data.target.metrics() if metric not in own]:
+                if each := [own[key] for key in own if key.endswith(f".{metric}")]:
+                    own[metric] = mean_score(each)
         return scores
+
+
+def _apart(data: Data) -> dict[str, Data]:
+    """The data of each output, or of each of several values if some rows lack one."""
+    if not isinstance(target := data.target, Values) or has_target(data.y).all():
+        return data.parts()
+    return {
+        name: dataclasses.replace(data, y=data.y[:, [i]], target=target.column(i), values=None)
+        for i, name in enumerate(target.names)
+    }
 
 
 def row_counts(plan: SplitPlan) -> dict[str, int]:
@@ -118,6 +144,8 @@ def _calibrated(
 ) -> Classes:
     """Fits the temperature that gives held-out outputs the least cost (Guo and others, 2017)."""
     y, outputs, weights = target.metric_inputs(y, outputs, weights)
+    if not len(y) or (weights is not None and not weights.any()):
+        return target
     logits = target.logits(outputs)
     # As Platt (1999) did, count one row as wrong: without errors the best temperature would be 0.
     smoothing = 1 / (len(y) + 2)

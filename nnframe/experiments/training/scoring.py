@@ -10,7 +10,7 @@ from nnframe.backends.memory import Workspace, by_blocks
 from nnframe.component.user_classes import explain
 from nnframe.costs import Cost, call_cost
 from nnframe.datasets.data import Data
-from nnframe.datasets.targets import Scores, Tokens, Weights, dotted_name
+from nnframe.datasets.targets import Scores, Tokens, Weights, dotted_name, has_target
 from nnframe.errors import NNFrameError, SettingError, suggest
 from nnframe.experiments.training.step import Member
 from nnframe.layers.calls import read_only
@@ -80,7 +80,8 @@ def _row_costs(member: Member, scored: Outputs) -> dict[str, np.ndarray]:
         return call_cost(cost, outputs, targets_of(name, targets, space), space)[0].astype(float)
 
     costs = {"cost": added}
-    for (name, head), piece in zip(heads.items(), data.target.split(outputs).values(), strict=True):
+    pieces = data.target.split(outputs).values() if len(heads) > 1 else [outputs]
+    for (name, head), piece in zip(heads.items(), pieces, strict=True):
         if head.cost:
             each = by_blocks(functools.partial(losses, name, head.cost), piece, targets)
             costs["cost"] = costs["cost"] + head.weight * each
@@ -90,9 +91,16 @@ def _row_costs(member: Member, scored: Outputs) -> dict[str, np.ndarray]:
 
 
 def _call_metric(metric: Metric, data: Data, outputs: np.ndarray, rows: np.ndarray) -> float:
+    """It gets the rows that have all the targets that it is given."""
+    known = has_target(data.parts().get(metric.output or "", data).y[rows])
+    if not known.any():
+        return np.nan
+    outputs, rows = outputs[known], rows[known]
     pieces, given = data.target.split(outputs), {}
     weights = np.ones(len(rows)) if (own := data.weights_of(rows)) is None else own
     for name, part in data.parts().items():
+        if metric.output not in (None, "", name):
+            continue
         truth, piece, per_row = part.target.metric_inputs(part.y[rows], pieces[name], weights)
         if part.values is not None:  # Undoing the standardising would blur a 0 or a 1.
             truth = part.values[rows].reshape(truth.shape)

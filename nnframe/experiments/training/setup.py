@@ -19,7 +19,7 @@ from nnframe.datasets.base import Dataset
 from nnframe.datasets.data import Data
 from nnframe.datasets.encoders import Encoder
 from nnframe.datasets.splits import NO_VALIDATION, SplitPlan
-from nnframe.datasets.targets import Target
+from nnframe.datasets.targets import Target, has_target
 from nnframe.errors import SettingError, warn, within
 from nnframe.experiments.base import ModelExperiment, own_model
 from nnframe.experiments.outputs import targets_for, warn_of_unsuited_outputs
@@ -101,7 +101,8 @@ def set_up(given: TrainSettings, checkpoint: Checkpoint | None) -> tuple[Any, Ru
         train.model = train.model or source.model()
         train.ensemble = train.ensemble or len(source.content.seeds)
         if train.calibrate is None:
-            train.calibrate = getattr(source.content.target, "temperature", 1) != 1
+            parts = source.content.target.named_parts().values()
+            train.calibrate = any(getattr(part, "temperature", 1) != 1 for part in parts)
     own = own_model(train)
     fresh, default_model = not (own and own.initialized), own is None
     train = resolve(train, **loading)
@@ -112,6 +113,8 @@ def set_up(given: TrainSettings, checkpoint: Checkpoint | None) -> tuple[Any, Ru
     check_labels_fit(data)
     with within("dataset"):
         set_positive(data, later_field(train.dataset, Dataset, "positive"))
+    if transforms_of(train) and not has_target(data.y).all():
+        raise SettingError("need every target in each row. Remove the other rows.", ("transforms",))
     if sum(p.size for p in train.model.parameters()) > LARGE_MODEL:
         gc.collect()  # Earlier runs' models are in cycles, whose size Python does not see.
     memory = check_run_fits(train, resumed=checkpoint is not None)

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from nnframe.component import self_contained
+from nnframe.datasets.targets import filled
 from nnframe.errors import ExperimentFailed, NNFrameError, warn
 from nnframe.experiments.base import Folder, saved_settings
 from nnframe.experiments.ranks import current_ranks
@@ -167,7 +168,7 @@ def _check_gradients(run: Run, writer: RunWriter | None) -> None:
     from nnframe.gradcheck.points import ROWS
 
     rows = run.members[0].train_rows[:ROWS]
-    report = check_model(run.model, run.data.inputs(rows), run.members[0].targets[rows])
+    report = check_model(run.model, run.data.inputs(rows), filled(run.members[0].targets[rows]))
     if writer:
         writer.record["gradient_check"] = report.to_dict()
     if not report.passed:
