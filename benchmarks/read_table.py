@@ -63,7 +63,7 @@ def array_megabytes(path: Path) -> float:
     from nnframe.datasets import Table
 
     warnings.simplefilter("ignore")
-    table = Table(path, "c29", embed=True)
+    table = Table(path, "c29", embed=True, infer_text=True)
     table.load()
     return (table.data.x.nbytes + table.data.y.nbytes) / 1e6
 
