@@ -54,7 +54,7 @@ def _probe() -> MLP:
 
 
 def _fine_tuned(pretrained: Pretrained) -> MLP:
-    pretrained.learning_rule = AdamW(CosineDecay(3e-4, warmup=0.1))
+    pretrained.learning_rule = AdamW(CosineDecay(0.001, warmup=0.1))
     rule = AdamW(CosineDecay(0.003))
     return MLP([pretrained, Dense(initializer=Constant())], CrossEntropy(), rule)
 
