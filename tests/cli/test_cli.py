@@ -33,7 +33,9 @@ def result(folder):
 
 @pytest.mark.parametrize("example", EXAMPLES, ids=lambda path: path.stem)
 def test_example_runs(cli, example):
-    assert cli("run", example).status == 0
+    Path("book.txt").write_text("It needs a text of the user's. " * 40)
+    short = ["dataset.path=book.txt", "dataset.epoch_rows=12"] if example.stem == "char_lm" else []
+    assert cli("run", example, *short).status == 0
     record = result(f"runs/{example.stem}-1")
     assert record["status"] == "completed"
     if example.stem == "penguins":

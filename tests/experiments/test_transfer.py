@@ -105,7 +105,7 @@ def test_a_transformer_of_another_depth_shifts_no_other_layer(depth, tmp_path):
     def layers(depth):
         return [nn.Reshape([2, 2]), nn.Transformer(depth, 1), nn.Flatten(), nn.Dense(4)]
 
-    saved = train(layers(2), 0.1, out=tmp_path).state_dict()
-    taken = train(layers(depth), init_from=tmp_path).state_dict()
+    saved = train(layers(2), 0.1, out=tmp_path, gradient_check=False).state_dict()
+    taken = train(layers(depth), init_from=tmp_path, gradient_check=False).state_dict()
     for name in saved.keys() & taken.keys():
         np.testing.assert_array_equal(taken[name], saved[name])

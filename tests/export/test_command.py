@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import nnframe
-from nnframe import IDX, Experiment, Graph, Table, Train
+from nnframe import IDX, Experiment, Graph, Table, Text, Train
 from nnframe.component import self_contained
 from nnframe.component.convert import components
 from nnframe.config.document import Document
@@ -31,6 +31,9 @@ def rows_for(dataset, folder):
         dataset.images = dataset.test_images = write_idx(folder / "images", images)
         dataset.labels = dataset.test_labels = write_idx(folder / "labels", labels)
         return images
+    if isinstance(dataset, Text):
+        dataset.path, dataset.epoch_rows = folder / "book.txt", 12
+        dataset.path.write_text("It needs a text of the user's. " * 40)
     dataset.load()
     return dataset.inputs["train"][0]
 

@@ -25,8 +25,9 @@ def test_dense_and_activation_match_pytorch(activation, fused):
     leaves = [
         torch.tensor(a, requires_grad=True) for a in (x, dense.weights.value, dense.bias.value)
     ]
-    y = getattr(torch.nn.functional, activation)(
-        leaves[0] @ leaves[1] / (3 if fused else 1) + leaves[2]
+    y = getattr(torch.nn.functional, activation.removesuffix("_tanh"))(
+        leaves[0] @ leaves[1] / (3 if fused else 1) + leaves[2],
+        **({"approximate": "tanh"} if activation == "gelu_tanh" else {}),
     )
     y.backward(torch.tensor(dy))
     grads = [grad for grad, _ in model.compute_gradients(x, grad_loss=dy)]
