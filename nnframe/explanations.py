@@ -41,6 +41,7 @@ class Explainer:
             )
         assert isinstance(encoder, TableEncoder)
         self.widths = {feature.column: feature.width() for feature in encoder.features}
+        self.columns = [name for name in encoder.names if name in self.widths]  # As in the table.
         self.target, self.background, self.infer = target, background, infer
 
     def terms(self, x: np.ndarray) -> dict[str, np.ndarray]:
@@ -48,6 +49,8 @@ class Explainer:
         wanted, widths = self._wanted(self.infer(x)), list(self.widths.values())
         indices = np.hstack(list(wanted.values()))
         terms = shapley_values(self._answers, x, indices, self.background, widths)
+        places = {column: i for i, column in enumerate(self.widths, 1)}
+        terms = terms[[0, *(places[column] for column in self.columns)]]
         ends = np.cumsum([own.shape[1] for own in wanted.values()])
         pieces = zip(wanted, np.split(terms, ends[:-1], axis=2), strict=True)
         return {name: own[..., 0] if own.shape[2] == 1 else own for name, own in pieces}

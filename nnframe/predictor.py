@@ -119,16 +119,18 @@ class Predictor:
         """Returns `(baseline, effects)`: an array, and the Shapley values of each used column.
 
         They add up to the prediction, or to the probability of the positive class if there is one,
-        or else of the predicted class. For named targets, a dict stands in for each array.
+        or else of the predicted class. Several targets give a last axis or a dict, as in `predict`.
         """
         explainer = self.explainer()
         each = [explainer.terms(x) for x, *_ in self.encoder.chunks(rows, self.target)]
         terms = {name: np.concatenate([own[name] for own in each], axis=1) for name in each[0]}
+        if isinstance(self.target, MultiLabel):
+            terms = {"": np.stack(list(terms.values()), axis=-1)}
         baseline, *effects = (
             _unnamed(dict(zip(terms, term, strict=True)))
             for term in zip(*terms.values(), strict=True)
         )
-        return baseline, dict(zip(explainer.widths, effects, strict=True))
+        return baseline, dict(zip(explainer.columns, effects, strict=True))
 
     def generate(
         self,

@@ -21,7 +21,7 @@ from nnframe.datasets import Table
 from nnframe.datasets.encoders import is_missing
 from nnframe.datasets.table.cells.words import has_id_name
 from nnframe.datasets.table.files.frames import columns_of, is_coded_category
-from nnframe.datasets.targets import RawOutputs
+from nnframe.datasets.targets import Classes, RawOutputs
 from nnframe.errors import NNFrameError, SettingError, require, suggest
 from nnframe.experiments import Train
 from nnframe.experiments.ranks import alone
@@ -124,7 +124,12 @@ class _Estimator(BaseEstimator):
         return dict(zip(names, columns_of(X)[1], strict=True))
 
     def _train(
-        self, X: Any, y: np.ndarray, sample_weight: ArrayLike | None, **settings: Any
+        self,
+        X: Any,
+        y: np.ndarray,
+        sample_weight: ArrayLike | None,
+        *callbacks: Callback,
+        **settings: Any,
     ) -> None:
         """`y` has a column for each target, and `settings` are the Table's."""
         table = self._table(X, reset=True)
@@ -145,7 +150,7 @@ class _Estimator(BaseEstimator):
             gradient_check=self.gradient_check,
             backend=self.backend,
             threshold=getattr(self, "threshold", None),
-            callbacks=[_RequirePredictions()],
+            callbacks=[_RequirePredictions(), *callbacks],
         )
         with _silence(), alone():  # Under mpiexec, each process may fit other rows.
             result = train.run()
@@ -230,8 +235,8 @@ class NNClassifier(ClassifierMixin, _Estimator):
             by_row = _weights(1 if sample_weight is None else sample_weight, len(indices))
             sample_weight = by_row * compute_sample_weight(self.class_weight, y)
         # It gets indices, since a Table takes "Yes" and "yes" for one class, and "NA" for none.
-        positive = self._positive_index(labels)
-        self._train(X, indices, sample_weight, task="classification", positive=positive)
+        settings = {"task": "classification", "positive": self._positive_index(labels)}
+        self._train(X, indices, sample_weight, _NameClasses(labels), **settings)
         for part, own in zip(self._parts().values(), labels, strict=True):
             part.labels = own
         self.classes_ = classes if several else classes[0]
@@ -313,6 +318,20 @@ class _RequirePredictions(Callback, abstract=True):
                 "they are logits or values, set the cost's task. Otherwise use Train."
             )
             raise SettingError(problem, ("cost",))
+
+
+class _NameClasses(Callback, abstract=True):
+    """Puts the labels in place of their indices, so that the run's advice names them."""
+
+    self_contained = True
+
+    def __init__(self, labels: list[list[Any]]) -> None:
+        self.labels = [[x if isinstance(x, int | float) else str(x) for x in own] for own in labels]
+
+    def on_start(self, run: Run) -> None:
+        for part, own in zip(run.data.target.named_parts().values(), self.labels, strict=True):
+            assert isinstance(part, Classes)
+            part.labels = own
 
 
 def _targets(y: Any, dtype: type | None) -> np.ndarray:

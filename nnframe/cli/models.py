@@ -76,7 +76,7 @@ def _predict(arguments: Namespace) -> None:
                 bounds = bounds_of(predictor.intervals, target, chunk.x, outputs, level)
                 columns += interval_columns(target, bounds)
             if explainer:
-                columns += effect_columns(target, explainer.widths, explainer.terms(chunk.x))
+                columns += effect_columns(target, explainer.columns, explainer.terms(chunk.x))
             if number == 0:
                 writer.writerow(escape_formula(name) for name, _ in columns)
             writer.writerows(zip(*(cells for _, cells in columns), strict=True))

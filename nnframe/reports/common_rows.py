@@ -149,9 +149,9 @@ class Answers:
 
 
 def _positive(run: Record, output: str) -> str | None:
-    """The label of an output's positive class, if the run records one."""
+    """An output's positive class as text, if the run records one. Without a name, those of all."""
     positive = run.result.get("positive")
-    positive = positive.get(output) if isinstance(positive, dict) else positive
+    positive = positive.get(output) if output and isinstance(positive, dict) else positive
     return None if positive is None else str(positive)
 
 

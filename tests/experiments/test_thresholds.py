@@ -47,7 +47,7 @@ def test_the_scores_name_their_class_and_a_rare_one_gets_advice_that_works(fit, 
     first = fit("run")
     assert "F1, precision and recall are of the class 'stayed'." in first.out
     assert "The class 'churned' is rare" in first.err
-    assert "Set threshold=f1 and positive=churned on the dataset" in first.err
+    assert "Set threshold=f1 and dataset.positive=churned" in first.err
     assert "is rare" in Path("run/report.html").read_text()
 
     second = cli("resume", "run", "threshold=f1", "dataset.positive=churned")
@@ -133,6 +133,8 @@ def test_the_classifier_predicts_by_its_threshold():
     called = model.fit(x, table.y).predict(x) == "churned"
     assert model.predictor_.positive == "churned" and 0.05 < called.mean() < 0.6
     assert (called == (model.predict_proba(x)[:, 0] >= model.predictor_.threshold)).all()
+    with pytest.warns(UserWarning, match="The class 'churned' is rare"):
+        model.set_params(threshold=None).fit(x, table.y)
     with pytest.raises(nn.NNFrameError, match="positive: there is no class 'churn'. Did you"):
         model.set_params(positive="churn").fit(x, table.y)
 

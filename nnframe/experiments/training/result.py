@@ -125,7 +125,8 @@ def evaluate(run: Run, calibrate: bool, threshold: Threshold | None) -> Result:
     predictor = predictor_of(run)
     predictor.intervals = fit_intervals(predictor, data, own) if own else []
     predictor.background = pick_background(predictor, data)
-    advice = advice_on_classes(data, own or outputs.get("test"), calibrate)
+    held_out = own or outputs.get("test")
+    advice = advice_on_classes(data, held_out, calibrate) if held_out else []
     scored = {split: each[:2] for split, each in outputs.items()}
     evaluation = Evaluation(data, plan, scored, predictor.models, advice)
     return Result(predictor, metrics, run.history, run.best_epoch, row_counts(plan), evaluation)

@@ -1,5 +1,7 @@
 """The positive class, the probability from which it is predicted, and advice on both."""
 
+import shlex
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Annotated, Any, Literal
 
@@ -11,7 +13,7 @@ from nnframe.datasets.data import Data
 from nnframe.datasets.splits import SplitPlan
 from nnframe.datasets.table.cells.words import to_text
 from nnframe.datasets.table.target import LabelMatcher
-from nnframe.datasets.targets import Classes, Rows, Weights, with_parts, with_positive
+from nnframe.datasets.targets import Classes, Rows, Weights, with_parts, with_positive, y_of
 from nnframe.errors import SettingError, brief, suggest
 from nnframe.experiments.training.scoring import Outputs
 
@@ -20,6 +22,7 @@ Threshold = Literal["f1", "balanced_accuracy"] | Annotated[float, Range(0, 1, "(
 RARE = 0.25  # A class with less than this share of the rows is rare.
 FEW_FOUND = 0.25  # A lower recall of a rare class gets advice.
 MIN_ROWS = 5  # With fewer rows of a class, its recall says nothing.
+MAX_ADVICE = 3
 
 
 def set_positive(data: Data, positive: Any) -> None:
@@ -64,7 +67,7 @@ def check_threshold(threshold: Threshold | None, data: Data, plan: SplitPlan) ->
     if (weights := data.weights_of(rows)) is not None:
         rows = rows[weights > 0]
     for name, target in targets.items():
-        y = data.parts()[name].y[rows]
+        y = y_of(data.y, name)[rows]
         if isinstance(threshold, str) and len(np.unique(y[y >= 0] == target.positive)) < 2:
             raise SettingError(
                 f"needs validation rows with and without the class {brief(_label(target))}. Raise "
@@ -74,12 +77,16 @@ def check_threshold(threshold: Threshold | None, data: Data, plan: SplitPlan) ->
 
 
 def set_threshold(data: Data, threshold: Threshold | None, validation: Outputs | None) -> None:
-    for name, target in with_positive(data.target).items():
-        value = threshold
-        if isinstance(value, str):
-            assert validation
-            value = best_threshold(value, target, *_metric_inputs(data, name, validation))
-        data.target = with_parts(data.target, {name: replace(target, threshold=value)})
+    if threshold is None:
+        return
+    targets = with_positive(data.target)
+    values: dict[str, Any] = dict.fromkeys(targets, threshold)
+    if isinstance(threshold, str):
+        assert validation
+        for name, target, rows in _held_out(data, validation, targets):
+            values[name] = best_threshold(threshold, target, *rows)
+    targets = {name: replace(target, threshold=values[name]) for name, target in targets.items()}
+    data.target = with_parts(data.target, targets)
 
 
 def best_threshold(
@@ -101,31 +108,36 @@ def best_threshold(
     return min(float(cuts[best] + (cuts[best - 1] if best else 0)) / 2, 1 - 2**-53)
 
 
-def advice_on_classes(data: Data, held_out: Outputs | None, calibrated: bool) -> list[str]:
+def advice_on_classes(data: Data, held_out: Outputs, calibrated: bool) -> list[str]:
     """Says where labels or probabilities are not what their user would take them for."""
     advice = []
-    for name, target in data.target.named_parts().items():
-        if held_out and isinstance(target, Classes) and (data.parts()[name].y >= 0).any():
-            rows = _metric_inputs(data, name, held_out)
-            notes = [_on_rare_class(target, *rows)]
-            if calibrated and data.class_weights is not None:
-                notes.append(_on_class_weights(target, *rows))
-            advice += [f"{name}: {note}" if name else note for note in notes if note]
+    for name, target, rows in _held_out(data, held_out, with_positive(data.target)):
+        if note := _on_rare_class(name, target, *rows):
+            advice.append(f"{name}: {note}" if name else note)
+    if len(advice) > MAX_ADVICE:
+        advice[MAX_ADVICE:] = [f"The same holds for {len(advice) - MAX_ADVICE} more targets."]
+    if calibrated and data.class_weights is not None and isinstance(data.target, Classes):
+        for _, target, rows in _held_out(data, held_out, {"": data.target}):
+            advice.append(_on_class_weights(target, *rows))
     return advice
 
 
-def _on_rare_class(target: Classes, y: np.ndarray, outputs: np.ndarray, weights: Weights) -> str:
-    if target.positive is None or target.threshold is not None or not len(y):
+def _on_rare_class(
+    name: str, target: Classes, y: np.ndarray, outputs: np.ndarray, weights: Weights
+) -> str:
+    if target.positive is None or target.threshold is not None:
         return ""
     shares = _shares(target, y, weights)
     rare = int(shares.argmin()) if target.width() == 2 else target.positive
-    recall = metrics.recall(y == rare, target.indices(outputs) == rare, weights)
-    if not 0 < shares[rare] < RARE or recall >= FEW_FOUND or np.sum(y == rare) < MIN_ROWS:
+    if not 0 < shares[rare] < RARE or np.sum(y == rare) < MIN_ROWS:
+        return ""
+    if (recall := metrics.recall(y == rare, target.indices(outputs) == rare, weights)) >= FEW_FOUND:
         return ""
     tuned = replace(target, positive=rare)
     tuned.threshold = best_threshold("f1", tuned, y, outputs, weights)
     then = y == rare, tuned.indices(outputs) == rare, weights
-    also = "" if rare == target.positive else f" and positive={_label(tuned)} on the dataset"
+    setting = shlex.quote(f"dataset.positive{name and '.'}{name}={_label(tuned)}")
+    also = "" if rare == target.positive else f" and {setting}"
     return (
         f"The class {brief(_label(tuned))} is rare ({shares[rare]:.1%} of the held-out rows), and "
         f"the default cut-off finds {recall:.0%} of it. Set threshold=f1{also}: that would find "
@@ -144,14 +156,19 @@ def _on_class_weights(target: Classes, y: np.ndarray, outputs: np.ndarray, weigh
     )
 
 
-def _metric_inputs(data: Data, name: str, held_out: Outputs) -> Rows:
-    part, outputs = data.parts()[name], data.target.split(held_out.values)[name]
-    return part.target.metric_inputs(part.y[held_out.rows], outputs, data.weights_of(held_out.rows))
+def _held_out(
+    data: Data, held_out: Outputs, targets: dict[str, Classes]
+) -> Iterator[tuple[str, Classes, Rows]]:
+    """Each of the targets, with its held-out rows as a metric takes them."""
+    y, weights = data.y[held_out.rows], data.weights_of(held_out.rows)
+    outputs = data.target.split(held_out.values)
+    for name, target in targets.items():
+        yield name, target, target.metric_inputs(y_of(y, name), outputs[name], weights)
 
 
 def _shares(target: Classes, y: np.ndarray, weights: Weights) -> np.ndarray:
     totals = np.bincount(y, weights, target.width())
-    return totals / totals.sum()
+    return totals / (totals.sum() or 1)
 
 
 def _label(target: Classes) -> Any:
