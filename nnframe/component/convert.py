@@ -180,7 +180,8 @@ def _merged(value: Any, changes: Any, key: Key) -> Any:
         return changes
     changed = {str(place): own for place, own in changes.items()}
     for place in changed.keys() - map(str, range(len(value))):
-        problem = f"is a list: choose an entry from 0 to {len(value) - 1}, not {place!r}."
+        entries = ", ".join(f"{i} ({type(item).__name__})" for i, item in enumerate(value[:20]))
+        problem = f"has no entry {place!r}. Choose from {entries}."
         raise SettingError(problem, key, place)
     return [
         _merged(item, changed[str(i)], (*key, i)) if str(i) in changed else item

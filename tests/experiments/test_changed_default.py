@@ -60,7 +60,7 @@ def test_a_cost_settles_the_task_and_may_be_a_class_beside_the_file(frame, cli):
 @pytest.mark.parametrize(
     ("setting", "message"),
     [
-        ("layers.99.nout=4", "model.layers: is a list: choose an entry from 0 to"),
+        ("layers.99.nout=4", "model.layers: has no entry '99'. Choose from 0 ("),
         ("layers.0.nuot=4", "has no field 'nuot'"),
         ("model.cost=Hubber", "model.cost: there is no Cost called 'Hubber'. Did you mean 'Huber'"),
         ("model.cots=Huber", "MLP has no field 'cots'. Did you mean 'cost'"),

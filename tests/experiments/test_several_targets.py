@@ -51,6 +51,8 @@ def test_default_model_learns_a_mix_and_scores_each_target_on_the_rows_that_have
     rmse = sk.root_mean_squared_error(test.mass[mass], predicted["mass"][mass])
     assert scores["kind.accuracy"] == pytest.approx(accuracy) and accuracy > 0.85
     assert scores["mass.rmse"] == pytest.approx(rmse, 1e-5) and rmse < 200
+    scale = result.predictor.target.parts["mass"].scale[0]
+    assert scores["mass.cost"] == pytest.approx((rmse / scale) ** 2, 1e-4)
     assert scores["up.accuracy"] > 0.9 and result.baselines["linear"]["mass.rmse"] < 100
 
 
@@ -95,6 +97,12 @@ def test_flags_are_multi_label(words, own):
     assert scores["accuracy"] > 0.9
     assert scores["f1"] == pytest.approx(sk.f1_score(yes, chances > 0.5, average="macro"))
     assert scores["far.log_loss"] == pytest.approx(sk.log_loss(yes[:, 1], chances[:, 1]), 1e-4)
+
+
+def test_init_from_refuses_flags_in_another_order(tmp_path):
+    train(table(), FLAGS, epochs=1).predictor.save(path := tmp_path / "model.safetensors")
+    with pytest.raises(nn.NNFrameError, match="dataset.target: must have the order of the model"):
+        train(table(), FLAGS[::-1], init_from=path)
 
 
 def test_a_cost_for_values_keeps_flags_as_values():

@@ -24,6 +24,7 @@ from nnframe.datasets.table.inference import merge_spellings
 from nnframe.datasets.table.odd_cells import refuse
 from nnframe.datasets.targets import (
     Classes,
+    MultiLabel,
     NamedTargets,
     Target,
     Values,
@@ -234,6 +235,10 @@ def inherit_target(
     `column` is the name under which a graph would have a target that has none.
     """
     theirs, targets, ys = saved.named_parts(), {}, {}
+    order, saved_order = list(own.named_parts()), list(theirs)
+    if isinstance(saved, MultiLabel) and order != saved_order and {*order} == {*saved_order}:
+        problem = f"must have the order of the model in init_from: {saved_order}."
+        raise SettingError(problem, ("target",))
     for name, part in own.named_parts().items():
         match = as_given(theirs.get(name or column, saved))
         check_same_transform(part, match)

@@ -33,9 +33,16 @@ def scores_of(
     """The costs and the named metrics, or all of them if the name is empty."""
     (outputs, rows, added), data = scored, member.data
     costs = {"cost": added} if isinstance(data.target, Tokens) else _row_costs(member, scored)
-    scores = {name: float(np.average(each, weights=cost_weights)) for name, each in costs.items()}
+    scores, y = {}, data.y[rows]
+    for name, each in costs.items():
+        weights, output = cost_weights, name.removesuffix(".cost")
+        # An output's own cost is that of the rows that have its target.
+        if name != "cost" and output in (y.dtype.names or ()) and not has_target(y[output]).all():
+            weights = has_target(y[output]) * (1.0 if weights is None else weights)
+        counts = weights is None or weights.any()
+        scores[name] = float(np.average(each, weights=weights)) if counts else np.nan
     for name in dict.fromkeys(names):
-        scores |= data.target.score(outputs, data.y[rows], data.weights_of(rows), name)
+        scores |= data.target.score(outputs, y, data.weights_of(rows), name)
     for metric in own:
         if "" in names or metric.key in names:
             scores[metric.key] = _call_metric(metric, data, outputs, rows)
