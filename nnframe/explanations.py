@@ -17,6 +17,7 @@ from nnframe.datasets.targets import Classes, Target, Values, Weights
 from nnframe.errors import NNFrameError
 
 BACKGROUND_ROWS = 32
+DRAWS = 1000
 MAX_COLUMNS = 1000
 EXACT_COLUMNS = 6  # With no more, every order is tried.
 BLOCK_VALUES = 2**21
@@ -92,25 +93,20 @@ def answers_of(target: Target, outputs: np.ndarray) -> np.ndarray:
     return np.column_stack([part.predicted(pieces[n]) for n, part in _explained(target).items()])
 
 
-def typical_rows(x: np.ndarray, answers: np.ndarray, weights: Weights) -> list[int]:
-    """Picks rows whose means of the inputs, their squares and the answers are those of all.
+def typical_rows(x: np.ndarray, answers: np.ndarray, weights: Weights) -> np.ndarray:
+    """Draws rows evenly from the least answer to the greatest, each as often as it weighs.
 
-    It is herding (Welling, 2009): each pick is the row that best makes up for the picks so far.
+    Of many such draws, it keeps the one whose mean inputs are nearest to those of all the rows.
     """
-    inputs = _standardised(x.astype(float))
-    inputs = np.hstack([inputs, _standardised(inputs**2)]) / np.sqrt(2 * x.shape[1] or 1)
-    traits = np.hstack([inputs, _standardised(answers) / np.sqrt(answers.shape[1])])
-    traits -= np.average(traits, axis=0, weights=weights)
-    lengths, total, picks = (traits**2).sum(axis=1), np.zeros(traits.shape[1]), []
-    for _ in range(min(BACKGROUND_ROWS, len(x))):
-        picks.append(pick := (2 * traits @ total + lengths).argmin())
-        total += traits[pick]
-        lengths[pick] = np.inf
-    return picks
-
-
-def _standardised(x: np.ndarray) -> np.ndarray:
-    return (x - x.mean(axis=0)) / (x.std(axis=0) + 1e-6)
+    if len(x) <= BACKGROUND_ROWS and weights is None:
+        return np.arange(len(x))
+    order, rng = np.argsort(answers[:, -1], kind="stable"), random_stream(0, "background")
+    ends = (np.ones(len(x)) if weights is None else weights[order]).cumsum(dtype=float)
+    places = np.arange(BACKGROUND_ROWS) + rng.random((DRAWS, BACKGROUND_ROWS))
+    draws = order[np.searchsorted(ends, places / BACKGROUND_ROWS * ends[-1])]
+    x = x - np.average(x.astype(float), axis=0, weights=weights)
+    offsets = sum(x[picks] for picks in draws.T)
+    return draws[np.square(offsets).sum(axis=1).argmin()]
 
 
 def shapley_values(

@@ -62,6 +62,13 @@ def test_the_background_stands_for_all_training_rows():
     assert abs(stacked(predictor.explain(x[:5])[1]) - expected).max() < 0.05 * table.y.std()
 
 
+def test_the_background_counts_rows_by_their_weight():
+    table = orders().assign(w=lambda rows: np.where(rows.a > 0, 9, 1))
+    predictor = train(table, weight="w")
+    expected = np.average(predictor.predict(table), weights=table.w)
+    assert predictor.explain(table[:1])[0] == pytest.approx([expected], abs=0.1 * table.y.std())
+
+
 def test_many_columns_share_out_an_interaction_exactly_and_an_unused_one_gets_nothing():
     rng = np.random.default_rng(0)
     x, background = rng.integers(3, size=(2, 20, 10)).astype(float)
