@@ -1,35 +1,43 @@
-"""The default table model beside CatBoost and scikit-learn, all with their default settings.
+"""The default table model beside CatBoost, LightGBM, RealMLP and others, all with their defaults.
 
     python benchmarks/tables.py FOLDER
 
-FOLDER holds the tables and index.json, a list that has for each its name, file, header (true or
-false), target, task and drop (a list of columns). Every fifth row is a test row. The error is the
-share of wrong labels, or RMSE over the test target's standard deviation. A time covers reading the
-two files, training and predicting, and is the least over the seeds.
+FOLDER holds the tables and index.json, a list that has for each its file, target and task, and may
+have header (true or false) and drop (a list of columns). Entries with text: true are left out.
+Every fifth row is a test row. The loss is log loss or RMSE, and the error is the share of wrong
+labels, or RMSE over the test target's standard deviation. Every model gets one thread. A time is
+CPU time, covers reading the two files, training and predicting, and is the least over the seeds.
 """
 
 import argparse
+import functools
 import itertools
 import json
-import statistics
 import tempfile
 import time
 import warnings
 from pathlib import Path
 from typing import Any
 
-import catboost
 import numpy as np
 import pandas as pd
 from harness import print_table
-from sklearn import compose, ensemble, impute, metrics, neural_network, pipeline, preprocessing
+from sklearn import (
+    compose,
+    ensemble,
+    impute,
+    linear_model,
+    metrics,
+    neural_network,
+    pipeline,
+    preprocessing,
+)
+from threadpoolctl import threadpool_limits
 
 import nnframe as nn
 
 Entry = dict[str, Any]
 Answer = tuple[np.ndarray, list[Any] | None]  # Values, or probabilities and their labels.
-
-MIN_ROWS = 1000  # A smaller table has too few test errors for a ratio of them to mean much.
 
 
 def split(entry: Entry, source: Path, train: Path, test: Path) -> None:
@@ -46,16 +54,19 @@ def read(entry: Entry, path: Path) -> tuple[pd.DataFrame, pd.Series]:
     x = pd.read_csv(path, sep=separator, header=header, skipinitialspace=True)
     y = x.pop(entry["target"])
     x = x.drop(columns=entry["drop"]).rename(columns=str)
-    return x.fillna(dict.fromkeys(text_columns(x), "")), y
+    texts = text_columns(x)
+    return x.fillna(dict.fromkeys(texts, "")).astype(dict.fromkeys(texts, str)), y
 
 
 def text_columns(x: pd.DataFrame) -> list[str]:
     return list(x.select_dtypes(exclude="number"))
 
 
-def ours(entry: Entry, train: Path, test: Path, seed: int) -> Answer:
+def ours(name: str, entry: Entry, train: Path, test: Path, seed: int) -> Answer:
     table = nn.Table(train, entry["target"], task=entry["task"], drop=entry["drop"], test_pct=0)
-    predictor = nn.Train(table, seed=seed).run().predictor
+    predictor = (
+        nn.Train(table, seed=seed, backend=nn.CPU(threads=1), preset=OURS[name]).run().predictor
+    )
     predict = predictor.predict_proba if predictor.labels else predictor.predict
     return predict(test), predictor.labels
 
@@ -69,10 +80,31 @@ def peer(name: str, entry: Entry, train: Path, test: Path, seed: int) -> Answer:
 
 
 def cat_boost(texts: list[str], kind: str, seed: int) -> Any:
+    import catboost
+
     quiet = {"verbose": False, "allow_writing_files": False}
     return getattr(catboost, f"CatBoost{kind}")(
-        cat_features=texts, random_seed=seed, thread_count=nn.CPU().thread_count, **quiet
+        cat_features=texts, random_seed=seed, thread_count=1, **quiet
     )
+
+
+def light_gbm(texts: list[str], kind: str, seed: int) -> Any:
+    import lightgbm
+
+    model = getattr(lightgbm, f"LGBM{kind}")(random_state=seed, n_jobs=1, verbose=-1)
+    codes = preprocessing.OrdinalEncoder(handle_unknown="use_encoded_value", unknown_value=np.nan)
+    inputs = compose.make_column_transformer((codes, texts), remainder="passthrough")
+    model.fit = functools.partial(model.fit, categorical_feature=list(range(len(texts))))
+    return pipeline.make_pipeline(inputs, model)
+
+
+def real_mlp(texts: list[str], kind: str, seed: int) -> Any:
+    import pytabkit
+
+    model = getattr(pytabkit, f"RealMLP_TD_{kind}")(device="cpu", random_state=seed, n_threads=1)
+    fill = impute.SimpleImputer(strategy="median", add_indicator=True)  # It refuses NaN.
+    inputs = compose.make_column_transformer(("passthrough", texts), remainder=fill)
+    return pipeline.make_pipeline(inputs.set_output(transform="pandas"), model)
 
 
 def hist_boost(texts: list[str], kind: str, seed: int) -> Any:
@@ -81,54 +113,73 @@ def hist_boost(texts: list[str], kind: str, seed: int) -> Any:
 
 
 def plain_mlp(texts: list[str], kind: str, seed: int) -> Any:
-    inputs = compose.make_column_transformer(
-        (preprocessing.OneHotEncoder(handle_unknown="ignore", sparse_output=False), texts),
-        remainder=pipeline.make_pipeline(impute.SimpleImputer(), preprocessing.StandardScaler()),
-    )
     model = getattr(neural_network, f"MLP{kind}")(random_state=seed)
     if kind == "Regressor":
         model = compose.TransformedTargetRegressor(
             model, transformer=preprocessing.StandardScaler()
         )
-    return pipeline.make_pipeline(inputs, model)
+    return pipeline.make_pipeline(standardised(texts), model)
 
 
-PEERS = {"CatBoost": cat_boost, "HistGradientBoosting": hist_boost, "scikit-learn MLP": plain_mlp}
-MODELS = ["nnframe", *PEERS]
+def linear(texts: list[str], kind: str, seed: int) -> Any:
+    model = linear_model.RidgeCV(np.logspace(-3, 3, 13))
+    if kind == "Classifier":
+        model = linear_model.LogisticRegressionCV(scoring="neg_log_loss")
+    return pipeline.make_pipeline(standardised(texts), model)
+
+
+def standardised(texts: list[str]) -> Any:
+    return compose.make_column_transformer(
+        (preprocessing.OneHotEncoder(handle_unknown="ignore", sparse_output=False), texts),
+        remainder=pipeline.make_pipeline(impute.SimpleImputer(), preprocessing.StandardScaler()),
+    )
+
+
+OURS = {"nnframe": None, "best": "best"}
+PEERS = {
+    "CatBoost": cat_boost,
+    "LightGBM": light_gbm,
+    "RealMLP": real_mlp,
+    "linear": linear,
+    "HistGradientBoosting": hist_boost,
+    "scikit-learn MLP": plain_mlp,
+}
+MODELS = [*OURS, *PEERS]
 
 
 def measure(model: str, entry: Entry, folder: Path, seed: int) -> dict[str, float]:
     with tempfile.TemporaryDirectory() as scratch, warnings.catch_warnings(action="ignore"):
         train, test = Path(scratch, "train.csv"), Path(scratch, "test.csv")
         split(entry, folder / entry["file"], train, test)
-        job, start = (entry, train, test, seed), time.perf_counter()
-        answers, labels = peer(model, *job) if model in PEERS else ours(*job)
-        figures = {"seconds": time.perf_counter() - start}
+        with threadpool_limits(1):
+            start = time.process_time()
+            answers, labels = (peer if model in PEERS else ours)(model, entry, train, test, seed)
+            figures = {"seconds": time.process_time() - start}
         y = read(entry, test)[1].to_numpy()
     if labels is None:
-        return figures | {"error": metrics.root_mean_squared_error(y, answers) / y.std()}
+        rmse = metrics.root_mean_squared_error(y, answers)
+        return figures | {"error": rmse / y.std(), "loss": rmse}
     truth = np.array([list(map(str, labels)).index(str(label)) for label in y])
     return figures | {
         "error": float(np.mean(answers.argmax(axis=1) != truth)),
-        "log loss": metrics.log_loss(truth, answers, labels=range(len(labels))),
+        "loss": metrics.log_loss(truth, answers, labels=range(len(labels))),
     }
 
 
-def report(runs: pd.DataFrame, large: list[str]) -> None:
-    for figure, over_seeds in ("error", "mean"), ("log loss", "mean"), ("seconds", "min"):
-        if figure not in runs:
-            continue
+def report(runs: pd.DataFrame) -> None:
+    """A model that was not run on every table has no summary."""
+    for figure, over_seeds in ("loss", "mean"), ("error", "mean"), ("seconds", "min"):
         table = runs.pivot_table(figure, "table", "model", over_seeds, sort=False)
         table = table[[model for model in MODELS if model in table]]
-        counted = table[table.index.isin(large)]
         if figure == "seconds":
             table.loc["total"] = table.sum(skipna=False)
-        elif "CatBoost" in table and len(counted):
-            ratios = counted.div(counted["CatBoost"], axis=0)
-            table.loc["to CatBoost, geometric mean"] = ratios.apply(statistics.geometric_mean)
-            table.loc["to CatBoost, worst"] = ratios.max()
-        digits = 1 if figure == "seconds" else 4
-        rows = ([name, *(f"{value:.{digits}f}" for value in row)] for name, row in table.iterrows())
+        elif figure == "loss" and "CatBoost" in table:
+            ratios = table.div(table["CatBoost"], axis=0)
+            worst = table.div(table.filter(["CatBoost", "linear"]).min(axis=1), axis=0).max()
+            table.loc["to CatBoost, geometric mean"] = np.exp(np.log(ratios).mean(skipna=False))
+            table.loc["to the better of CatBoost and linear, worst"] = worst
+        form = ".1f" if figure == "seconds" else ".5g"
+        rows = ([name, *(f"{value:{form}}" for value in row)] for name, row in table.iterrows())
         print_table([figure, *table], rows)
         print()
 
@@ -141,7 +192,11 @@ def main() -> None:
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
     parser.add_argument("--record", type=Path, help="a file of runs so far, which are not repeated")
     options = parser.parse_args()
-    index = json.loads((options.folder / "index.json").read_text())
+    index = [
+        {"name": Path(entry["file"]).stem, "header": True, "drop": []} | entry
+        for entry in json.loads((options.folder / "index.json").read_text())
+        if not entry.get("text")
+    ]
     entries = [entry for entry in index if entry["name"] in (options.tables or [entry["name"]])]
     record, runs = options.record, []
     if record and record.exists():
@@ -152,8 +207,7 @@ def main() -> None:
             runs.append(key | measure(model, entry, options.folder, seed))
             if record:
                 record.write_text(json.dumps(runs, indent=1))
-    sizes = {e["name"]: (options.folder / e["file"]).read_bytes().count(b"\n") for e in index}
-    report(pd.DataFrame(runs), [name for name, size in sizes.items() if size >= MIN_ROWS])
+    report(pd.DataFrame(runs))
 
 
 if __name__ == "__main__":

@@ -24,6 +24,7 @@ from nnframe.datasets.table.files.frames import columns_of, is_coded_category
 from nnframe.datasets.targets import Classes, RawOutputs
 from nnframe.errors import NNFrameError, SettingError, require, suggest
 from nnframe.experiments import Train
+from nnframe.experiments.defaults import Preset
 from nnframe.experiments.ranks import alone
 from nnframe.experiments.training.callbacks import Callback
 from nnframe.experiments.training.run import Run
@@ -56,6 +57,7 @@ class _Estimator(BaseEstimator):
         batch_size: As for Train.
         patience: As for Train.
         ensemble: As for Train.
+        preset: As for Train.
         gradient_check: As for Train.
         backend: As for Train.
         validation_pct: The share of the rows that chooses a single model's best epoch. There is
@@ -77,6 +79,7 @@ class _Estimator(BaseEstimator):
     validation_pct: float = 20
     columns: dict[str | int, Any] | None = None
     random_state: int | np.random.RandomState | None = 0
+    preset: Preset | None = None
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -147,6 +150,7 @@ class _Estimator(BaseEstimator):
             batch_size=self.batch_size,
             patience=self.patience,
             ensemble=self.ensemble,
+            preset=self.preset,
             gradient_check=self.gradient_check,
             backend=self.backend,
             threshold=getattr(self, "threshold", None),

@@ -37,6 +37,7 @@ CASES = [
     case(nn.ColumnEmbedding([2, 0], [3, 2], nout=2), (4,)),
     case(nn.Columns(1, 3), (4,)),
     case(nn.BagEmbedding(3, 2, dropout=0.3), (3,), x=[[5, 130, 300], [260, 261, 0]]),
+    case(nn.Ridge([2, 0], 2, squashed=[0]), (3,)),
     case(nn.BatchNorm(), (3,)),
     case(nn.BatchNorm(trainable=False), IMAGE),
     case(nn.LayerNorm(), STEPS),

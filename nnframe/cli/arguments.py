@@ -53,6 +53,7 @@ def parse(argv: list[str]) -> argparse.Namespace:
     sub.add_argument("file", help="a CSV, Parquet or Excel file, or a folder of photos")
     column = "the column of a table to predict; may be repeated"
     sub.add_argument("--target", action="append", metavar="COLUMN", help=column)
+    sub.add_argument("--preset", choices=["best"], help="a table's most accurate model; slower")
     overrides(sub, "dataset.drop=[id]")
     out(sub, new_directory)
 

@@ -19,6 +19,7 @@ from nnframe.experiments.ranks import current_ranks
 from nnframe.experiments.records import has_trials_to_run
 from nnframe.experiments.sweep.result import SweepResult
 from nnframe.experiments.training.result import Result
+from nnframe.experiments.training.shortfalls import shortfalls
 from nnframe.gradcheck.report import Report
 from nnframe.storage.run_directory import CONFIG, WINNER, RunDirectory
 
@@ -33,6 +34,8 @@ def run(arguments: Namespace) -> int:
 
 def fit(arguments: Namespace) -> int:
     path, target = str(arguments.file), arguments.target
+    if arguments.preset:
+        arguments.overrides.insert(0, f"preset={arguments.preset}")
     if os.path.isdir(path) and not (target and any(Path(path).rglob("*.parquet"))):
         if target is not None:
             raise NNFrameError(f"{path} is a folder. For photos, leave --target out.")
@@ -147,7 +150,10 @@ def show(result: Any) -> int:
 
 def _show_training(result: Result) -> None:
     split = "test" if "test" in result.metrics else "validation"
-    baselines = {f"{split}, {name} baseline": each for name, each in result.baselines.items()}
+    baselines = {
+        f"{split}, {name.replace('_', '-')} baseline": each
+        for name, each in result.baselines.items()
+    }
     scores = result.metrics | baselines
     if result.evaluation.plan.out_of_fold and "validation" in scores:
         scores = {"validation, out of fold": scores.pop("validation")} | scores
@@ -156,6 +162,8 @@ def _show_training(result: Result) -> None:
     print(score_table(scores or {"train": {"cost": result.history[-1]["train_cost"]}}))
     for note in positive_notes(result.predictor.target) if scores else ():
         print(note)
+    for message in shortfalls(result):
+        print(message)
     if result.refit:
         rows = f"{result.evaluation.data.splitter.count:,}"
         print(f"The scores are from before the refit: the saved model has seen all {rows} rows.")

@@ -14,7 +14,15 @@ from nnframe.backends.memory import blocks
 from nnframe.costs import no_targets
 from nnframe.datasets.encoders import Encoder
 from nnframe.datasets.splits import SplitPlan, Splitter
-from nnframe.datasets.targets import NamedTargets, Target, Values, as_given, joined_target, y_of
+from nnframe.datasets.targets import (
+    NamedTargets,
+    Target,
+    Values,
+    as_given,
+    has_target,
+    joined_target,
+    y_of,
+)
 from nnframe.errors import NNFrameError, warn
 from nnframe.text import some
 
@@ -103,6 +111,11 @@ class Data:
     def weights_of(self, rows: np.ndarray) -> np.ndarray | None:
         """These rows' weights in the metrics."""
         return select_weights(self.weights, rows)
+
+    def informative(self, rows: np.ndarray) -> np.ndarray:
+        """Those of the rows that have every target, and a weight above 0."""
+        rows = rows[has_target(self.y[rows])]
+        return rows if (weights := self.weights_of(rows)) is None else rows[weights > 0]
 
     def cost_weights(self, train: np.ndarray) -> np.ndarray | None:
         """Every row's weight in the cost of a model that trains on `train`, from every source.

@@ -20,17 +20,19 @@ from nnframe.layers.nodes import WHOLE_ROW
 from nnframe.model import MLP, Graph
 
 
-def settings(dataset: Dataset, own_model: bool) -> dict[str, Any]:
+def settings(
+    dataset: Dataset, own_model: bool, preset: str | None, epochs: int | None
+) -> dict[str, Any]:
     """As `defaults.settings`. Named targets share the layers that classes would get."""
     data = dataset.data
     if own_model or not (isinstance(dataset, Table) and isinstance(data.target, NamedTargets)):
-        return defaults.settings(dataset, own_model)
+        return defaults.settings(dataset, own_model, preset, epochs)
     multi_label = isinstance(data.target, MultiLabel)
     width = len(data.target.parts) if multi_label else data.target.width()
     first, stand_in = strata(data.target, data.y), copy.copy(dataset)
     y = np.zeros(len(data.y), int) if first is None else filled(first)
     stand_in.data = dataclasses.replace(data, y=y, target=Classes([*range(width)]), values=None)
-    values = defaults.settings(stand_in, own_model)
+    values = defaults.settings(stand_in, own_model, preset, epochs)
     if multi_label:
         values["model"].cost = BinaryCrossEntropy()
         return values

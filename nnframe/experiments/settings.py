@@ -38,11 +38,15 @@ def backend_of(experiment: ModelExperiment) -> CPU:
     return dataclasses.replace(base, rng_seed=seed, batch_size=batch_size)
 
 
-def resolve(experiment: E, **loading: Any) -> E:
+def resolve(experiment: E, preset: str | None = None, **loading: Any) -> E:
     """A copy with the dataset loaded, the model built, and nothing left to a default."""
     if (given := experiment.dataset) is None:
         raise SettingError(f"{type(experiment).__name__} needs the field 'dataset'.")
     resolved, model = copy.copy(experiment), own_model(experiment)
+    if field_types(type(experiment)).get("preset") == defaults.Preset | None:
+        # The settings that it stands for take its place, so that config.yaml can be run again.
+        preset = preset or vars(resolved)["preset"]
+        vars(resolved)["preset"] = None
     dataset = given if model else defaults.adapt(given)
     if isinstance(dataset, Images):
         dataset = default_images.adapt(dataset, model, bool(transforms_of(experiment)))
@@ -56,9 +60,9 @@ def resolve(experiment: E, **loading: Any) -> E:
         setattr(given, name, getattr(dataset, name))
 
     values = {"seed": backend.rng_seed, "batch_size": backend.batch_size}
-    values |= default_outputs.settings(dataset, own_model=bool(model)) | given_in_backend(
-        experiment
-    )
+    epochs = getattr(experiment, "epochs", None)
+    values |= default_outputs.settings(dataset, bool(model), preset, epochs)
+    values |= given_in_backend(experiment)
     for name in values.keys() & field_types(type(experiment)).keys():
         if getattr(resolved, name) is None:
             setattr(resolved, name, values[name])

@@ -14,8 +14,10 @@ from nnframe.export.builder import GraphBuilder, converter
 from nnframe.layers.base import label
 from nnframe.layers.built import BuiltLayer, State
 from nnframe.layers.calls import parts
+from nnframe.layers.columns import REACH
 from nnframe.layers.nodes import Nodes, inputs_of
 from nnframe.layers.recurrent import Recurrent
+from nnframe.layers.ridge import MIN_GAP, Line
 from nnframe.parameter import Parameter
 from nnframe.pretrained import Pretrained
 
@@ -236,6 +238,19 @@ def piecewise_linear(layer: nn.PiecewiseLinear, graph: GraphBuilder, x: str) -> 
     climbed = (weights.cumsum(axis=1, dtype=float) - weights).astype(np.float32)
     vectors = graph.Add(of_piece(climbed), graph.Mul(ramp, of_piece(weights)))
     return graph.Concat(x, graph.Flatten(vectors), axis=1)
+
+
+@converter(nn.Ridge)
+def ridge(layer: nn.Ridge, graph: GraphBuilder, x: str) -> str:
+    def tame(offsets: str, reach: np.ndarray) -> str:
+        return graph.Where(graph.Greater(graph.Abs(offsets), reach), 0.0, offsets)
+
+    line = Line(*map(float32_value, layer.states))
+    x = graph.Gather(x, layer.column_indices, axis=1)
+    ratio = graph.Div(graph.Mul(x, layer.is_squashed.astype(np.float32)), REACH)
+    z = graph.Div(x, graph.Sqrt(graph.Max(graph.Sub(1.0, graph.Mul(ratio, ratio)), MIN_GAP)))
+    rise = graph.MatMul(tame(graph.Sub(z, line.centre), line.reach), line.weights)
+    return graph.Add(tame(rise, line.output_reach), line.bias)
 
 
 # ONNX orders the gates i, o, f, g for the LSTM, and z, r, n for the GRU.

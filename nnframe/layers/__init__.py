@@ -11,6 +11,7 @@ from nnframe.layers import (
     nodes,
     norms,
     recurrent,
+    ridge,
     simple,
     transformer,
 )
@@ -24,6 +25,7 @@ from nnframe.layers.images import *
 from nnframe.layers.nodes import *
 from nnframe.layers.norms import *
 from nnframe.layers.recurrent import *
+from nnframe.layers.ridge import *
 from nnframe.layers.simple import *
 from nnframe.layers.transformer import *
 
@@ -38,6 +40,7 @@ _MODULES = (
     nodes,
     norms,
     recurrent,
+    ridge,
     simple,
     transformer,
 )

@@ -40,6 +40,7 @@ from nnframe.layers import (
     PiecewiseLinear,
     Reshape,
     Residual,
+    Ridge,
     RMSNorm,
     Scale,
     Sequential,
@@ -74,6 +75,7 @@ CASES = [
     ((1,), ColumnEmbedding([0], [3])),
     (VECTOR, Columns(1, 4)),
     (VECTOR, BagEmbedding(3, 2, dropout=0.1)),
+    (VECTOR, Ridge([4, 1, 2], 3, squashed=[1])),
     *((VECTOR, PiecewiseLinear([4, 1], 3, pieces)) for pieces in (1, 5, 8)),
     (IMAGE, Conv2D(3, activation="gelu")),
     (IMAGE, Conv2D(3, (2, 4), stride=(2, 1), padding="same", use_bias=False)),
@@ -131,7 +133,7 @@ def predictor_of(layer, shape, dtype="float32"):
     model, rng = copy_of(MLP([layer])), np.random.default_rng(0)
     model.initialize(CPU(dtype=dtype), shape)
     for name, holder in holders(model.root).items():
-        low = 0.5 if name.endswith("variance") else -1
+        low = 0.5 if name.endswith(("variance", "reach")) else -1
         value = rng.uniform(low, 1, holder.value.shape)
         holder.value = np.sort(value) if name.endswith("knots") else value
     return Predictor([model], ArrayEncoder(), Values(list(map(str, range(model.output_shape[-1])))))

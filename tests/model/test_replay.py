@@ -83,6 +83,7 @@ def training(model, y=LABELS, x=X, **more):
 def test_every_layer_is_tried_here():
     tried = {type(each) for each in components(layers())} | {nn.Embedding}
     in_graphs = {nn.Add, nn.Concat, nn.Multiply, nn.Shared}  # test_graph.py replays these.
+    tried.add(nn.Ridge)  # It takes no classes, so it has its own test below.
     tried.add(nn.Pretrained)  # It only calls the layers within it.
     assert set(builtin_types(nn.Layer).values()) <= tried | in_graphs
 
@@ -99,6 +100,13 @@ def test_all_but_an_epochs_first_step_and_its_short_last_are_replayed(replayed, 
 def test_every_member_of_an_ensemble_is_replayed(replayed, threads):
     options = {"ensemble": 3, "backend": nn.CPU(threads=threads)}
     assert replayed(lambda: training(nn.MLP(layers()), **options)) == 3 * 2 * (160 // 12 - 1)
+
+
+def test_a_ridge_is_replayed(replayed):
+    def model():
+        return nn.MLP([nn.Scale(), nn.Residual([nn.Dense()], [nn.Ridge()])])
+
+    assert replayed(lambda: training(model(), VALUES)) > 0
 
 
 def test_rows_may_have_weights(replayed):

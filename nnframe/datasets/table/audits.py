@@ -20,11 +20,16 @@ def sample_rows(train: np.ndarray) -> np.ndarray:
 
 
 def warn_of_leaks(
-    sample: dict[Feature, np.ndarray], y: np.ndarray, target: str, time: str | None
+    sample: dict[Feature, np.ndarray],
+    y: np.ndarray,
+    target: str,
+    time: str | None,
+    step: float,
 ) -> None:
     """`sample` holds each column's floats or codes, and `y` a class or a value for each row.
 
-    Dates, and the column `time` by which the rows are split, are known when you predict.
+    Dates, and the column `time` by which the rows are split, are known when you predict. So is the
+    target's last value, so a leak must do far better than that one's squared error, `step`.
     """
     if len(y) < MIN_ROWS:
         return
@@ -32,12 +37,13 @@ def warn_of_leaks(
     leaks = [
         feature.column
         for feature, values in sample.items()
-        if (feature.column not in dates and _predicts_target(values, y))
+        if (feature.column not in dates and _predicts_target(values, y, step / 10))
         or _missingness_predicts_target(_missing(feature, values), y)
     ]
     verb = "each give" if len(leaks) > 1 else "gives"
     if not leaks and y.dtype.kind == "f":
-        leaks = _terms_of_sum({feature.column: values for feature, values in sample.items()}, y)
+        columns = {feature.column: values for feature, values in sample.items()}
+        leaks = _terms_of_sum(columns, y, step / 10)
         if len(dates.intersection(leaks)) == 1:  # One date is a trend, but two are a duration.
             leaks = [name for name in leaks if name not in dates]
         verb = "together give" if len(leaks) > 1 else verb
@@ -46,6 +52,15 @@ def warn_of_leaks(
             f"{' and '.join(map(repr, leaks[:10]))} {verb} away the target {target!r}. If that is "
             f"not known when you predict, the scores are too good: set drop: {leaks[:10]}."
         )
+
+
+def squared_step(y: np.ndarray, times: np.ndarray | None) -> float:
+    """The mean squared change of a series of values from row to row. Other targets have none."""
+    if times is None or y.dtype.kind != "f":
+        return np.inf
+    y = y[np.argsort(times, kind="stable")]
+    steps = np.diff(y[~np.isnan(y)])
+    return float(np.mean(steps**2)) if len(steps) else np.inf
 
 
 def warn_of_series(sample: dict[Feature, np.ndarray], y: np.ndarray, target: str) -> None:
@@ -105,7 +120,7 @@ def _missingness_predicts_target(missing: np.ndarray, y: np.ndarray) -> bool:
     return False
 
 
-def _predicts_target(values: np.ndarray, y: np.ndarray) -> bool:
+def _predicts_target(values: np.ndarray, y: np.ndarray, limit: float) -> bool:
     """Whether rows that are neighbours in this column have nearly the same target."""
     order = np.argsort(values, kind="stable")
     steps = np.diff(y[order])
@@ -114,23 +129,24 @@ def _predicts_target(values: np.ndarray, y: np.ndarray) -> bool:
         if len(steps) < len(y) / 2:
             return False
     if y.dtype.kind == "f":
-        return bool((steps**2).mean() < 0.01 * 2 * y.var())
+        return bool((steps**2).mean() < min(0.01 * 2 * y.var(), limit))
     shares = np.bincount(y) / len(y)
     by_chance = (1 - (shares**2).sum()) * len(steps)
     borders = np.count_nonzero(shares) - 1 if values.dtype.kind == "f" else 0
     return bool(by_chance >= 10 and np.count_nonzero(steps) - borders < 0.02 * by_chance)
 
 
-def _terms_of_sum(columns: dict[str, np.ndarray], y: np.ndarray) -> list[str]:
+def _terms_of_sum(columns: dict[str, np.ndarray], y: np.ndarray, limit: float) -> list[str]:
     """The few columns of which the target is an exact weighted sum, if there are any."""
     names = [name for name, v in columns.items() if v.dtype.kind == "f" and (abs(v) < 1e100).all()]
     if not 0 < len(names) <= min(MAX_TERMS, len(y) / 5) or not y.std():
         return []
     x = np.stack([columns[name] for name in names], axis=1)
+    limit = min(1e-6, limit / y.var())
     x, y = (x - x.mean(axis=0)) / (x.std(axis=0) + 1e-100), (y - y.mean()) / y.std()
     weights = np.linalg.lstsq(x.T @ x, x.T @ y)[0]
     terms = [name for name, weight in zip(names, weights, strict=True) if abs(weight) > 1e-3]
-    return terms if (x @ weights - y).var() < 1e-6 and len(terms) <= 5 else []
+    return terms if (x @ weights - y).var() < limit and len(terms) <= 5 else []
 
 
 def merged_labels(feature: Category, codes: np.ndarray, cells: np.ndarray) -> np.ndarray:

@@ -205,7 +205,7 @@ class Preparation:
         self._add_text_model([part.feature for part in parts])
         if table.embed:  # A model names these inputs by index, which another split must not shift.
             parts.sort(key=lambda part: INPUT_ORDER.get(type(part.feature), len(INPUT_ORDER)))
-        self._audit(parts, y[audited], scored=len(train) < len(y))
+        self._audit(parts, y, audited, splitter.times, scored=len(train) < len(y))
         encoder = self._encoder([part.feature for part in parts], schema)
         if self.inherited and self.saved:
             encoder = encoder.inherit(self.saved, self.source)
@@ -285,14 +285,22 @@ class Preparation:
                 column.release()
         return schema, parts
 
-    def _audit(self, parts: list[FittedColumn], y: np.ndarray, scored: bool) -> None:
+    def _audit(
+        self,
+        parts: list[FittedColumn],
+        y: np.ndarray,
+        audited: np.ndarray,
+        times: np.ndarray | None,
+        scored: bool,
+    ) -> None:
         sample = {p.feature: p.sample for p in parts if not isinstance(p.feature, FreeText)}
         shuffled = self.table.split in ("random", "stratified") and self.table.test_path is None
         for column, own in list(target.by_column(self.targets, y).items())[:AUDITED_TARGETS]:
+            own, step = own[audited], audits.squared_step(own, times)
             if not (known := ~unknown(own)).any():
                 continue
             rows, own = {feature: values[known] for feature, values in sample.items()}, own[known]
-            audits.warn_of_leaks(rows, own, column, self.time.name if self.time else None)
+            audits.warn_of_leaks(rows, own, column, self.time.name if self.time else None, step)
             if scored and shuffled:
                 audits.warn_of_series(rows, own, column)
             if own.dtype.kind == "f" and not self.reader.transform:

@@ -1,4 +1,4 @@
-"""What a model has to beat: a constant, and a linear model. Both are solved for directly."""
+"""What a model has to beat: a constant, a linear model, and in a series the last value."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -8,10 +8,10 @@ import numpy as np
 from nnframe.datasets.data import Data
 from nnframe.datasets.splits import Fold
 from nnframe.datasets.table.encoder import TableEncoder
-from nnframe.datasets.targets import Classes, Scores, Tokens, Values
+from nnframe.datasets.targets import Classes, Scores, Tokens, Values, has_target
+from nnframe.layers.ridge import MAX_INPUTS, fit_line, unsquash
 
 MAX_VALUES = 4_000_000  # The linear model is fitted on as many rows as hold this many inputs.
-MAX_INPUTS = 1000  # It sees at most this many, evenly spread.
 RIDGE = 1e-3
 
 Predict = Callable[[np.ndarray], np.ndarray]  # From row numbers to outputs.
@@ -37,7 +37,22 @@ def baselines(data: Data, folds: list[Fold]) -> dict[str, Scores]:
                 outputs[filled : filled + len(part)] = predict(part)
                 filled += len(part)
         scores[name] = plain.score(outputs, data.y[rows], data.weights_of(rows))
+    if (earlier := _earlier_rows(data, rows)) is not None:
+        last = data.y[earlier]
+        last = last[:, None] == np.arange(plain.width()) if classes else last
+        only = "accuracy" if classes else ""  # A label has no probability to score.
+        scores["last_value"] = plain.score(last * 1.0, data.y[rows], data.weights_of(rows), only)
     return scores
+
+
+def _earlier_rows(data: Data, rows: np.ndarray) -> np.ndarray | None:
+    """Under a time split: for each row, the latest earlier one with a target, beyond the gap."""
+    times = data.splitter.times
+    if times is None or rows.max() >= len(times):  # The rows of a test file have no times.
+        return None
+    order = np.argsort(times, kind="stable")
+    order = order[has_target(data.y[order])]
+    return order[np.maximum(np.searchsorted(times[order], times[rows]) - 1 - data.splitter.gap, 0)]
 
 
 def _unigram(data: Data, fold: Fold) -> Scores:
@@ -78,10 +93,14 @@ def _linear(data: Data, train: np.ndarray) -> Predict:
     def inputs(rows: np.ndarray) -> np.ndarray:
         return _flat_inputs(data, rows)[:, ::stride]
 
-    if (weights := data.weights_of(train)) is not None:
-        train = train[weights > 0]
+    train = data.informative(train)
     sample = np.sort(train[:: -(-len(train) * width // MAX_VALUES)])
     x, y, weights = inputs(sample), data.y[sample], data.weights_of(sample)
+    if not isinstance(data.target, Classes):
+        numbers = data.encoder.scaled_inputs() if isinstance(data.encoder, TableEncoder) else []
+        squashed = np.isin(range(0, width, stride), numbers)
+        line, _ = fit_line(unsquash(x.astype(float), squashed), y, squashed, weights)
+        return lambda rows: line(unsquash(inputs(rows).astype(float), squashed))
     dtype = np.promote_types(x.dtype, np.float32)
     shares = np.ones(len(x)) if weights is None else weights.astype(float)
     shares /= shares.sum()
@@ -92,11 +111,7 @@ def _linear(data: Data, train: np.ndarray) -> Predict:
     spread = np.sqrt(np.einsum("ij,ij->j", x, x))
     spread[spread < 1e-12] = np.inf
     x /= spread
-    offsets = _constant(data, train)(sample)
-    if isinstance(data.target, Classes):
-        slopes, offsets = _discriminant(x, y, roots, offsets)
-    else:
-        slopes = _solve(x, x.T @ ((y - offsets) * roots))
+    slopes, offsets = _discriminant(x, y, roots, _constant(data, train)(sample))
     slopes = (slopes / spread[:, None]).astype(dtype)
     return lambda rows: (inputs(rows) - centre) @ slopes + offsets
 

@@ -51,16 +51,24 @@ class KeepBest(Callback, abstract=True):
 
     def on_epoch(self, run: Run) -> None:
         if run.validates:
-            if run.best_epoch and self._rank(run, run.epoch) >= self._rank(run, run.best_epoch):
+            if run.best_epoch and not self._is_kept(run):
                 return
             run.best_weights = {}  # Otherwise the old and the new would be in memory together.
-            for i, model in enumerate(run.models):
-                run.best_weights |= prefixed(f"{i}/", model.state_dict())
+            with run.averaged():
+                for i, model in enumerate(run.models):
+                    run.best_weights |= prefixed(f"{i}/", model.state_dict())
         run.best_epoch = run.epoch
 
     def on_end(self, run: Run) -> None:
         if run.validates and run.best_epoch and self._rank(run, run.best_epoch)[0] == math.inf:
             warn(f"{run.monitor} was never finite, so the validation cost chose the best epoch.")
+
+    def _is_kept(self, run: Run) -> bool:
+        now = self._rank(run, run.epoch)
+        if not run.tolerance:
+            return now < self._rank(run, run.best_epoch)
+        best = min(self._rank(run, epoch) for epoch in range(1, run.epoch))
+        return now < (best[0] + run.tolerance * abs(best[0]), best[1])
 
     def _rank(self, run: Run, epoch: int) -> tuple[float, float]:
         row, sign = run.history[epoch - 1], run.monitor_sign

@@ -37,6 +37,8 @@ def check_run_fits(train: Any, resumed: bool) -> int:
     best = weights if len(data.rows["validation"]) or members > 1 else 0
     rows = max(min(train.batch_size, len(data.y)), model.predict_rows // 2)
     batch = rows * (2 * model.row_values + math.prod(model.root.input_shape)) * itemsize
+    if train.average_weights is True:  # While the average is scored, the weights have a copy.
+        slots += 2 * weights
     member = held + gradients + slots + batch
     # Each held-out row's outputs are kept, and are in memory twice while they are joined.
     scored = len(data.y) - (len(data.rows["train"]) if members == 1 else 0)

@@ -18,7 +18,8 @@ from nnframe.metrics import OF_POSITIVE
 from nnframe.model.state import Tensors
 
 MAY_CHANGE = ("epochs", "backend.threads", "backend.kernels", "tensorboard", "threshold")
-LATER_SETTINGS = {"refit": False}  # A checkpoint that lacks these keys ran with these values.
+# A checkpoint that lacks these keys ran with these values.
+LATER_SETTINGS = {"refit": False, "average_weights": False, "tolerance": None}
 INTERVAL = 1.0  # Checkpoints are at least this many seconds apart.
 COST = 0.04  # They take at most this share of the run's time.
 

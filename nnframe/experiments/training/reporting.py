@@ -27,6 +27,7 @@ from nnframe.experiments.training.drawing import cost_text, drawing, shape_text
 from nnframe.experiments.training.mistakes import worst_photos
 from nnframe.experiments.training.result import Result
 from nnframe.experiments.training.run import Run
+from nnframe.experiments.training.shortfalls import shortfalls
 from nnframe.metrics import higher_is_better
 from nnframe.model import Graph
 from nnframe.model.base import Model, outline
@@ -119,7 +120,10 @@ class RunReport:
         if not self.metrics:
             return None
         baselines, columns = self.record["baselines"], dict(reversed(self.metrics.items()))
-        columns |= {f"{name} baseline": scores for name, scores in reversed(baselines.items())}
+        columns |= {
+            f"{name.replace('_', '-')} baseline": scores
+            for name, scores in reversed(baselines.items())
+        }
         names = sorted(self.metrics[self.split], key=self._place_of)
         rows = [
             [capital(metric_name(n)), *(number(s[n]) if n in s else "" for s in columns.values())]
@@ -138,7 +142,10 @@ class RunReport:
         advice = self.result.evaluation.advice if self.result else []
         head = ["", *map(capital, columns)]
         listed = table([head, *rows], range(1, len(head)), names.index(self.metric))
-        return join(listed, note(remarks.strip()), *map(note, advice))
+        alerts = (
+            [markup.alert(message) for message in shortfalls(self.result)] if self.result else []
+        )
+        return join(listed, note(remarks.strip()), *map(note, advice), alerts)
 
     def _place_of(self, metric: str) -> tuple[int, bool]:
         """An output's metrics stand together, before its cost. The whole model's come last."""

@@ -67,7 +67,7 @@ class Result:
 
     @cached_property
     def baselines(self) -> dict[str, Scores]:
-        """How a constant and a linear model score on the test rows, or else the validation's."""
+        """How `constant`, `linear` and `last_value` score on the test rows, or else validation."""
         data, plan, *_ = self.evaluation
         folds, scores = plan.scored("test") or plan.scored("validation"), dict[str, Scores]()
         for name, part in _apart(data).items():

@@ -2,6 +2,8 @@
 
 import dataclasses
 from collections import deque
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import numpy as np
@@ -56,13 +58,14 @@ class Run:
         plan: SplitPlan,
         epochs: int,
         monitor: str,
+        tolerance: float,
         metrics: list[Metric],
         threads: int,
         at_once: int,
     ) -> None:
         """`at_once` members train at a time, each on a thread."""
         self.members, self.plan, self.monitor, self._at_once = members, plan, monitor, at_once
-        self.threads, self.metrics = threads, metrics
+        self.threads, self.metrics, self.tolerance = threads, metrics, tolerance
         self.monitor_sign = -1 if higher_is_better(monitor, metrics) else 1
         self.data: Data = members[0].data
         self.models: list[Model] = [member.model for member in members]
@@ -104,11 +107,22 @@ class Run:
                 advance()
                 for hook in on_step:
                     hook(self)
-            self._end_epoch()
+            with self.averaged():
+                self._end_epoch()
             for callback in callbacks:
                 callback.on_epoch(self)
         for callback in callbacks:
             callback.on_end(self)
+
+    @contextmanager
+    @internal
+    def averaged(self) -> Iterator[None]:
+        """Meanwhile the models have the weights that count: their averages, if they keep any."""
+        with ExitStack() as stack:
+            for member in self.members:
+                if member.average:
+                    stack.enter_context(member.average.loaded())
+            yield
 
     @internal
     def follow_settings(self) -> None:
@@ -200,9 +214,11 @@ class Run:
     @internal
     def restore_best(self) -> None:
         """Puts the best epoch's weights back, and frees their copy."""
-        if self.best_weights:
-            for i, model in enumerate(self.models):
-                model.load_state_dict(under(f"{i}/", self.best_weights))
+        for i, member in enumerate(self.members):
+            if self.best_weights:
+                member.model.load_state_dict(under(f"{i}/", self.best_weights))
+            elif member.average:
+                member.average.load()
         self.best_weights = {}
 
     @internal
@@ -212,6 +228,8 @@ class Run:
         for i, member in enumerate(self.members):
             own, plain = state.get_training_state(member.model.root)
             tensors |= prefixed(f"{i}/", own)
+            if member.average:
+                tensors |= prefixed(f"{i}/average/", member.average.values)
             if (settings := plain_config(member.model)) != self.start.settings:
                 plain["settings"] = settings
             members.append(plain | {"steps_taken": member.steps_taken, "cost_sum": member.cost_sum})
@@ -228,6 +246,9 @@ class Run:
             state.set_training_state(member.model.root, under(f"{i}/", tensors), own)
             member.steps_taken, member.cost_sum = own["steps_taken"], own["cost_sum"]
             member.added_sums = own.get("added_sums", {})
+            if member.average:
+                for name, value in under(f"{i}/average/", tensors).items():
+                    member.average.values[name][...] = value
         self.history, self.best_epoch = plain["history"], plain["best_epoch"]
         self.best_weights, self.first_weights = under("best/", tensors), under("first/", tensors)
         self._stopped = plain["stopped"]

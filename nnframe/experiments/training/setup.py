@@ -10,7 +10,7 @@ from typing import Annotated, Any
 
 from nnframe.backends.cpu import random_stream
 from nnframe.backends.memory import readable
-from nnframe.component import Count, Range, self_contained
+from nnframe.component import Count, Fraction, Range, self_contained
 from nnframe.component.convert import Changes, plain_config
 from nnframe.component.fields import later_field
 from nnframe.config.document import flatten
@@ -22,12 +22,16 @@ from nnframe.datasets.splits import NO_VALIDATION, SplitPlan
 from nnframe.datasets.targets import Target, has_target
 from nnframe.errors import SettingError, warn, within
 from nnframe.experiments.base import ModelExperiment, own_model
+from nnframe.experiments.default_tables import FIRST_RELEASE
+from nnframe.experiments.defaults import Preset
 from nnframe.experiments.outputs import targets_for, warn_of_unsuited_outputs
 from nnframe.experiments.ranks import current_ranks
 from nnframe.experiments.settings import build_for, changed, resolve, transforms_of
+from nnframe.experiments.training.averaging import WeightAverage
 from nnframe.experiments.training.callbacks import Callback
 from nnframe.experiments.training.capacity import check_labels_fit, check_run_fits
 from nnframe.experiments.training.checkpoint import Checkpoint
+from nnframe.experiments.training.linear_path import solve_ridges
 from nnframe.experiments.training.run import Run, apply_settings
 from nnframe.experiments.training.scoring import check_metrics, metric_named
 from nnframe.experiments.training.step import Member
@@ -51,7 +55,8 @@ class TrainSettings(ModelExperiment, abstract=True):
 
     Attributes:
         epochs: Passes over the training rows; 20 by default.
-        patience: Stops after this many epochs without a better one. By default, never.
+        patience: Stops after this many epochs without a better one. By default, never, unless the
+            default model for a table also chooses `epochs`.
         monitor: What makes an epoch the best: the validation `cost` (the default), or a metric.
         ensemble: How many models to train and average, each validated on another part of the rows.
         calibrate: Whether to fit the probabilities' temperature on the validation rows.
@@ -67,6 +72,11 @@ class TrainSettings(ModelExperiment, abstract=True):
         threshold: The probability from which the positive class is predicted: a number, or `f1` or
             `balanced_accuracy` for the one that does best on the validation rows. By default the
             likeliest class is predicted.
+        average_weights: Whether a running average of the weights is scored and kept, in place of
+            the last step's.
+        tolerance: A later epoch is kept in place of the best one if its score is worse by less than
+            this share. That suits an ensemble, which overfits later than its members do.
+        preset: `best` asks for the most accurate default model of a table, which takes longer.
     """
 
     epochs: Count | None = None
@@ -83,8 +93,19 @@ class TrainSettings(ModelExperiment, abstract=True):
     metrics: list[Metric] = field(default_factory=list)
     transforms: list[Transform] = field(default_factory=list)
     threshold: Threshold | None = None
+    average_weights: bool | None = None
+    tolerance: Fraction | None = None
+    preset: Preset | None = None
 
-    later_fields = ("refit", "metrics", "transforms", "threshold")
+    later_fields = (
+        "refit",
+        "metrics",
+        "transforms",
+        "threshold",
+        "average_weights",
+        "tolerance",
+        "preset",
+    )
 
 
 def set_up(given: TrainSettings, checkpoint: Checkpoint | None) -> tuple[Any, Run]:
@@ -175,7 +196,7 @@ def set_up_refit(train: TrainSettings, scored: Run) -> Run:
 
 
 def _follow_checkpoint(train: TrainSettings, saved: dict[str, Any]) -> dict[str, Any]:
-    """Takes up what a resumed run began with. Returns the options for loading its dataset."""
+    """Takes up what a resumed run began with. Returns the options for `resolve`."""
     if train.refit is None:
         train.refit = saved["settings"].get("refit", False)
     table = train.dataset
@@ -188,6 +209,8 @@ def _follow_checkpoint(train: TrainSettings, saved: dict[str, Any]) -> dict[str,
             apply_settings(model, saved["settings"]["model"])
         model.initialized = not start["fresh"]
     loading = {"plan_version": saved.get("plan_version", 1)}
+    if "average_weights" not in saved["settings"]:
+        loading["preset"] = FIRST_RELEASE
     if train.init_from and "inherited" in saved:
         encoder, target = saved["inherited"]
         loading["preprocessing"] = Encoder.from_config(encoder), Target.from_config(target)
@@ -250,4 +273,9 @@ def _make_run(
         if fresh and count > 1:
             build_for(model, data, dataclasses.replace(backend, rng_seed=seed))
         members.append(Member(model, data, targets, fold, seed, backend.batch_size, transforms))
-    return Run(members, plan, train.epochs, monitor, train.metrics, threads, at_once)
+        if fresh:
+            solve_ridges(members[-1])
+        if later_field(train, TrainSettings, "average_weights"):
+            members[-1].average = WeightAverage(model, members[-1].epoch_steps)
+    tolerance = later_field(train, TrainSettings, "tolerance") or 0.0
+    return Run(members, plan, train.epochs, monitor, tolerance, train.metrics, threads, at_once)

@@ -17,6 +17,7 @@ from nnframe.datasets.splits import Fold
 from nnframe.errors import ExperimentFailed
 from nnframe.experiments.ranks import current_ranks
 from nnframe.experiments.training.augmenting import Augmenter
+from nnframe.experiments.training.averaging import WeightAverage
 from nnframe.layers.built import PARAMETER_OPTIONS, BuiltLayer, Update
 from nnframe.model.base import Model
 from nnframe.model.passes import Pass, Tape
@@ -55,6 +56,7 @@ class Member:
         self.transforms = transforms
         self.augmenter = Augmenter(transforms, model, weighted) if transforms else None
         self.passes = Pass(model.root)
+        self.average: WeightAverage | None = None
         self.epoch = self.steps_taken = 0  # The steps are those of this epoch.
         self.cost_sum = 0.0  # It sums over the rows of those steps.
         self.added_sums: dict[str, float] = {}  # These are its parts that came from `add_cost`.
@@ -72,6 +74,8 @@ class Member:
         if not self.update.step():
             raise no_gradients(self.trainable)
         self.steps_taken += 1
+        if self.average:
+            self.average.update(self.epoch, self.steps_taken)
         self.cost_sum += cost * len(rows)
         for name, part in self.passes.added_costs.items():
             self.added_sums[name] = self.added_sums.get(name, 0.0) + part * len(rows)

@@ -41,7 +41,8 @@ class Train(TrainSettings, builtin=True):
     """Checks a model's gradients, trains it in place, keeps its best epoch, and scores that.
 
     A model that is already initialized goes on from where it is. The default model for a table
-    brings its own defaults for `epochs`, `batch_size`, `ensemble`, `monitor` and `calibrate`.
+    brings its own defaults for `epochs`, `patience`, `batch_size`, `ensemble`, `calibrate` and
+    `average_weights`.
     """
 
     def run(self, out: Folder | None = None) -> Result:
@@ -132,6 +133,7 @@ def _refit(
         kept = " The model from before the refit is saved." if writer else ""
         raise ExperimentFailed(f"In the refit: {error}{kept}") from None
     log.info(f"The refit ended with epoch {run.epoch}.")
+    run.restore_best()
     predictor = predictor_of(run)
     predictor.intervals = result.predictor.intervals
     predictor.background = pick_background(predictor, run.data)

@@ -1,0 +1,127 @@
+"""The default model for tables: its linear path, when it stops, and its preset."""
+
+import json
+import warnings
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import nnframe as nn
+
+pd = pytest.importorskip("pandas")
+QUICK = {"epochs": 3, "gradient_check": False}
+pytestmark = pytest.mark.filterwarnings("ignore:'x' gives away")
+
+
+@pytest.fixture
+def walk():
+    """A rising random walk with steps of 10, beside yesterday's value."""
+    values = 1000 + np.cumsum(np.random.default_rng(0).normal(3, 10, 1001))
+    return pd.DataFrame(
+        {
+            "day": range(1000),
+            "even": np.arange(1000) % 2,
+            "yesterday": values[:-1],
+            "value": values[1:],
+        }
+    )
+
+
+def line(rows=200):
+    x, noise = np.random.default_rng(0).uniform(0, 10, (2, rows))
+    return {"x": x, "noise": noise, "y": 3 * x + np.sin(noise * 50) / 10}
+
+
+def noise():
+    return nn.Table(dict(zip("aby", np.random.default_rng(0).random((3, 200)), strict=True)), "y")
+
+
+def test_it_follows_a_random_walk_as_least_squares_does_and_sees_no_leak(walk):
+    with warnings.catch_warnings(action="error"):
+        result = nn.Train(nn.Table(walk, "value", split={"time": "day"}), **QUICK).run()
+    steps = (walk.value - walk.yesterday)[800:]
+    assert result.baselines["last_value"]["rmse"] == pytest.approx((steps**2).mean() ** 0.5, 1e-4)
+    assert result.metrics["test"]["rmse"] < 12 > result.baselines["linear"]["rmse"]
+    tomorrow = result.predictor.predict(
+        {"day": [1000], "even": [0], "yesterday": [walk.value[999]]}
+    )
+    assert tomorrow == pytest.approx(walk.value[999] + 3, abs=8)
+
+
+def test_a_copy_of_a_series_target_is_still_a_leak(walk):
+    with pytest.warns(UserWarning, match="^'cents' gives away"):
+        nn.Table(walk.assign(cents=100 * walk.value), "value", split={"time": "day"}).load()
+
+
+def test_it_follows_a_line_past_the_training_range_and_a_wild_cell_does_no_harm():
+    table = line()
+    table["noise"][:5] = 1e9, 5, 5, 5, 5
+    predictor = nn.Train(nn.Table(table, "y"), **QUICK).run().predictor
+    with pytest.warns(UserWarning, match="far out of range"):
+        found = predictor.predict({"x": [-5, 20, 4, 1e9], "noise": [5, 5, -1e9, 5]})
+    assert found == pytest.approx([-15, 60, 12, 3 * table["x"].mean()], abs=1)
+
+
+def test_a_member_solves_its_line_without_its_held_out_rows():
+    x = np.random.default_rng(0).normal(size=(50, 61))
+    model = nn.MLP([nn.Residual([nn.Dense(initializer=nn.Constant())], [nn.Ridge()])])
+    model.learning_rule = nn.SGD(0)
+    y = x[:, :1] + x[:, 1:31].sum(axis=1, keepdims=True)  # There are too few rows to find this.
+    result = nn.Train(nn.Arrays(x, y), model, ensemble=5, **QUICK).run()
+    assert result.history[-1]["validation_rmse"] > 2 * result.history[-1]["train_rmse"]
+
+
+def test_a_ridge_refuses_classes():
+    model = nn.MLP([nn.Residual([nn.Dense()], [nn.Ridge()])])
+    with pytest.raises(nn.NNFrameError, match="needs targets that are values"):
+        nn.Train(nn.Arrays(np.eye(20), np.arange(20) % 2), model).run()
+
+
+def test_it_stops_early_on_noise_unless_epochs_are_given():
+    stopped = nn.Train(noise(), ensemble=1, gradient_check=False).run()
+    assert len(stopped.history) == stopped.best_epoch + 11
+    assert len(nn.Train(noise(), epochs=30, ensemble=1, gradient_check=False).run().history) == 30
+
+
+def test_the_preset_is_written_out_so_that_its_config_runs_again(cli, monkeypatch):
+    monkeypatch.setattr("nnframe.reports.plots.available", lambda: False)
+    pd.DataFrame(line(60)).to_csv("t.csv", index=False)
+    assert (
+        cli("fit", "t.csv", "--target", "y", "--preset", "best", "epochs=1", "--out", "a").status
+        == 0
+    )
+    assert cli("run", "a/config.yaml", "--out", "b").status == 0
+    assert Path("a/model.safetensors").read_bytes() == Path("b/model.safetensors").read_bytes()
+    assert len(nn.load("a").models) > 5
+    refused = cli("run", "a/config.yaml", "preset=best")
+    assert refused.status == 2 and "preset: chooses the default model" in refused.err
+
+
+def test_an_estimator_takes_the_preset():
+    from nnframe.sklearn import NNRegressor
+
+    table = pd.DataFrame(line(60))
+    fitted = NNRegressor(preset="best", **QUICK).fit(table[["x"]], table.y)
+    assert len(fitted.predictor_.models) > 5
+
+
+@pytest.mark.parametrize(
+    "drop, baseline, cause",
+    [("[]", "linear", "leaves the range"), ("[yesterday]", "last-value", "Add that as a column")],
+)
+def test_a_run_that_loses_to_a_baseline_says_why(walk, cli, monkeypatch, drop, baseline, cause):
+    monkeypatch.setattr("nnframe.reports.plots.available", lambda: False)
+    walk.to_csv("t.csv", index=False)
+    settings = "dataset.split={time: day}", f"dataset.drop={drop}", "model={layers: [Dense]}"
+    out = cli("fit", "t.csv", "--target", "value", *settings, "epochs=1", "--out", "a").out
+    assert f"no better than the {baseline} baseline" in out and cause in out
+    assert cause in Path("a/report.html").read_text()
+    assert "last_value" in json.loads(Path("a/result.json").read_text())["baselines"]
+
+
+def test_a_run_that_beats_its_baselines_says_nothing_of_them(cli, monkeypatch):
+    monkeypatch.setattr("nnframe.reports.plots.available", lambda: False)
+    pd.DataFrame(line()).eval("y = (x - 5)**2 + noise").to_csv("t.csv", index=False)
+    done = cli("fit", "t.csv", "--target", "y", "epochs=15", "ensemble=1")
+    assert done.status == 0 and "no better" not in done.out
