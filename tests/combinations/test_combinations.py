@@ -118,12 +118,17 @@ def experiment(case):
         "graph": graph(hidden),
         "derived": {"layers": [hidden[0], f"{PARTS}:Sample", "Dense"]},
     }
+    if case["task"] == "values":
+        path = {"type": "Residual", "inner": [*hidden, "Dense"], "shortcut": ["Ridge"]}
+        models["layers"] = {"layers": [path]}
     dataset |= {"target": ["y", "z"]} if case["model"] == "graph" else {}
     positive = POSITIVE.get(case["task"]) if case["decide"] else None
     return {
         "dataset": dataset | {"positive": positive},
         "threshold": positive and "f1",
         "model": models[case["model"]],
+        "average_weights": case["model"] != "derived",
+        "tolerance": 0.01 if case["model"] == "default" else None,
         "epochs": 3,
         "batch_size": case["batch"],
         "ensemble": case["ensemble"],
