@@ -1,4 +1,4 @@
-"""Gives a table's default model an output for each of several targets. See docs/targets.md."""
+"""Gives a table's default model an output for each target, and leads changes to their layers."""
 
 import copy
 import dataclasses
@@ -17,6 +17,7 @@ from nnframe.datasets.targets import Classes, MultiLabel, NamedTargets, Values, 
 from nnframe.experiments import defaults
 from nnframe.layers import Columns, Node
 from nnframe.layers.nodes import WHOLE_ROW
+from nnframe.layers.ridge import Ridge
 from nnframe.model import MLP, Graph
 
 
@@ -69,3 +70,14 @@ def for_graph(changes: Changes, graph: Graph, data: Data, cost: Cost | None) -> 
         names = [n for n, part in parts if isinstance(part, Values) == (task == "regression")]
         moved["costs"] = dict.fromkeys(names if task and names else graph.costs, rest.pop("cost"))
     return [Changes(each, changes.reader) for each in (moved, rest)]
+
+
+def past_linear_path(changes: Changes, model: MLP) -> list[Changes]:
+    """Layers beside a `Ridge` also keep the numbers that they have on a table that gets none."""
+    last, given = len(model.layers) - 1, changes.get("layers", {})
+    if not any(isinstance(part, Ridge) for part in components(model.layers[last])):
+        return [changes]
+    later = {place for place in given if str(place).isdecimal() and int(place) > last}
+    moved = {last: {"inner": {int(place) - last: given[place] for place in later}}}
+    rest = {"layers": {place: given[place] for place in given.keys() - later}}
+    return [Changes(each, changes.reader) for each in ({"layers": moved}, changes | rest)]

@@ -67,9 +67,11 @@ def resolve(experiment: E, preset: str | None = None, **loading: Any) -> E:
         if getattr(resolved, name) is None:
             setattr(resolved, name, values[name])
     if isinstance(experiment.model, Changes):
-        default, steps = values["model"], [experiment.model]
+        default, changes = values["model"], experiment.model
         if isinstance(default, Graph):
-            steps = default_outputs.for_graph(steps[0], default, dataset.data, costs.get(""))
+            steps = default_outputs.for_graph(changes, default, dataset.data, costs.get(""))
+        else:
+            steps = default_outputs.past_linear_path(changes, default)
         resolved.model = functools.reduce(changed, steps, default)
     assert resolved.model and resolved.batch_size
     resolved.backend = dataclasses.replace(backend, batch_size=resolved.batch_size)

@@ -42,6 +42,12 @@ def test_overrides_change_what_they_name_and_nothing_else(frame, cli):
     assert cli("resume", "run", "epochs=2").status == 0
 
 
+def test_a_layer_has_the_same_number_beside_a_linear_path(frame):
+    data = nn.Table(frame.assign(y=frame.a - frame.b / 2 + frame.y / 10), "y")
+    model = nn.Train(data, {"layers": {2: {"nout": 7}}}, **QUICK).run().predictor.models[0]
+    assert "Ridge" in model.summary() and model.layers[1].inner[1].nout == 7
+
+
 def test_a_cost_settles_the_task_and_may_be_a_class_beside_the_file(frame, cli):
     Path("sub").mkdir()
     Path("sub/mine.py").write_text(
