@@ -8,14 +8,15 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from nnframe.cli.released import keep_column_kinds
 from nnframe.cli.terminal import score_table
 from nnframe.component import field_types
 from nnframe.config.document import Document
+from nnframe.datasets import Table
 from nnframe.errors import NNFrameError, SettingError
 from nnframe.experiments import Experiment, GradientChecker, Train
 from nnframe.experiments.ranks import current_ranks
 from nnframe.experiments.records import has_trials_to_run
+from nnframe.experiments.released import changed_kinds, is_released_table
 from nnframe.experiments.sweep.result import SweepResult
 from nnframe.experiments.training.result import Result
 from nnframe.gradcheck.report import Report
@@ -26,7 +27,12 @@ RANKED = 20  # The terminal shows this many of a sweep's points.
 
 
 def run(arguments: Namespace) -> int:
-    keep_column_kinds(document := Document.read(arguments.file), arguments.file)
+    document = Document.read(arguments.file)
+    if arguments.file.name == CONFIG and is_released_table(saved := document.data.get("dataset")):
+        with suppress(NNFrameError):  # The run reports it, unless an override mends it.
+            table = document.component(saved, Table, ("dataset",))
+            kinds = changed_kinds(table, arguments.file.parent)
+            document.data["dataset"]["columns"] = kinds | table.columns
     return _run(document, arguments)
 
 
@@ -80,7 +86,6 @@ def resume(arguments: Namespace) -> int:
             f"{directory.path} trained on data held in memory, so resume it from Python: make the "
             "same experiment, and call its resume(directory)."
         )
-    keep_column_kinds(document, directory.path / CONFIG)
     experiment = document.build(Experiment, "Train")
     with document.located():
         return _show_run(experiment.resume(directory.path), directory.path)

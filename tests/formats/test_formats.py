@@ -47,3 +47,11 @@ def test_a_run_keeps_column_kinds_that_would_now_be_inferred_otherwise(files, cl
     for run in "again", files / "boats":
         kinds = {feature.column: feature.kind for feature in nn.load(run).encoder.features}
         assert kinds == {"built": "category", "zip": "number", "length": "number"}
+
+
+def test_a_run_keeps_its_column_kinds_each_time_that_python_resumes_it(files):
+    for epochs in 3, 4:
+        table = nn.Table(files / "boats.csv", "price")
+        model = nn.MLP([nn.Dense()], cost=nn.MeanSquaredError())
+        result = nn.Train(table, model=model, epochs=epochs).resume(files / "boats")
+        assert len(result.history) == epochs and table.columns == {}

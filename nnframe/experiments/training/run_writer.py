@@ -123,6 +123,8 @@ class RunWriter:
         data = self.run.data
         more = {key: self.record[key] for key in ("hashes", "kernels", "gradient_check")}
         more["plan_version"] = data.splitter.version
+        if kinds := self.checkpoint and self.checkpoint.content.get("kept_kinds"):
+            more["kept_kinds"] = kinds
         if self.settings["init_from"]:  # That file may be gone by the time of a resume.
             more["inherited"] = [data.encoder.get_config(), data.target.get_config()]
         checkpoint = Checkpoint.of(self.run, self.callbacks, settings=self.settings, **more)

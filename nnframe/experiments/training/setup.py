@@ -162,6 +162,9 @@ def _follow_checkpoint(train: TrainSettings, saved: dict[str, Any]) -> dict[str,
     if isinstance(table, Table) and table.infer_text is None and not train.model:
         train.dataset = table = copy.copy(table)  # The first release's default model ignored text.
         table.infer_text = saved["settings"]["dataset"].get("infer_text", False)
+    if isinstance(table, Table) and (kinds := saved.get("kept_kinds")):
+        train.dataset = table = copy.copy(table)
+        table.columns = kinds | table.columns
     start, model = saved["run"].get("start"), train.model
     if start and model and model.initialized:  # The interrupted run may have trained this object.
         if plain_config(model) == saved["run"]["members"][0].get("settings"):

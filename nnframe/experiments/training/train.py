@@ -10,9 +10,11 @@ from typing import Any
 import numpy as np
 
 from nnframe.component import self_contained
+from nnframe.datasets import Table
 from nnframe.errors import ExperimentFailed, NNFrameError
 from nnframe.experiments.base import Folder, saved_settings
 from nnframe.experiments.ranks import current_ranks
+from nnframe.experiments.released import changed_kinds, is_released_table
 from nnframe.experiments.settings import backend_of, derived_fields
 from nnframe.experiments.training.callbacks import (
     Callback,
@@ -22,7 +24,7 @@ from nnframe.experiments.training.callbacks import (
     StopOnSignal,
     StopRefit,
 )
-from nnframe.experiments.training.checkpoint import Checkpointer
+from nnframe.experiments.training.checkpoint import Checkpoint, Checkpointer
 from nnframe.experiments.training.result import Result, evaluate, predictor_of
 from nnframe.experiments.training.run import Run
 from nnframe.experiments.training.run_writer import RunWriter
@@ -69,6 +71,7 @@ def run_training(
         board = TensorBoard(out) if given.tensorboard else None
         if out and ranks.rank == 0:
             writer = stack.enter_context(RunWriter(RunDirectory(Path(out)), resume, no_plots))
+            _note_changed_kinds(given, writer.checkpoint, Path(out))
         checkpoint = ranks.broadcast(writer.checkpoint if writer else None)
 
         train, run = set_up(given, checkpoint)
@@ -131,6 +134,13 @@ def _refit(
     result.predictor, result.refit = predictor_of(run), True
     if writer:
         writer.save_model(result)
+
+
+def _note_changed_kinds(train: Train, checkpoint: Checkpoint | None, out: Path) -> None:
+    if checkpoint and isinstance(train.dataset, Table):
+        saved = checkpoint.content
+        if is_released_table(saved["settings"]["dataset"]):
+            saved["kept_kinds"] = changed_kinds(train.dataset, out)
 
 
 def _fit(
