@@ -391,3 +391,10 @@ def test_bad_settings_are_named(settings, message, load):
 def test_an_array_of_the_wrong_shape_is_refused(load):
     with pytest.raises(NNFrameError, match=r"2-D array; got a ndarray of shape \(3,\)"):
         load(np.arange(3), 0)
+
+
+def test_a_few_new_rows_in_utf8_are_not_read_in_the_encoding_of_training(load, encode):
+    words = ["да", "нет", "Москва"]
+    text = "a,y\n" + "".join(f"{words[i % 3]},{i * 7 % 11 / 2}\n" for i in range(30))
+    data = load(text.encode("cp1251"), encoding="cp1251")
+    assert (encode(data, "a\tb\n" + "да\t37\n" * 3)[0] == data.x[0]).all()

@@ -111,6 +111,8 @@ def _encoding(sample: bytes, form: Format) -> tuple[str, str]:
     # The usual threshold is for prose, and a table is mostly digits and signs.
     found = from_bytes(sample[:end], threshold=1, cp_isolation=allowed, preemptive_behaviour=False)
     name = best.encoding.replace("_", "-") if (best := found.best()) else "cp1252"
+    if name == "cp1252" and any(match.encoding == "utf_8" for match in found):
+        name = "utf-8"  # Other text is hardly ever valid UTF-8, however odd its letters look.
     if name == "cp1252":
         return form.encoding or "utf-8", form.encoding or "windows-1252"
     return name, name
