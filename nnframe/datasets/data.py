@@ -143,7 +143,8 @@ class Data:
 
     def fingerprint(self) -> dict[str, str]:
         """Hashes that tell whether two runs had the same data, and the same splits."""
-        arrays, splits = [self.x, self.y], [np.sort(self.rows[split]) for split in SPLITS]
+        arrays = [*self.encoder.hashed_inputs(self.x), self.y]
+        splits = [np.sort(self.rows[split]) for split in SPLITS]
         # Stored runs hold this hash, so the form in which it takes the weights is fixed.
         factors = [self.weights, None if self.class_weights is None else self.class_weights[self.y]]
         if given := [factor for factor in factors if factor is not None]:

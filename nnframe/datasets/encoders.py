@@ -46,6 +46,10 @@ class Encoder(Component, abstract=True):
         """The settings that count in the hash of a run's data."""
         return self.get_config()
 
+    def hashed_inputs(self, x: np.ndarray) -> list[np.ndarray]:
+        """The parts of x that count in that hash."""
+        return [x]
+
     def weights(self) -> dict[str, np.ndarray]:
         """The tensors that a model file must hold for it, and that `restore` takes."""
         return {}

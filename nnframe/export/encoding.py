@@ -12,6 +12,7 @@ from nnframe.datasets.encoders import ArrayEncoder
 from nnframe.datasets.images.encoder import ImageEncoder
 from nnframe.datasets.named import NamedEncoder
 from nnframe.datasets.table import features
+from nnframe.datasets.table.cells.dates import Dates
 from nnframe.datasets.table.cells.numbers import Numbers
 from nnframe.datasets.table.cells.words import key, missing_words, with_flag_spellings
 from nnframe.datasets.table.encoder import TableEncoder
@@ -111,9 +112,9 @@ def _read(feature: Feature, graph: GraphBuilder, cells: str, missing: list[str] 
         texts = texts_of(spellings, missing_words(missing))
         blank = graph.look_up(cells, spellings, [int(not text) for text in texts], 0)
         return graph.Where(graph.cast(blank, bool), [""], cells)
-    if feature.kind == "number":
-        for sentinel in Numbers(missing).sentinels:
-            cells = graph.Where(graph.Equal(cells, np.float64(sentinel)), np.float64("nan"), cells)
+    parser = Dates(missing, feature.day_first) if isinstance(feature, Date) else Numbers(missing)
+    for sentinel in parser.sentinels:
+        cells = graph.Where(graph.Equal(cells, np.float64(sentinel)), np.float64("nan"), cells)
     return cells
 
 

@@ -62,7 +62,7 @@ def test_every_kind_of_column_encoder_and_target_has_a_form(family):
 
 def test_every_kind_of_column_is_encoded_alike_even_in_cells_unlike_any_in_training(exported):
     kinds = set()
-    extra = {"extra_missing": {"reading": [-999], "sex": ["unseen"]}}
+    extra = {"extra_missing": {"reading": [-999], "sex": ["unseen"], "when": ["1900-01-01"]}}
     for settings in extra, {"embed": True, "missing": [-999, "NA"]}:
         predictor = trained(table(**settings))
         kinds |= set(map(type, predictor.encoder.features))

@@ -233,7 +233,7 @@ class Column:
     def _warn_of_rare_zeros(self, texts: list[str]) -> None:
         padded = [code for code, text in enumerate(texts) if ZERO_PADDED.fullmatch(text)]
         rare = 0 < np.bincount(self.values)[padded].sum() <= 0.05 * len(self.values)
-        if rare and len(texts) > 10 and not CODE_WORDS & set(words(self.name)):
+        if rare and not CODE_WORDS & set(words(self.name)[-1:]):
             warn_of_codes(self.source, self.name, texts[padded[0]])
 
     def _has_few_words(self, parser: Parser, texts: list[str], is_word: np.ndarray) -> bool:
@@ -296,7 +296,7 @@ def _check_cells(source: Source, columns: list[Column]) -> None:
     if any(column.parser and column.odd.found for column in columns):
         # The target's odd cells belong in the same message.
         typed = [c.with_inferred_type() if c.kind == "label" else c for c in columns]
-        refuse([column.odd for column in typed if column.parser])
+        refuse([column.odd for column in typed if column.parser], source.form.binding)
     if source.form.binding:
         numbers = [c for c in columns if isinstance(c.parser, Numbers) and not has_id_name(c.name)]
         warn_of_sentinels(source, {c.name: (c.odd.parser, c.values) for c in numbers})
@@ -332,7 +332,8 @@ def number_parser(
     if unit is None:
         has_units = any(map(UNIT.search, map(str.strip, subsample(cells, 50))))
         unit = detect_unit(subsample(cells, 1000)) if has_units else ""
-    parser = Numbers(form.markers(name), _decimal(source, cells), unit)
+    decimal = "." if index in source.floats else _decimal(source, cells)
+    parser = Numbers(form.markers(name), decimal, unit)
     parser.percent = form.percent.get(name, 1)
     if index in source.fractions and name in form.percent:
         parser.factor = 100 * parser.percent
@@ -346,7 +347,7 @@ def _decimal(source: Source, cells: Sequence[str]) -> str:
         return form.decimal
     usual = form.decimal if form.separator == source.separator else None
     shown = detect_decimal(sample) or detect_decimal(subsample(cells, 5000)) or source.decimal
-    if not shown and source.separator == ";":
+    if not shown and source.separator == ";" and usual != ",":
         shown = guess_decimal(subsample(cells, 5000))
     return shown or usual or "."
 

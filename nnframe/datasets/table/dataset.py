@@ -374,6 +374,8 @@ class Preparation:
     def _encoder(self, features: list[Feature], schema: list[dict[str, str]]) -> TableEncoder:
         parsers = [column.parser for column in self.columns.values()]
         commas = any(isinstance(parser, Numbers) and parser.decimal == "," for parser in parsers)
+        targets = [self.columns[index] for index in self.roles.targets]
+        units = {c.name: c.parser.unit for c in targets if isinstance(c.parser, Numbers)}
         form = replace(
             self.source.form,
             separator=self.source.separator,
@@ -382,6 +384,7 @@ class Preparation:
             decimal="," if commas else ".",
             binding=False,
             percent=percent_scales(self.columns.values()),
+            target_units={name: unit for name, unit in units.items() if unit},
         )
         ids = [row["column"] for row in schema if row["kind"] == "id"]
         return TableEncoder(features, self.source.names, self.targets, ids, form, self.dtype.name)  # type: ignore[arg-type]

@@ -64,10 +64,24 @@ class TableEncoder(Encoder, builtin=True):
         return self.slices[self.features[-1].column].stop
 
     def hashed_config(self) -> dict[str, Any]:
-        config = self.get_config()
+        """A text model counts by its weights, and not by its name."""
+        features = [replace(f, model=None) if isinstance(f, FreeText) else f for f in self.features]
+        config = replace(self, features=features).get_config()
         for name in Format.later_fields:  # Stored runs hold a hash that was made without these.
             del config["format"][name]
+        if models := self.text_models():
+            config["text_model"] = models[0].frozen.digest()
         return config
+
+    def hashed_inputs(self, x: np.ndarray) -> list[np.ndarray]:
+        """It leaves out the embeddings, whose last bits depend on the kernels."""
+        parts, start = [], 0
+        for text in self.texts():
+            if text.model:
+                stop = self.slices[text.column].stop
+                parts.append(x[:, start : stop - text.model.size])
+                start = stop
+        return [*parts, x[:, start:]] if start < self.width() else parts
 
     def scaled_inputs(self) -> list[int]:
         """The columns of x that hold a scaled number."""
@@ -98,7 +112,8 @@ class TableEncoder(Encoder, builtin=True):
         check_fits(size, f"A table of {rows:,} rows", "Use fewer rows, or drop columns.")
         return np.zeros((rows, self.width()), self.dtype)
 
-    def chunks(self, rows: Any, target: Target) -> Iterator[Chunk]:
+    def chunks(self, rows: Any, target: Target, training: bool = False) -> Iterator[Chunk]:
+        """The rows are for `training` if they are a dataset's, such as those of `test_path`."""
         with open_table(rows, self.format, self.names) as source:
             indices = self.locate(source)
             drift = _DriftCounter()
@@ -112,7 +127,7 @@ class TableEncoder(Encoder, builtin=True):
                     continue  # The rest is only read for the message, which lists every bad cell.
                 y = {name: read(block) for name, read in of_targets.items()}
                 yield Chunk(x, self.id_cells(block, indices), joined_y(y) if y else None)
-            refuse(drift.odd)
+            refuse(drift.odd, training)
             drift.warn(source.name)
             for matcher in matchers:
                 matcher.warn(source.name)
@@ -195,8 +210,10 @@ def _class_reader(matcher: LabelMatcher, index: int) -> Reader:
 
 
 def _value_reader(target: Values, source: Source, indices: dict[str, int]) -> Reader:
-    first = source.first.columns
-    parsers = {i: number_parser(source, i, first[i], name=name) for name, i in indices.items()}
+    first, units = source.first.columns, source.form.target_units
+    parsers = {
+        i: number_parser(source, i, first[i], units.get(name), name) for name, i in indices.items()
+    }
 
     def read(block: Block) -> np.ndarray:
         columns = [parser.read_leniently(block.columns[i]) for i, parser in parsers.items()]
@@ -264,7 +281,8 @@ def _reader(feature: Feature, source: Source, index: int | None, drift: _DriftCo
         parser = numbers = number_parser(source, index, first, unit, name)
         numbers.flags = (feature.low, feature.high) == (0, 1)
         warn_if_ambiguous(source, name, parser, sample)
-    drift.odd.append(odd := OddCells(source, source.names[index], parser))
+    by_name = source.header and source.form.header
+    drift.odd.append(odd := OddCells(source, source.names[index] if by_name else name, parser))
 
     def read_floats(block: Block) -> np.ndarray:
         values = odd.read(block.columns[index], block.lines)

@@ -67,11 +67,14 @@ class OddCells:
         return None
 
 
-def refuse(columns: list[OddCells]) -> None:
-    """Raises one error for all the odd cells of a table, if it has any."""
+def refuse(columns: list[OddCells], training: bool) -> None:
+    """Raises one error for all the odd cells of a table, if it has any.
+
+    A table is for `training` if the dataset's settings apply to it, and so can be a remedy.
+    """
     if not (columns := [column for column in columns if column.found]):
         return
-    training, lines = columns[0].source.form.binding, []
+    lines = []
     wordy = [column for column in columns if not column.date_in_doubt()]
     for column in columns:
         if cell := column.date_in_doubt():
@@ -136,6 +139,9 @@ def warn_of_sentinels(source: Source, columns: dict[str, tuple[Parser, np.ndarra
             suspects.append(OddCells(source, name, parser, {to_text(v): [0, 0] for v in found}))
     if suspects:
         places = some([f"{' and '.join(each.found)} in {each.name!r}" for each in suspects], 10)
+        for each in suspects:  # The file may have a decimal comma, and new rows a point.
+            sign = getattr(each.parser, "decimal", ".")
+            each.found |= {cell.replace(".", sign): [0, 0] for cell in each.found}
         warn(
             f"{source.name}: {places}: far from all other values, such a number may stand for no "
             f"value. If it does, add {_as_missing(suspects)}"

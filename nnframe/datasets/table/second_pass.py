@@ -23,7 +23,7 @@ from nnframe.errors import NNFrameError, warn
 def reread(encoder: TableEncoder, path: Any, target: Target, rows: np.ndarray) -> np.ndarray:
     """The inputs of some rows of a table, which are given in order."""
     x, start, filled = cache.zeros((len(rows), encoder.width()), encoder.dtype), 0, 0
-    for chunk in encoder.chunks(path, target):
+    for chunk in encoder.chunks(path, target, training=True):
         wanted = _within(rows, start, len(chunk.x))
         x[filled : filled + len(wanted)] = chunk.x[wanted]
         start, filled = start + len(chunk.x), filled + len(wanted)
@@ -58,7 +58,7 @@ def add_test_rows(data: Data, encoder: TableEncoder, path: Any, weight: str | No
                 raise NNFrameError(f"{problem} Spell them alike in both.")
         weights = read_columns(source, {indices[weight]: "number"}) if weight in indices else {}
     xs, ys = [data.x], []
-    for x, _, y in encoder.chunks(path, joined_target(unscaled)):
+    for x, _, y in encoder.chunks(path, joined_target(unscaled), training=True):
         assert y is not None
         xs.append(cache.keep(x[has_target(y)]))
         ys.append(y)

@@ -57,7 +57,7 @@ def infer_task(column: Column, hint: str | None) -> tuple[str, str]:
     """The task and the reason for it. If it is regression, the column then holds numbers."""
     typed = column if column.parser else column.with_inferred_type()
     if typed.parser:
-        refuse([typed.odd])
+        refuse([typed.odd], training=True)
     if not isinstance(typed.parser, Numbers):
         return "classification", "it holds text"
     values = typed.values
@@ -132,7 +132,7 @@ def values_of(columns: list[Column]) -> np.ndarray:
     for column in columns:
         column.kind = "number"
         column.infer_type(last=True)
-        refuse([column.odd])
+        refuse([column.odd], training=True)
         if (bad := np.flatnonzero(abs(column.values) > HUGE)).size:
             raise NNFrameError(
                 f"{column.where(bad[0])}: the target {column.name!r} is "

@@ -144,6 +144,14 @@ def test_a_few_leading_zeros_make_codes_only_with_a_warning(load, pasted):
     assert notes(pasted(text, caught[0].message, "columns"))["a=b"].startswith("number: 123 to")
 
 
+@pytest.mark.parametrize("name", ["number of visits", "dose"])
+def test_a_stray_zero_is_named_unless_the_header_ends_like_a_codes(name, load):
+    cells = spoiled(100 + N % 8 * 100, ["000"])
+    with pytest.warns(match=f"column '{name}' is read as codes") as caught:
+        load(text_of(**{name: cells, "part number": cells}))
+    assert not any("part number" in str(each.message) for each in caught)
+
+
 def test_mixed_currencies_get_a_warning(load):
     with pytest.warns(match="column 'x' mixes currencies, as in .*'€12'"):
         load(text_of(x=spoiled([f"${x}" for x in NOISE[0]], ["€12"])))
@@ -202,3 +210,54 @@ def test_a_flag_may_be_respelled(trained, load, encode):
 def test_times_alone_are_shown_without_a_day(load):
     data = load(text_of(clock=[f"{i % 24:02}:00:00" for i in N]))
     assert notes(data)["clock"] == "date: 00:00:00 to 23:00:00"
+
+
+def test_odd_cells_among_the_test_rows_get_a_remedy_too(load, pasted, write):
+    text = text_of(a=NOISE[0])
+    path = str(write("a,y\n50,30\nsoon,40\n", "test.csv"))
+    with pytest.raises(NNFrameError, match="test.csv:3: column 'a' is numeric") as error:
+        load(text, test_path=path)
+    with pytest.warns(match="'a' has 1 missing"):
+        assert len(pasted(text, error.value, test_path=path).rows["test"]) == 2
+
+
+@pytest.mark.parametrize("large", [False, True])
+def test_a_date_may_stand_for_no_value(large, load, encode, request):
+    if large:
+        request.getfixturevalue("small_blocks")
+    days = [f"2024-03-{i % 28 + 1:02}" for i in N]
+    text = text_of(day=["9999-12-31", *days[2:], "9999-12-31"])
+    data = load(text, extra_missing={"day": "9999-12-31"})
+    assert notes(data)["day"] == "date: 2024-03-01 to 2024-03-28, 2 missing"
+    assert (encode(data, {"day": ["9999-12-31", None]})[0] == data.x[0]).all()
+
+
+def test_the_remedy_for_a_sentinel_suits_a_decimal_comma(load, pasted, encode):
+    text = text_of(depth=spoiled(NOISE[1], [-99.9])).replace(",", ";").replace(".", ",")
+    with pytest.warns(match="-99.9 in 'depth'") as caught:
+        load(text)
+    data = pasted(text, caught[0].message)
+    assert notes(data)["depth"].endswith("1 missing")
+    assert (encode(data, {"depth": [-99.9]})[0] == data.x[10]).all()
+
+
+def test_a_footnote_is_no_digit(load):
+    with pytest.raises(NNFrameError, match="is numeric, but it holds '70²'"):
+        load(text_of(x=spoiled(NOISE[0], ["70²"])))
+
+
+def test_a_stray_list_among_numbers_is_an_odd_cell(load):
+    with pytest.raises(NNFrameError, match=r"is numeric, but it holds '\[1, 2\]' \(row 10\)"):
+        load({"x": spoiled(NOISE[0], [[1, 2]]), "y": NOISE[2]})
+
+
+def test_the_test_rows_targets_have_the_unit_of_training(load, write):
+    text = text_of(a=NOISE[0], y=[f"{y}{'KM'[i % 2]}" for i, y in enumerate(NOISE[2])])
+    data = load(text, test_path=write("a,y\n50,250K\n60,300K\n70,2.5M\n", "test.csv"))
+    assert data.values[data.rows["test"]].ravel().tolist() == [250e3, 300e3, 2.5e6]
+
+
+def test_new_rows_keep_the_decimal_comma_of_training(load, encode):
+    data = load(text_of(a=NOISE[0], b=NOISE[1]).replace(",", ";").replace(".", ","))
+    x = encode(data, "a;b\n31,234;50\n42,345;50\n55;50\n57;50\n")[0]
+    assert (x == encode(data, {"a": [31.234, 42.345, 55, 57], "b": [50] * 4})[0]).all()

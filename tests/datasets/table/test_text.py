@@ -205,3 +205,13 @@ def test_a_run_that_began_without_its_text_resumes_without_it(tmp_path):
     nn.Train(nn.Table(table, "y", infer_text=False), epochs=1, **settings).run(tmp_path / "run")
     result = nn.Train(nn.Table(table, "y"), epochs=2, **settings).resume(tmp_path / "run")
     assert len(result.history) == 2 and not result.predictor.encoder.texts()
+
+
+def test_the_hash_has_a_text_models_weights_but_not_its_place_or_last_bits(load, tmp_path):
+    folder = write_bert(tmp_path / "bert")
+    data = load(reviews(), text_model=str(folder))
+    moved = load(reviews(), text_model=str(shutil.move(folder, tmp_path / "moved")))
+    moved.x[:, -1] += 1e-6
+    assert moved.fingerprint() == data.fingerprint()
+    next(iter(moved.encoder.weights().values()))[...] = 0
+    assert moved.fingerprint() != data.fingerprint()

@@ -122,3 +122,19 @@ def test_a_workbook_and_its_csv_agree_on_percentages(style, load, encode, workbo
     for trained in load(path), load(text):
         for rows in path, text:
             np.testing.assert_allclose(encode(trained, rows)[0], trained.x, atol=1e-6)
+
+
+def test_floats_beside_words_never_get_a_decimal_comma(load, workbook):
+    ratio = ["n/a", *((1001 + 2 * N[1:] % 37) / 1000).tolist()]
+    table = {"ratio": ratio, "depth": [f"{i % 9},5" for i in N]}
+    table |= {name: cells.tolist() for name, cells in BASE.items()}
+    for rows in table, workbook(table | {"y": (N * 5 % 17).tolist()}, lambda sheet: None):
+        found = notes(load(rows))
+        assert found["ratio"] == "number: 1.001 to 1.037, 1 missing"
+        assert found["depth"] == "number: 0.5 to 8.5, decimal comma"
+
+
+def test_columns_that_are_dicts_are_matched_by_their_rows_labels(load):
+    table = pd.DataFrame(BASE).to_dict()
+    table["y"] = dict(reversed(table["y"].items()))
+    assert load(table).values.ravel().tolist() == BASE["y"].tolist()

@@ -40,12 +40,12 @@ class Dates(Parser):
     kind = "date"
 
     def __init__(self, missing: list[str] | None, day_first: bool | None = None) -> None:
-        super().__init__(missing)
         self.day_first = day_first  # If None, a date that can be read in two ways is not read.
+        super().__init__(missing)
 
-    def read(self, cells: Cells) -> np.ndarray:
+    def _read(self, cells: Cells) -> np.ndarray:
         values = cells.times() if isinstance(cells, Spans) else None
-        return super().read(cells) if values is None else values
+        return super()._read(cells) if values is None else values
 
     def read_plain(self, cells: Sequence[str]) -> np.ndarray:
         if not all(map(PLAIN.fullmatch, set("\0".join(cells).translate(ZEROS).split("\0")))):

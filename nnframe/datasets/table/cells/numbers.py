@@ -22,6 +22,7 @@ from nnframe.datasets.table.cells.words import (
 CURRENCY = r"(?:[A-Z]{0,2}\$|[¢-¥₠-₿]|(?:USD|EUR|GBP|CHF|JPY|INR) )"
 UNIT = re.compile(r"\d ?((?:[^\W\d_]|°)[^\d ]{0,9}[23]?)$")
 MAGNITUDES = {"k": 3, "K": 3, "m": 6, "M": 6, "B": 9, "bn": 9}
+FOOTNOTED = re.compile("[0-9.,][¹²³⁰⁴-⁹]")  # `normalize` would turn 70² into 702.
 ANY_MAGNITUDE = "with K, M or B"  # As a unit, it means that these multiply the number.
 
 
@@ -34,16 +35,28 @@ class BadCell(Exception):
 
 
 class Parser:
-    """Reads one column of one file. A missing cell gives NaN."""
+    """Reads one column of one file. A missing cell gives NaN.
+
+    Attributes:
+        sentinels: The values of the markers that can be read, such as -999 or 9999-12-31.
+    """
 
     kind: ClassVar[str]
 
     def __init__(self, missing: list[str] | None) -> None:
         self.missing = missing_numbers(missing)
         self.blanks = {"": "nan"}  # It collects the missing cells, as they are typed.
+        parsed = map(self.parse_normalized, missing or ())
+        self.sentinels = [value for value in parsed if value is not None]
 
     def read(self, cells: Cells) -> np.ndarray:
         """Raises `BadCell` for the first cell that is neither readable nor missing."""
+        values = self._read(cells)
+        if self.sentinels:
+            values = np.where(np.isin(values, self.sentinels), np.nan, values)
+        return values
+
+    def _read(self, cells: Cells) -> np.ndarray:
         cells = list(as_text(cells))
         with contextlib.suppress(ValueError):
             return self.read_plain(cells)
@@ -58,7 +71,8 @@ class Parser:
         try:
             values = self.read(cells)
         except BadCell:
-            values = np.array(list(map(self.parse, as_text(cells))), float)
+            texts = as_text(cells)
+            values = self.read(["" if self.parse(text) is None else text for text in texts])
         return np.where(np.isfinite(values), values, np.nan)
 
     def parse(self, cell: str) -> float | None:
@@ -66,7 +80,7 @@ class Parser:
         if key(cell) in self.missing:
             self.blanks[cell] = "nan"
             return math.nan
-        return self.parse_normalized(normalize(cell))
+        return None if FOOTNOTED.search(cell) else self.parse_normalized(normalize(cell))
 
     def read_plain(self, cells: Sequence[str]) -> np.ndarray:
         """The fast path. It raises ValueError unless all cells are in the commonest form."""
@@ -104,25 +118,23 @@ class Numbers(Parser):
     kind = "number"
 
     def __init__(self, missing: list[str] | None, decimal: str = ".", unit: str = "") -> None:
-        super().__init__(missing)
         self.decimal = decimal
         self.unit = unit
         self.percent = self.factor = 1.0
         self.flags = self.saw_percent = False
         self.currencies: dict[str, str] = {}
-        parsed = map(self.parse_normalized, missing or ())
-        self.sentinels = [number for number in parsed if number is not None]
+        super().__init__(missing)
 
     def read(self, cells: Cells) -> np.ndarray:
-        if isinstance(cells, np.ndarray):
-            values = cells.astype(float)
-        elif isinstance(cells, Spans) and cells.column in cells.grid.numbers(self.decimal):
-            values = self._read_spans(cells)
-        else:
-            values = super().read(cells)
-        if self.sentinels:
-            values = np.where(np.isin(values, self.sentinels), np.nan, values)
+        values = super().read(cells)
         return values if self.factor == 1 else values * self.factor
+
+    def _read(self, cells: Cells) -> np.ndarray:
+        if isinstance(cells, np.ndarray):
+            return cells.astype(float)
+        if isinstance(cells, Spans) and cells.column in cells.grid.numbers(self.decimal):
+            return self._read_spans(cells)
+        return super()._read(cells)
 
     def _read_spans(self, cells: Spans) -> np.ndarray:
         """The grid has read the plain cells. Of the others, the empty ones are NaN already."""
@@ -130,7 +142,7 @@ class Numbers(Parser):
         others = np.isnan(values).nonzero()[0]
         if len(others := others[cells.grid.lengths[others, cells.column] > 0]):
             try:
-                values[others] = super().read(cells[others])
+                values[others] = super()._read(cells[others])
             except BadCell as bad:
                 raise BadCell(others[bad.index], bad.cell) from None
         return values

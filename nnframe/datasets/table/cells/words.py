@@ -47,6 +47,10 @@ def to_text(value: Any) -> str:
     return str(value)
 
 
+def is_fraction(value: Any) -> bool:
+    return isinstance(value, float | np.floating) and float(value) % 1 > 0
+
+
 def as_text(cells: Cells) -> Sequence[str]:
     return list(map(to_text, cells.tolist())) if isinstance(cells, np.ndarray) else cells
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from nnframe.datasets.table.cells.words import Cells, name_key, to_text
+from nnframe.datasets.table.cells.words import Cells, is_fraction, name_key, to_text
 from nnframe.datasets.table.files.layout import BLOCK_ROWS, column_names
 from nnframe.datasets.table.files.source import Block, Format, Source, check_width
 from nnframe.errors import NNFrameError, brief
@@ -24,6 +24,10 @@ class IntegersAsText(list[str]):
     """Integers as text, since some are missing. As labels they are integers again."""
 
     dtype = np.dtype(np.int64)
+
+
+class FloatsAsText(list[str]):
+    """Floats as text, since words stand among them."""
 
 
 class NestedAsText(list[str]):
@@ -66,7 +70,9 @@ def columns_of(
         return labels, [_Values(rows, label) for label in labels]
     if hasattr(rows, "items"):  # pandas, or a dict
         items = list(rows.items())
-        return [label for label, _ in items], [_as_column(values) for _, values in items]
+        mappings = (values for _, values in items if isinstance(values, Mapping))
+        index = dict.fromkeys(itertools.chain.from_iterable(mappings))
+        return [label for label, _ in items], [_as_column(values, index) for _, values in items]
     array = _array(rows)
     if array.dtype.names and array.ndim == 1:
         return list(array.dtype.names), [array[label] for label in array.dtype.names]
@@ -91,9 +97,9 @@ def _is_cell(value: Any) -> bool:
     return isinstance(value, str | bytes) or not isinstance(value, Iterable)
 
 
-def _as_column(values: Any) -> Any:
+def _as_column(values: Any, index: Iterable[Any]) -> Any:
     if isinstance(values, Mapping):  # pandas' to_dict gives each value under its row's label.
-        return list(values.values())
+        return list(map(values.get, index))
     return values if hasattr(values, "__getitem__") and not np.isscalar(values) else [values]
 
 
@@ -161,7 +167,14 @@ def from_pieces(
     for index, cells in enumerate(first.columns):
         if isinstance(cells, NestedAsText):
             source.kinds[index] = "ignored", "it holds lists"
+    source.floats = [i for i, cells in enumerate(first.columns) if _holds_floats(cells)]
     return source
+
+
+def _holds_floats(cells: Cells) -> bool:
+    if isinstance(cells, np.ndarray):
+        return cells.dtype.kind == "f"
+    return isinstance(cells, FloatsAsText)
 
 
 def _cells(name: str, label: Any, column: Any) -> Cells:
@@ -189,9 +202,11 @@ def _cells(name: str, label: Any, column: Any) -> Cells:
     if types == {str}:
         return values
     texts = [to_text(None if value is np.ma.masked else value) for value in values]
-    if types & {list, tuple, np.ndarray}:
+    known = [value for value, text in zip(values, texts, strict=True) if text]
+    if 2 * sum(type(value) in (list, tuple, np.ndarray) for value in known) > len(known):
         return NestedAsText(texts)
-    known = (value for value, text in zip(values, texts, strict=True) if text)
+    if any(map(is_fraction, known)):
+        return FloatsAsText(texts)
     whole = any(texts) and all(isinstance(value, numbers.Integral) for value in known)
     return IntegersAsText(texts) if whole else texts
 

@@ -41,8 +41,9 @@ class Format(Component, builtin=True):
     binding: bool = True
     extra_missing: dict[str, list[str]] = field(default_factory=dict)
     percent: dict[str, float] = field(default_factory=dict)  # By column, what 1% was read as.
+    target_units: dict[str, str] = field(default_factory=dict)
 
-    later_fields = ("extra_missing", "percent")
+    later_fields = ("extra_missing", "percent", "target_units")
 
     def __post_init__(self) -> None:
         by_name = {name: sign for sign, name in SEPARATOR_NAMES.items()} | {"\\t": "\t"}
@@ -99,6 +100,7 @@ class Source:
     # The source declares the kinds of these columns, each with the reason for the log.
     kinds: dict[int, tuple[str, str]] = field(default_factory=dict)
     fractions: Sequence[int] = ()  # In these columns of a workbook, 0.31 is shown as 31%.
+    floats: Sequence[int] = ()  # These columns hold floats, so as text they have a decimal point.
 
     def blocks(self) -> Iterator[Block]:
         return itertools.chain([self.first], self.rest)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import IO, Any
 from xml.etree import ElementTree
 
-from nnframe.datasets.table.cells.words import name_key, to_text
+from nnframe.datasets.table.cells.words import is_fraction, name_key, to_text
 from nnframe.datasets.table.files.layout import from_rows
 from nnframe.datasets.table.files.source import Format, Source, check_expansion, reader_errors
 from nnframe.errors import NNFrameError, SettingError, require, suggest
@@ -39,6 +39,8 @@ def from_workbook(file: IO[bytes], name: str, form: Format, known: Sequence[str]
     source = from_rows(name, rows, lines, form, known)
     source.notes.insert(0, f"sheet {sheet.name!r}")
     source.fractions = [column - left for column in fractions]
+    first = zip(*(values[line - top - 1] for line in source.first.lines), strict=True)
+    source.floats = [i for i, cells in enumerate(first) if any(map(is_fraction, cells))]
     return source
 
 
