@@ -80,12 +80,12 @@ class ImageEncoder(Encoder, builtin=True):
             yield Chunk(pixels, {"file": list(map(as_text, batch))}, None)
 
     def _folder(self, folder: Path, labels: list[str]) -> Iterator[Chunk]:
-        """A photo's class is known if it lies in a sub-folder with the name of one."""
+        """A photo's class is known if it lies in sub-folders with the name of one, and only one."""
         classes, files = {label: i for i, label in enumerate(labels)}, ()
 
         def class_of(file: Path) -> int:
-            names = map(as_label, reversed(file.relative_to(folder).parts[:-1]))
-            return next((classes[name] for name in names if name in classes), -1)
+            names = classes.keys() & map(as_label, file.relative_to(folder).parts[:-1])
+            return classes[names.pop()] if len(names) == 1 else -1
 
         for batch in self.batches(readable_photos(files_under(folder), self.size)):
             files, pixels = zip(*batch, strict=True)

@@ -90,6 +90,13 @@ def test_predict_searches_a_folder_and_scores_the_photos_of_known_classes(predic
     assert cli("predict", "run", "new/broken.jpg").status == 2
 
 
+def test_a_photo_in_the_folders_of_two_classes_is_not_scored(predictor):
+    for folder in "new/blue", "new/red":
+        write_photos(folder, 1)
+    (chunk,) = predictor.encoder.chunks("new", predictor.target)
+    assert chunk.y.tolist() == [0, -1, -1, 1]
+
+
 def test_a_predictor_takes_files_and_pixels(predictor):
     files = ["photos/red/00.png", Path("photos/blue/00.png")]
     assert list(predictor.predict(files)) == ["red", "blue"]
