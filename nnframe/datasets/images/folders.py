@@ -13,15 +13,16 @@ from nnframe.text import count, some
 log = logging.getLogger("nnframe")
 
 TRAIN = {"train", "training"}
-VALIDATION = {"val", "valid", "validation"}
+VALIDATION = {"val", "valid", "validation", "dev", "eval"}
 TEST = {"test", "testing"}
+SPLITS = TRAIN, VALIDATION, TEST
 CLUTTER = {"__macosx", "@eadir", "desktop.ini", "thumbs.db"}
 
 
 def split_folders(path: Path, test_path: Path | None) -> tuple[list[Path], Path | None]:
     """The folders to learn from, and the one to test on. Each has a sub-folder for each class."""
     folders = contents(path)[0]
-    named = [[f for f in folders if _words(f.name) & words] for words in (TRAIN, VALIDATION, TEST)]
+    named = [[f for f in folders if _split_words(f) is words] for words in SPLITS]
     # A class may be called train too, but it has no such neighbours.
     if not named[0] or not (len(folders) == 1 or named[1] or named[2]):
         return [path], test_path
@@ -48,6 +49,12 @@ def labelled_files(folder: Path) -> dict[Path, str]:
     if loose:
         names = some([file.name for file in loose])
         warn(f"Left out {count(len(loose), 'file')} of {folder} in no class's folder: {names}.")
+    for each in classes:
+        if _split_words(each) is TRAIN and len(contents(each)[0]) > 1:
+            warn(
+                f"{each} is taken as one class, though it has sub-folders. If those are the "
+                "classes, give it as the path, and the test photos as dataset.test_path."
+            )
     above = (folder.resolve(),)
     files = {file: as_label(each.name) for each in classes for file in files_under(each, above)}
     filled = set(files.values())
@@ -85,6 +92,8 @@ def as_label(name: str) -> str:
     return unicodedata.normalize("NFC", as_text(name))
 
 
-def _words(name: str) -> set[str]:
-    """`training_set` and `seg-test` name splits too."""
-    return set(re.findall("[a-z]+", name.lower()))
+def _split_words(folder: Path) -> set[str] | None:
+    """The first of `SPLITS` that it is named after, as `seg-test`, `TrainData` and `valset` are."""
+    words = re.findall("[A-Z]?[a-z]+|[A-Z]+(?![a-z])", folder.name)
+    own = {word.lower().removesuffix("set") for word in words}
+    return next((each for each in SPLITS if each & own), None)

@@ -52,6 +52,8 @@ def test_labels_stay_with_their_photos_when_some_are_left_out():
         (["train", "val"], "val"),
         (["Train", "Valid", "Test"], "Test"),
         (["training_set", "test_set"], "test_set"),
+        (["TrainImages", "testset"], "testset"),
+        (["TRAIN", "train_val", "dev"], "dev"),
     ],
 )
 def test_folders_of_splits_are_no_classes(names, tested):
@@ -72,6 +74,13 @@ def test_test_photos_without_classes_are_left_out():
 def test_a_class_may_be_called_train():
     write_photos("photos", 10, ["bus", "test tube", "train"])
     assert loaded().target.labels == ["bus", "test tube", "train"]
+
+
+def test_a_class_that_looks_like_a_split_is_named():
+    for seed, name in enumerate(["train", "later"]):
+        write_photos(f"photos/{name}", 5, seed=seed)
+    with pytest.warns(match="photos.train is taken as one class"):
+        assert loaded().target.labels == ["later", "train"]
 
 
 def test_test_path_may_lack_a_class_but_not_add_one():
