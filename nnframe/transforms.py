@@ -23,8 +23,9 @@ class Transform(Component, abstract=True):
     def __call__(self, x: Any, y: Any, rng: "np.random.Generator") -> tuple[Any, Any]:
         """Returns the batch's new inputs and targets. A run resumes exactly if it draws from `rng`.
 
-        It may change them in place. The inputs keep their shape, and labels may become
-        probabilities. Inputs or targets that have names are a dict, and absent targets are None.
+        It may change them in place. The inputs keep their shape, the rows keep their order, which
+        their weights follow, and labels may become probabilities. Inputs or targets that have
+        names are a dict, and absent targets are None.
         """
         raise NNFrameError(f"{type(self).__name__} must define __call__(x, y, rng).")
 

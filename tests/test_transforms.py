@@ -17,6 +17,14 @@ class Apply(nn.Transform):
         return self.function(x, y)
 
 
+@dataclass
+class Holder(nn.Transform):
+    inner: nn.Transform
+
+    def __call__(self, x, y, rng):
+        return self.inner(x, y, rng)
+
+
 def train(transforms, x=IMAGES, y=None, layers=("Flatten", "Dense"), cost=None, **settings):
     y = (x.reshape(len(x), -1)[:, 0] > 0.5).astype(int) if y is None else y
     model = nn.MLP(list(layers), cost, nn.SGD(0.1))
@@ -103,6 +111,8 @@ IDS = {"x": RNG(0).integers(3, size=(20, 4)), "layers": [nn.Embedding(3, 2), "Fl
         ("RandomFlip", {"x": IMAGES[:, 0, 0]}, r"transforms.0: RandomFlip takes images.*\(2,\)"),
         (nn.RandomCrop(5), {}, "RandomCrop needs a padding below the images' 5 pixels"),
         ("Mixup", IDS, "Mixup cannot blend the ids"),
+        (Holder(nn.Mixup()), IDS, "Holder cannot blend the ids"),
+        (Apply(lambda x, y: (np.log(-x), y)), {}, "Apply must give finite inputs, but gave nan"),
         ("Mixup", {"cost": OfLabels()}, "Mixup gives probabilities, and OfLabels takes labels"),
         (nn.Transform.__call__, {}, "transforms.0"),
         (Apply(lambda x, y: x), {}, r"Apply must return \(x, y\)"),

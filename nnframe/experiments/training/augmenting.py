@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from nnframe.backends.memory import aligned_zeros, structured
+from nnframe.backends.memory import aligned_zeros, first_not_finite, structured
+from nnframe.component.convert import components
 from nnframe.component.user_classes import explain
 from nnframe.costs import CrossEntropy
 from nnframe.errors import NNFrameError, SettingError, brief
@@ -26,7 +27,7 @@ class Augmenter:
             isinstance(built.layer, BagEmbedding | ColumnEmbedding) for built in model.root.walk()
         )
         self.takes_ids = codes or model.root.takes_ids
-        self.mixer = next((i for i, each in enumerate(transforms) if each.mixes_rows), None)
+        self.mixer = next((i for i, each in enumerate(transforms) if _mixes_rows(each)), None)
         if self.mixer is not None and (weighted or self.takes_ids):
             what = "rows that have weights" if weighted else "the ids that this model looks up"
             raise self._error(self.mixer, f"cannot blend {what}. Leave it out.")
@@ -44,7 +45,7 @@ class Augmenter:
                 result = transform(x, y, rng)
                 if not (isinstance(result, tuple | list) and len(result) == 2):
                     raise NNFrameError(f"must return (x, y), got {brief(result)}.")
-                x, y = _each(result[0], lambda name, a: np.asarray(a)), result[1]
+                x, y = _each(result[0], _check_finite), result[1]
                 if (now := _each(x, lambda name, a: a.shape)) != shapes:
                     raise NNFrameError(f"must keep the inputs' shape, {shapes}, but gave {now}.")
             except Exception as error:
@@ -80,6 +81,17 @@ class Augmenter:
     def _error(self, index: int, problem: str) -> SettingError:
         name = type(self.transforms[index]).__name__
         return SettingError(f"{name} {problem.removeprefix(name + ' ')}", ("transforms", index))
+
+
+def _mixes_rows(transform: Transform) -> bool:
+    """A user's transform may hold others in its fields, to apply one of them at random."""
+    return any(isinstance(part, Transform) and part.mixes_rows for part in components(transform))
+
+
+def _check_finite(name: str, x: Any) -> np.ndarray:
+    if place := first_not_finite(x := np.asarray(x)):
+        raise NNFrameError(f"must give finite inputs, but gave {x[place]}.")
+    return x
 
 
 def _by_name(array: np.ndarray) -> Any:
