@@ -12,7 +12,7 @@ from nnframe.config import yaml_text
 from nnframe.errors import NNFrameError, SettingError, within
 from nnframe.experiments.base import Experiment, Folder, ModelExperiment, saved_settings
 from nnframe.experiments.outputs import targets_for
-from nnframe.experiments.settings import backend_of, resolve
+from nnframe.experiments.settings import backend_of, resolve, transforms_of
 from nnframe.gradcheck.batches import random_batch
 from nnframe.gradcheck.methods import Method
 from nnframe.gradcheck.model_copy import isolated
@@ -32,6 +32,8 @@ class GradientChecker(ModelExperiment, Method, builtin=True):
     Without a dataset, the rows come from a `UniformRandom` one of the model's shapes. A model that
     is not initialized then gets 10 inputs.
     """
+
+    _transformed = False  # `transfer` sets it, since transforms choose the default model for photos.
 
     def run(self, out: Folder | None = None) -> Report:
         """Returns the report, whether or not it passed."""
@@ -64,6 +66,7 @@ class GradientChecker(ModelExperiment, Method, builtin=True):
             raise NNFrameError(f"A {type(experiment).__name__} has no one model to check.")
         for name in "model", "dataset", "seed", "batch_size", "backend":
             setattr(self, name, getattr(experiment, name))
+        self._transformed = bool(transforms_of(experiment))
         return self
 
     def _batch(self) -> tuple[Self, np.ndarray, Any]:
@@ -73,7 +76,7 @@ class GradientChecker(ModelExperiment, Method, builtin=True):
             ready.model = copy_of(self.model, weights=self.model.initialized)
         if self.dataset is not None:
             ready.dataset = copy.copy(self.dataset)
-            ready = resolve(ready)
+            ready = resolve(ready, self._transformed)
             assert ready.model and ready.dataset
             data = ready.dataset.data
             train = data.rows["train"]

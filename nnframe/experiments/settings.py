@@ -32,14 +32,18 @@ def backend_of(experiment: ModelExperiment) -> CPU:
     return dataclasses.replace(base, rng_seed=seed, batch_size=batch_size)
 
 
-def resolve(experiment: E, **loading: Any) -> E:
-    """A copy with the dataset loaded, the model built, and nothing left to a default."""
+def resolve(experiment: E, transformed: bool = False, **loading: Any) -> E:
+    """A copy with the dataset loaded, the model built, and nothing left to a default.
+
+    `transformed` says that it stands in for an experiment that has transforms.
+    """
     if (given := experiment.dataset) is None:
         raise SettingError(f"{type(experiment).__name__} needs the field 'dataset'.")
     resolved, model = copy.copy(experiment), experiment.model
     dataset = given if model else defaults.adapt(given)
     if isinstance(dataset, Images):
-        dataset = default_images.adapt(dataset, model, bool(transforms_of(experiment)))
+        transformed = transformed or bool(transforms_of(experiment))
+        dataset = default_images.adapt(dataset, model, transformed)
     resolved.dataset = dataset
     dataset.backend = backend = backend_of(experiment)
     with within("dataset"):
