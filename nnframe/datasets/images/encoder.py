@@ -14,7 +14,7 @@ from nnframe.datasets.encoders import Chunk, Encoder, check_inputs
 from nnframe.datasets.images.files import read_photo, readable_photos
 from nnframe.datasets.images.folders import as_label, as_text, files_under
 from nnframe.datasets.targets import Target, as_given
-from nnframe.errors import NNFrameError
+from nnframe.errors import NNFrameError, warn
 from nnframe.pretrained.frozen import FrozenModel
 
 T = TypeVar("T")
@@ -69,6 +69,8 @@ class ImageEncoder(Encoder, builtin=True):
                 f"predict: the model takes image files, or pixels of shape (photos, {self.size}, "
                 f"{self.size}, 3), got shape {rows.shape}."
             )
+        if rows.dtype.kind == "f" and 0 < rows.max(initial=0) <= 1:
+            warn("predict: pixels run from 0 to 255, but none exceeds 1. Multiply them by 255.")
         return (Chunk(np.stack(pixels), {}, None) for pixels in self.batches(rows))
 
     def _files(self, files: list[Any]) -> Iterator[Chunk]:

@@ -102,6 +102,8 @@ def test_a_predictor_takes_files_and_pixels(predictor):
     assert list(predictor.predict(files)) == ["red", "blue"]
     pixels = np.full((1, 2, 2, 3), COLOURS["red"], np.uint8)
     assert list(predictor.predict(pixels)) == ["red"]
+    with pytest.warns(match="none exceeds 1"):
+        predictor.predict(pixels / 255)
     with pytest.raises(nn.NNFrameError, match=r"pixels of shape \(photos, 2, 2, 3\)"):
         predictor.predict(pixels[0])
     with pytest.raises(nn.NNFrameError, match=r"gone\.png: there is no such file"):
