@@ -46,9 +46,7 @@ def read_rows(given: list[Path], encoder: ImageEncoder) -> Rows:
     if encoder.frozen:
         x = _features(batches(), len(given), encoder)
     else:
-        x = PixelFile(encoder.size)
-        for pixels, _ in batches():
-            x.append(pixels)
+        x = PixelFile(encoder.size, (pixels for pixels, _ in batches()))
     return Rows(files, x, np.array(digests, float))
 
 
@@ -89,20 +87,18 @@ class PixelFile:
 
     dtype, ndim, nbytes = np.dtype(np.uint8), 4, 0
 
-    def __init__(self, size: int) -> None:
-        self.file = tempfile.TemporaryFile(buffering=0, dir=cache_folder())  # noqa: SIM115
-        self.shape: tuple[int, ...] = 0, size, size, 3
-        weakref.finalize(self, self.file.close)
-
-    def append(self, rows: np.ndarray) -> None:
+    def __init__(self, size: int, batches: Iterator[np.ndarray]) -> None:
         try:
-            rows.tofile(self.file)
+            self.file = tempfile.TemporaryFile(buffering=0, dir=cache_folder())  # noqa: SIM115
+            weakref.finalize(self, self.file.close)
+            for pixels in batches:
+                pixels.tofile(self.file)
         except OSError as error:
             raise NNFrameError(
-                f"The decoded photos do not fit into {cache_folder()} ({error}). Free some "
+                f"The decoded photos cannot be kept in {cache_folder()} ({error}). Free some "
                 "space, set TMPDIR to another folder, or lower dataset.size."
             ) from error
-        self.shape = len(self) + len(rows), *rows.shape[1:]
+        self.shape = self.file.tell() // (3 * size**2), size, size, 3
 
     def __len__(self) -> int:
         return self.shape[0]

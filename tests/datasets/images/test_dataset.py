@@ -133,6 +133,13 @@ def test_pixels_are_not_held_in_memory():
     assert peak < 60 * 224 * 224 * 3 / 3
 
 
+def test_a_folder_that_cannot_take_the_pixels_gets_a_message(monkeypatch):
+    write_photos("photos")
+    monkeypatch.setenv("TMPDIR", "nowhere")
+    with pytest.raises(nn.NNFrameError, match="cannot be kept in nowhere.*set TMPDIR"):
+        loaded()
+
+
 def test_features_are_those_of_the_layer_and_are_computed_once(monkeypatch):
     write_photos("photos", 10, seed=7)
     write_resnet(Path("resnet"))
