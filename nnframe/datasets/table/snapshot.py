@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from nnframe.datasets.table.files.arrow import parquet_parts
 from nnframe.errors import NNFrameError
 
 
@@ -14,7 +15,6 @@ class Snapshot:
 
     def __init__(self, tables: Iterable[Any]) -> None:
         paths = [Path(table).absolute() for table in tables if isinstance(table, str | os.PathLike)]
-        paths += [part for path in filter(os.path.isdir, paths) for part in path.rglob("*.parquet")]
         self.stamps = {path: _stamp(path) for path in paths}
 
     def check(self) -> None:
@@ -26,7 +26,9 @@ class Snapshot:
                 )
 
 
-def _stamp(path: Path) -> tuple[int, int] | None:
+def _stamp(path: Path) -> Any:
+    if os.path.isdir(path):
+        return {part: _stamp(part) for part in parquet_parts(path)}
     try:
         status = os.stat(path)
     except OSError:  # Opening it gives the message.

@@ -14,6 +14,7 @@ import numpy as np
 import pytest
 
 import nnframe as nn
+from nnframe.datasets.table.snapshot import Snapshot
 from nnframe.backends import cache, memory
 from nnframe.errors import NNFrameError
 
@@ -184,6 +185,18 @@ def test_a_file_that_changes_between_two_passes_is_refused(load, write):
     write(orders(50).replace("o3,", "other,"))
     with pytest.raises(NNFrameError, match=r"table\.csv changed while it was being read"):
         data.read_ids(np.array([3]))
+
+
+def test_a_folder_is_stale_once_it_gains_a_part_that_would_be_read(tmp_path):
+    (tmp_path / "_temporary").mkdir()
+    for name in "b.parquet", "_temporary/a.parquet":
+        (tmp_path / name).touch()
+    snapshot = Snapshot([tmp_path])
+    (tmp_path / "_temporary/a.parquet").write_text("written")
+    snapshot.check()
+    (tmp_path / "_temporary/a.parquet").rename(tmp_path / "a.parquet")
+    with pytest.raises(NNFrameError, match="changed while it was being read"):
+        snapshot.check()
 
 
 def test_more_rows_than_memory_can_split_are_refused(load, monkeypatch):

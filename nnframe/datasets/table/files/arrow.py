@@ -22,11 +22,17 @@ def from_parquet(file: IO[bytes], name: str, form: Format) -> Source:
     return _source(name, schema, table.iter_batches(BLOCK_ROWS), form, table.metadata.num_rows)
 
 
+def parquet_parts(folder: Path) -> list[Path]:
+    """Its files at any depth, without those that a writer hides, as in Spark's `_temporary`."""
+    found = (file.relative_to(folder) for file in folder.rglob("*.parquet"))
+    files = [folder / file for file in found if not any(part[0] in "._" for part in file.parts)]
+    return sorted(filter(Path.is_file, files))
+
+
 def from_folder(path: Path, form: Format) -> Source:
     """Reads the parts in the order of their paths. A folder such as `year=2024` gives a column."""
-    name, found = str(path), (file.relative_to(path) for file in path.rglob("*.parquet"))
-    files = [path / file for file in found if not any(part[0] in "._" for part in file.parts)]
-    if not (files := sorted(filter(Path.is_file, files))):
+    name, files = str(path), parquet_parts(path)
+    if not files:
         raise NNFrameError(f"{path} is a folder without Parquet files. Give a file to read.")
     arrow = require("pyarrow", "pyarrow", f"Reading {name}")
     datasets = require("pyarrow.dataset", "pyarrow", f"Reading {name}")
