@@ -33,7 +33,7 @@ class GradientChecker(ModelExperiment, Method, builtin=True):
     is not initialized then gets 10 inputs.
     """
 
-    _transformed = False  # `transfer` sets it, since transforms choose the default model for photos.
+    _transformed = False  # `transfer` sets it. Transforms choose the default model for photos.
 
     def run(self, out: Folder | None = None) -> Report:
         """Returns the report, whether or not it passed."""

@@ -14,8 +14,8 @@ import numpy as np
 import pytest
 
 import nnframe as nn
-from nnframe.datasets.table.snapshot import Snapshot
 from nnframe.backends import cache, memory
+from nnframe.datasets.table.snapshot import Snapshot
 from nnframe.errors import NNFrameError
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
