@@ -25,17 +25,25 @@ from nnframe.datasets.table.cells.numbers import (
     is_number,
 )
 from nnframe.datasets.table.cells.spans import Memo
-from nnframe.datasets.table.cells.words import Cells, code_cells, has_id_name, to_text, words
+from nnframe.datasets.table.cells.words import (
+    Cells,
+    as_text,
+    code_cells,
+    has_id_name,
+    to_text,
+    words,
+)
 from nnframe.datasets.table.files.source import Block, Source
 from nnframe.datasets.table.odd_cells import (
     OddCells,
     refuse,
     warn_of_codes,
     warn_of_lost_numbers,
+    warn_of_mixed_units,
     warn_of_sentinels,
 )
 from nnframe.datasets.table.prose import is_prose
-from nnframe.errors import brief, examples, warn
+from nnframe.errors import brief, warn
 
 ROW_BYTES = 64  # Splitting the rows takes this much memory for each, however many cells it has.
 MAX_TEXTS = 200_000  # With more different texts than this, a column is taken to hold ids.
@@ -80,6 +88,7 @@ class Column:
         self.source, self.index, self.kind, self.lines = source, index, kind, lines
         self.name = source.names[index]
         self.too_many_values = self.infers_text = False
+        self._whole = False  # Whether its numbers have had neither a point nor a comma so far.
         self.parser: Parser | None = None
         self.markers = source.form.markers(self.name)
         self.texts: dict[str, int] = {}
@@ -105,7 +114,9 @@ class Column:
         cells: Cells = block.columns[self.index]
         if self.parser:
             try:
-                self._store.extend(self.parser.read(cells))
+                self._store.extend(values := self.parser.read(cells))
+                if self._whole:
+                    self._watch_for_signs(cells, values)
             except BadCell:
                 if not self._revert_to_text(self.parser):
                     self._store.extend(self.odd.read(cells, block.lines))
@@ -130,6 +141,7 @@ class Column:
         elif None not in values:
             if last or not np.isnan(values).all():
                 warn_if_ambiguous(self.source, self.name, parser, texts)
+                self._whole = not (last or {*".,"} & {*"".join(texts)})
                 self._hold_floats(parser, parser.read(texts)[self.values])
         elif final:
             odd = self._odd_cells(parser, texts, values)
@@ -145,6 +157,13 @@ class Column:
 
     def release(self) -> None:
         self._store, self.texts, self._memo = GrowingArray(np.empty(0)), {}, Memo()
+
+    def _watch_for_signs(self, cells: Cells, values: np.ndarray) -> None:
+        """In a sorted file, the first number with a thousands sign may come late."""
+        parser = self.parser
+        if isinstance(parser, Numbers) and (parser.saw_comma or (np.floor(values) < values).any()):
+            self._whole = False
+            warn_if_ambiguous(self.source, self.name, parser, list(as_text(cells)))
 
     def _hold_floats(self, parser: Parser, values: np.ndarray) -> None:
         self.parser, self.texts, self.odd = parser, {}, OddCells(self.source, self.name, parser)
@@ -301,11 +320,8 @@ def _check_cells(source: Source, columns: list[Column]) -> None:
         numbers = [c for c in columns if isinstance(c.parser, Numbers) and not has_id_name(c.name)]
         warn_of_sentinels(source, {c.name: (c.odd.parser, c.values) for c in numbers})
     for column in columns:
-        if isinstance(column.parser, Numbers) and len(cells := column.parser.currencies) > 1:
-            warn(
-                f"{source.name}: column {column.name!r} mixes currencies, as in "
-                f"{examples([*cells.values()])}. They are read as one, so convert them first."
-            )
+        if isinstance(column.parser, Numbers):
+            warn_of_mixed_units(source, column.name, column.parser, column.values)
 
 
 def percent_scales(columns: Iterable[Column]) -> dict[str, float]:

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from nnframe.datasets.table.cells.dates import Dates, is_date
-from nnframe.datasets.table.cells.numbers import BadCell, Parser
+from nnframe.datasets.table.cells.numbers import BadCell, Numbers, Parser
 from nnframe.datasets.table.cells.words import Cells, as_text, to_text
 from nnframe.datasets.table.files.source import Source
-from nnframe.errors import NNFrameError, brief, warn
+from nnframe.errors import NNFrameError, brief, examples, warn
 from nnframe.text import some
 
 MAX_LISTED = 100  # For each column. With more different words than this, they are no markers.
@@ -111,6 +111,18 @@ def warn_of_codes(source: Source, name: str, cell: str) -> None:
         f"{source.name}: column {name!r} is read as codes, because of zeros as in {brief(cell)}. "
         f"If it holds amounts, add {_as_kind(name, 'number')}"
     )
+
+
+def warn_of_mixed_units(source: Source, name: str, parser: Numbers, values: np.ndarray) -> None:
+    start = f"{source.name}: column {name!r} mixes"
+    if len(parser.currencies) > 1:
+        cells = examples([*parser.currencies.values()])
+        warn(f"{start} currencies, as in {cells}. They are read as one, so convert them first.")
+    if parser.saw_percent and parser.percent == parser.factor == 1:
+        sizes = abs(values)
+        if len(plain := values[(sizes > 0) & (sizes < min(1, parser.least_percent))]):
+            cell = to_text(plain[0].item())
+            warn(f"{start} percents and fractions. {cell} is read as {cell}%, so write all alike.")
 
 
 def _as_missing(columns: list[OddCells]) -> str:

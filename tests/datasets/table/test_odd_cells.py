@@ -157,6 +157,20 @@ def test_mixed_currencies_get_a_warning(load):
         load(text_of(x=spoiled([f"${x}" for x in NOISE[0]], ["€12"])))
 
 
+def test_a_percent_among_fractions_gets_a_warning(load):
+    with pytest.warns(match=r"column 'x' mixes percents and fractions. 0.45 is read as 0.45%"):
+        load(text_of(x=spoiled([0.45, *NOISE[0, 1:] / 100], ["45%"])))
+    load(text_of(x=spoiled([f"{x}%" for x in NOISE[0]], ["0.45%"])))
+
+
+@pytest.mark.parametrize("cell", ["1,500", "1.500"])
+def test_an_ambiguous_sign_after_the_first_block_gets_a_warning(load, cell, monkeypatch):
+    monkeypatch.setattr("nnframe.datasets.table.files.delimited.BLOCK_CHARACTERS", 2000)
+    text = "y;x\n" + "".join(f"{i % 7};{i % 900}\n" for i in range(20_000)) + f"1;{cell}\n"
+    with pytest.warns(match=f"'{cell}' in column 'x' is read as"):
+        load(text)
+
+
 def test_codes_are_told_from_amounts(kinds):
     table = {
         "masked": (["606xx", "021xx", "981xx"] * 40, "category"),

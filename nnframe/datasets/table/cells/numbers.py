@@ -112,6 +112,8 @@ class Numbers(Parser):
         factor: It multiplies every number.
         flags: Whether a yes is 1, and a no is 0.
         saw_percent: Whether a cell has had a percent sign.
+        least_percent: The size of the smallest such cell, other than 0.
+        saw_comma: Whether a cell has had a comma.
         currencies: The first cell that had each sign of a currency.
     """
 
@@ -121,7 +123,8 @@ class Numbers(Parser):
         self.decimal = decimal
         self.unit = unit
         self.percent = self.factor = 1.0
-        self.flags = self.saw_percent = False
+        self.flags = self.saw_percent = self.saw_comma = False
+        self.least_percent = math.inf
         self.currencies: dict[str, str] = {}
         super().__init__(missing)
 
@@ -170,8 +173,10 @@ class Numbers(Parser):
         if ("(" in signs) != (")" in signs) or (power and match["power"]):
             return None
         value = float(match["digits"].translate(TO_PLAIN[self.decimal]) + (match["power"] or power))
+        self.saw_comma |= "," in cell
         if "%" in signs:
             self.saw_percent, value = True, value * self.percent
+            self.least_percent = min(self.least_percent, value or math.inf)
         elif currency := signs.strip("-+() "):
             self.currencies.setdefault(currency, cell)
         return -value if "-" in signs or "(" in signs else value
