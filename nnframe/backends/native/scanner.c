@@ -249,7 +249,7 @@ typedef struct {
 } Entry;
 
 // A cell that a memo cannot hold has an empty key.
-static Entry key_of(Grid grid, Span span) {
+static inline Entry key_of(Grid grid, Span span) {
     if (!is_within(grid, span) || span.length > 8 * KEY_WORDS) return (Entry){0};
     Entry key = {.size = span.length + 1};
     for (int k = 0; k < KEY_WORDS; k++) {
@@ -268,7 +268,7 @@ static uint64_t hash_of(Entry key) {
 }
 
 // This returns the entry that holds the key or is the place for it, or NULL if none is near.
-static Entry *find_entry(Entry *memo, Py_ssize_t slots, Entry key) {
+static inline Entry *find_entry(Entry *memo, Py_ssize_t slots, Entry key) {
     for (int probe = 0; key.size && probe < 16; probe++) {
         Entry *entry = memo + ((hash_of(key) + probe) & (slots - 1));
         uint64_t differences = entry->size ^ key.size;

@@ -1,7 +1,7 @@
 """How one column becomes some of a model's inputs. Each kind holds what it learned as fields."""
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 from typing import Annotated, ClassVar, Self
@@ -232,8 +232,11 @@ def fit_category(column: str, counts: Counter[str], embed: bool) -> Category:
     """`counts` tells how many training rows have each label."""
     if len(counts) <= MAX_ONE_HOT:
         return OneHot(column, sorted(counts, key=key))
-    labels = [label for label, count in counts.items() if count >= MIN_COUNT]
-    labels = sorted(sorted(labels), key=counts.__getitem__, reverse=True)
+    by_count = defaultdict(list)
+    for label, count in counts.items():
+        by_count[count].append(label)
+    kept = sorted((count for count in by_count if count >= MIN_COUNT), reverse=True)
+    labels = [label for count in kept for label in sorted(by_count[count])]
     if embed:
         return Code(column, labels)
     least = max(COMMON_SHARE * counts.total(), 5)

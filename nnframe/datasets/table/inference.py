@@ -1,7 +1,8 @@
 """Infers each column's kind (number, date, category, text, id or ignored), and logs the schema."""
 
+import itertools
 import logging
-from collections import Counter
+from collections import Counter, defaultdict
 from typing import NamedTuple
 
 import numpy as np
@@ -76,10 +77,19 @@ def infer_column(column: Column, train: np.ndarray, embed: bool) -> Inference:
 
 def merge_spellings(texts: list[str], counts: np.ndarray, missing: set[str]) -> list[str]:
     """For each text, the commonest spelling of it; for a missing one, ""."""
-    keys, best = list(map(key, texts)), dict.fromkeys(missing, "")
-    for code in np.argsort(-counts, kind="stable").tolist():
-        best.setdefault(keys[code], texts[code].strip())
-    return [best[k] for k in keys]
+    labels, label_of = _spellings(texts, counts, missing)
+    return [labels[i] for i in label_of.tolist()]
+
+
+def _spellings(
+    texts: list[str], counts: np.ndarray, missing: set[str]
+) -> tuple[list[str], np.ndarray]:
+    """The labels, of which the first is "", and each text's place among them."""
+    places = defaultdict(itertools.count(1).__next__, dict.fromkeys(missing, 0))
+    label_of = np.fromiter(map(places.__getitem__, map(key, texts)), np.intp, len(texts))
+    order = np.argsort(-counts, kind="stable")
+    found, first = np.unique(label_of[order], return_index=True)
+    return ["", *(texts[i].strip() for i in order[first[found > 0]].tolist())], label_of
 
 
 def _text(
@@ -87,15 +97,15 @@ def _text(
 ) -> Inference:
     missing = missing_words(column.markers, texts)
     learned = np.bincount(codes[train], minlength=len(texts))
-    labels = merge_spellings(texts, learned, missing)
-    everywhere = _tally(labels, np.bincount(codes))
+    labels, label_of = _spellings(texts, learned, missing)
+    everywhere = _tally(labels, label_of, np.bincount(codes))
     blank = everywhere.pop("", 0)
     if column.kind is None and (inference := _id_or_free_text(column.name, everywhere)):
         return inference
-    counts = _tally(labels, learned)
+    counts = _tally(labels, label_of, learned)
     feature: Category = fit_category(column.name, counts, embed)
-    code_of = {label: code for code, label in enumerate(feature.labels, 1)}
-    values = np.array([code_of.get(label, 0) for label in labels], np.intc)[codes]
+    code_of = dict(zip(feature.labels, itertools.count(1)))
+    values = np.fromiter(map(code_of.get, labels, itertools.repeat(0)), np.intc)[label_of][codes]
     if column.kind is None and len(counts) < 2:
         reason = "constant" if len(everywhere) + bool(blank) < 2 else CONSTANT_IN_TRAINING
         return Inference("ignored", reason, feature, values)
@@ -128,12 +138,9 @@ def _free_text(column: Column, train: np.ndarray, embed: bool) -> Inference | No
     return Inference("text", reason, feature, values)
 
 
-def _tally(labels: list[str], counts: np.ndarray) -> Counter[str]:
-    tally: Counter[str] = Counter()
-    for label, count in zip(labels, counts.tolist(), strict=True):
-        if count:
-            tally[label] += count
-    return tally
+def _tally(labels: list[str], label_of: np.ndarray, counts: np.ndarray) -> Counter[str]:
+    totals = np.bincount(label_of, counts, len(labels)).astype(int).tolist()
+    return Counter(dict(itertools.compress(zip(labels, totals, strict=True), totals)))
 
 
 def _id_or_free_text(name: str, counts: Counter[str]) -> Inference | None:
@@ -143,7 +150,7 @@ def _id_or_free_text(name: str, counts: Counter[str]) -> Inference | None:
     varied = len(counts) / rows
     if varied > 0.5 and has_id_name(name):
         return Inference("id", "named like an id")
-    wordy = sum(label.count(" ") + 1 for label in counts) / len(counts) >= 5
+    wordy = " ".join(counts).count(" ") + 1 >= 5 * len(counts)
     if wordy and varied > 0.1 and len(counts) >= 8:
         return Inference("ignored", "free text, which the kind `text` would use")
     if varied > 0.9 and (rows >= MIN_ROWS or (rows > 1 and _has_weak_id_name(name))):
