@@ -13,7 +13,7 @@ from nnframe.datasets.targets import filled
 from nnframe.errors import NNFrameError, SettingError, within
 from nnframe.experiments.base import Experiment, Folder, ModelExperiment, own_model, saved_settings
 from nnframe.experiments.outputs import targets_for
-from nnframe.experiments.settings import backend_of, resolve
+from nnframe.experiments.settings import backend_of, resolve, transforms_of
 from nnframe.gradcheck.batches import random_batch
 from nnframe.gradcheck.methods import Method
 from nnframe.gradcheck.model_copy import isolated
@@ -33,6 +33,8 @@ class GradientChecker(ModelExperiment, Method, builtin=True):
     Without a dataset, the rows come from a `UniformRandom` one of the model's shapes. A model that
     is not initialized then gets 10 inputs.
     """
+
+    _transformed = False  # `transfer` sets it. Transforms choose the default model for photos.
 
     def run(self, out: Folder | None = None) -> Report:
         """Returns the report, whether or not it passed."""
@@ -65,6 +67,7 @@ class GradientChecker(ModelExperiment, Method, builtin=True):
             raise NNFrameError(f"A {type(experiment).__name__} has no one model to check.")
         for name in "model", "dataset", "seed", "batch_size", "backend":
             setattr(self, name, getattr(experiment, name))
+        self._transformed = bool(transforms_of(experiment))
         return self
 
     def _batch(self) -> tuple[Self, np.ndarray, Any]:
@@ -74,7 +77,7 @@ class GradientChecker(ModelExperiment, Method, builtin=True):
             ready.model = copy_of(model, weights=model.initialized)
         if self.dataset is not None:
             ready.dataset = copy.copy(self.dataset)
-            ready = resolve(ready)
+            ready = resolve(ready, transformed=self._transformed)
             assert ready.model and ready.dataset
             data = ready.dataset.data
             train = data.rows["train"]

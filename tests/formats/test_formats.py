@@ -55,3 +55,11 @@ def test_a_run_keeps_column_kinds_that_would_now_be_inferred_otherwise(files, cl
 def test_a_model_that_is_asked_for_more_says_what_it_lacks(files, cli, option, lack):
     done = cli("predict", files / "values.safetensors", files / "orders.csv", option)
     assert (done.status, done.out) == (2, "") and f"lacks the {lack}" in done.err
+
+
+def test_a_run_keeps_its_column_kinds_each_time_that_python_resumes_it(files):
+    for epochs in 3, 4:
+        table = nn.Table(files / "boats.csv", "price")
+        model = nn.MLP([nn.Dense()], cost=nn.MeanSquaredError())
+        result = nn.Train(table, model=model, epochs=epochs).resume(files / "boats")
+        assert len(result.history) == epochs and table.columns == {}

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from nnframe.datasets.table.cells.dates import Dates, is_date
-from nnframe.datasets.table.cells.numbers import BadCell, Parser
+from nnframe.datasets.table.cells.numbers import BadCell, Numbers, Parser
 from nnframe.datasets.table.cells.words import Cells, as_text, to_text
 from nnframe.datasets.table.files.source import Source
-from nnframe.errors import NNFrameError, brief, warn
+from nnframe.errors import NNFrameError, brief, examples, warn
 from nnframe.text import some
 
 MAX_LISTED = 100  # For each column. With more different words than this, they are no markers.
@@ -67,11 +67,14 @@ class OddCells:
         return None
 
 
-def refuse(columns: list[OddCells]) -> None:
-    """Raises one error for all the odd cells of a table, if it has any."""
+def refuse(columns: list[OddCells], training: bool) -> None:
+    """Raises one error for all the odd cells of a table, if it has any.
+
+    A table is for `training` if the dataset's settings apply to it, and so can be a remedy.
+    """
     if not (columns := [column for column in columns if column.found]):
         return
-    training, lines = columns[0].source.form.binding, []
+    lines = []
     wordy = [column for column in columns if not column.date_in_doubt()]
     for column in columns:
         if cell := column.date_in_doubt():
@@ -110,6 +113,18 @@ def warn_of_codes(source: Source, name: str, cell: str) -> None:
     )
 
 
+def warn_of_mixed_units(source: Source, name: str, parser: Numbers, values: np.ndarray) -> None:
+    start = f"{source.name}: column {name!r} mixes"
+    if len(parser.currencies) > 1:
+        cells = examples([*parser.currencies.values()])
+        warn(f"{start} currencies, as in {cells}. They are read as one, so convert them first.")
+    if parser.saw_percent and parser.percent == parser.factor == 1:
+        sizes = abs(values)
+        if len(plain := values[(sizes > 0) & (sizes < min(1, parser.least_percent))]):
+            cell = to_text(plain[0].item())
+            warn(f"{start} percents and fractions. {cell} is read as {cell}%, so write all alike.")
+
+
 def _as_missing(columns: list[OddCells]) -> str:
     """An override replaces the whole setting, so it repeats the markers that are already set."""
     if any(column.unlisted for column in columns):
@@ -136,6 +151,9 @@ def warn_of_sentinels(source: Source, columns: dict[str, tuple[Parser, np.ndarra
             suspects.append(OddCells(source, name, parser, {to_text(v): [0, 0] for v in found}))
     if suspects:
         places = some([f"{' and '.join(each.found)} in {each.name!r}" for each in suspects], 10)
+        for each in suspects:  # The file may have a decimal comma, and new rows a point.
+            sign = getattr(each.parser, "decimal", ".")
+            each.found |= {cell.replace(".", sign): [0, 0] for cell in each.found}
         warn(
             f"{source.name}: {places}: far from all other values, such a number may stand for no "
             f"value. If it does, add {_as_missing(suspects)}"

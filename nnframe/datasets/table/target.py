@@ -76,7 +76,7 @@ def infer_task(column: Column, hint: str | None) -> tuple[str, str]:
 def _numbers_in(column: Column) -> np.ndarray | None:
     typed = column if column.parser else column.with_inferred_type()
     if typed.parser:
-        refuse([typed.odd])
+        refuse([typed.odd], training=True)
     return typed.values[~np.isnan(typed.values)] if isinstance(typed.parser, Numbers) else None
 
 
@@ -160,7 +160,7 @@ def values_of(columns: list[Column], transform: str | None) -> np.ndarray:
     for column in columns:
         column.kind = "number"
         column.infer_type(last=True)
-        refuse([column.odd])
+        refuse([column.odd], training=True)
         if (bad := np.flatnonzero(abs(column.values) > HUGE)).size:
             raise NNFrameError(
                 f"{column.where(bad[0])}: the target {column.name!r} is "
