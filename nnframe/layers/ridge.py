@@ -18,6 +18,7 @@ __all__ = ["Ridge"]
 PENALTIES = 10.0 ** np.arange(-7, 2.5, 0.5)  # They are for inputs with a variance of 1.
 MAX_INPUTS = 1000  # A linear model that nobody asked for sees at most this many, evenly spread.
 SPANS = 2.5  # A number this many spans from the centre is wild. A span holds 98% of the rows.
+OUTLYING = 25  # A row with so many times the mean squared error is an outlier.
 MIN_GAP = 1e-4  # Nearer to the limit, float32 cannot tell what a squashed number was.
 
 
@@ -29,8 +30,9 @@ class Ridge(OpLayer, builtin=True):
         y = tame(z - centre) @ weights + bias
 
     `Train` solves it for the targets of each member's training rows, with the penalty that has the
-    least leave-one-out error. Elsewhere it gives zeros until you call `solve`. As the `shortcut` of
-    a `Residual` it follows a trend past the training range, and the other layers learn the rest.
+    least leave-one-out error, and without outliers if they cause most of that. Elsewhere it gives
+    zeros until you call `solve`. As the `shortcut` of a `Residual` it follows a trend past the
+    training range, and the other layers learn the rest.
 
     `tame` takes a squashed number that lies two ranges outside its training range as missing, so a
     wild cell does no harm. An output that lies as far outside the targets' range is their mean.
@@ -135,8 +137,25 @@ def unsquash(x: np.ndarray, squashed: np.ndarray) -> np.ndarray:
 def fit_line(
     z: np.ndarray, y: np.ndarray, tamed: np.ndarray, weights: ArrayLike | None = None
 ) -> tuple[Line, float]:
-    """Also returns the leave-one-out mean squared error. `tamed` marks columns that may be wild."""
+    """Also returns the share of the targets' variance that it leaves, out of sample.
+
+    `tamed` marks the columns that may hold a wild cell.
+    """
     shares = np.ones(len(z)) if weights is None else np.asarray(weights, float)
+    line, left, errors = _fit(z, y, tamed, shares)
+    # A row whose telling cell is wild or missing lies far off the line, and would bend it.
+    usual = errors <= OUTLYING * np.average(errors, weights=shares)
+    if 0.95 < usual.mean() < 1:
+        other, other_left, _ = _fit(z[usual], y[usual], tamed, shares[usual])
+        if other_left < left / 2:
+            return other, other_left
+    return line, left
+
+
+def _fit(
+    z: np.ndarray, y: np.ndarray, tamed: np.ndarray, shares: np.ndarray
+) -> tuple[Line, float, np.ndarray]:
+    """The last result holds each row's squared leave-one-out error."""
     shares = shares / shares.sum()
     middle, reach = np.zeros(z.shape[1]), np.full(z.shape[1], np.finfo(np.float32).max)
     middle[tamed], reach[tamed] = _middle_and_reach(z[:, tamed])
@@ -153,12 +172,14 @@ def fit_line(
     shrunk, products = 1 / (variances.clip(0)[:, None] + PENALTIES), z.T @ wanted
     leverages = np.minimum(z**2 @ shrunk + shares[:, None], 1 - 1e-9)
     errors = [
-        (((wanted - z @ (products * shrunk[:, [i]])) / (1 - leverages[:, [i]])) ** 2).sum()
+        ((wanted - z @ (products * shrunk[:, [i]])) ** 2).sum(axis=1) / (1 - leverages[:, i]) ** 2
         for i in range(len(PENALTIES))
     ]
-    slopes = axes @ (products * shrunk[:, [np.argmin(errors)]]) / spread[:, None]
+    best = int(np.argmin(np.sum(errors, axis=1)))
+    slopes = axes @ (products * shrunk[:, [best]]) / spread[:, None]
     line = Line(centre, reach, slopes, bias, SPANS * np.ptp(y, axis=0))
-    return line, float(min(errors) / y.shape[1])
+    left = errors[best].sum() / variance if (variance := (wanted**2).sum()) else 1.0
+    return line, float(left), errors[best] / np.where(shares > 0, shares, 1)
 
 
 def _middle_and_reach(z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

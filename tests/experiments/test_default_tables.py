@@ -37,7 +37,9 @@ def noise():
     return nn.Table(dict(zip("aby", np.random.default_rng(0).random((3, 200)), strict=True)), "y")
 
 
-def test_it_follows_a_random_walk_as_least_squares_does_and_sees_no_leak(walk):
+@pytest.mark.parametrize("first", [1000, np.nan, 1e9])
+def test_it_follows_a_random_walk_as_least_squares_does_and_sees_no_leak(walk, first):
+    walk.loc[0, "yesterday"] = first
     with warnings.catch_warnings(action="error"):
         result = nn.Train(nn.Table(walk, "value", split={"time": "day"}), **QUICK).run()
     steps = (walk.value - walk.yesterday)[800:]
@@ -98,12 +100,11 @@ def test_the_preset_is_written_out_so_that_its_config_runs_again(cli, monkeypatc
     assert refused.status == 2 and "preset: chooses the default model" in refused.err
 
 
-def test_an_estimator_takes_the_preset():
+def test_an_estimator_hands_its_preset_on():
     from nnframe.sklearn import NNRegressor
 
-    table = pd.DataFrame(line(60))
-    fitted = NNRegressor(preset="best", **QUICK).fit(table[["x"]], table.y)
-    assert len(fitted.predictor_.models) > 5
+    with pytest.raises(nn.NNFrameError, match="preset: chooses the default model"):
+        NNRegressor([nn.Dense()], preset="best").fit(np.eye(20), np.arange(20.0))
 
 
 @pytest.mark.parametrize(

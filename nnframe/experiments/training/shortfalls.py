@@ -1,5 +1,7 @@
 """Says when a run does no better than a baseline, and what the likely cause is."""
 
+import numpy as np
+
 from nnframe.datasets.data import Data
 from nnframe.datasets.targets import Classes, dotted_name
 from nnframe.experiments.training.result import Result
@@ -28,14 +30,12 @@ def shortfalls(result: Result) -> list[str]:
 
 def _cause(result: Result, data: Data, baseline: str, split: str) -> str:
     y, train = data.y[data.rows[split]], data.y[data.rows["train"]]
+    outside = (y < np.nanmin(train)) | (y > np.nanmax(train))
     if data.class_weights is not None:
         return "class_weights gives up some of that for the rare classes: judge by their scores."
     if baseline == "last_value":
         return "The target stays near its last value. Add that as a column, or predict the change."
-    if (
-        not isinstance(data.target, Classes)
-        and ((y < train.min()) | (y > train.max())).mean() > 0.1
-    ):
+    if not isinstance(data.target, Classes) and outside.mean() > 0.1:
         return (
             "The target leaves the range of the training rows, which most layers cannot follow. "
             "Predict its change, or give the model a Ridge as the shortcut of a Residual."
