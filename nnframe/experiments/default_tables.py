@@ -18,8 +18,9 @@ from nnframe.rules import AdamW, CosineCycles, CosineDecay
 
 FIRST_RELEASE = "first release"  # A run that began then goes on with the settings of then.
 
+MANY_ROWS = 5000
 # Up to so many training rows: the batch size, the width of a layer, and about how many steps.
-SIZES = {800: (64, 128, 600), 5000: (128, 256, 2000), math.inf: (256, 256, 2000)}
+SIZES = {800: (64, 128, 600), MANY_ROWS: (128, 256, 2000), math.inf: (256, 256, 2000)}
 MIN_EPOCHS, MAX_EPOCHS = 15, 90
 TEXT_STEPS, ONLY_TEXT_STEPS = 800, 400  # A step on texts costs more, and they need fewer.
 MANY_NUMBERS = 1000  # With more, and fewer rows than numbers, no column gets a curve of its own.
@@ -49,7 +50,8 @@ def settings(data: Data, preset: str | None, epochs: int | None) -> dict[str, An
         layers = default_text.layers(encoder, data.target, layers, planned / batch_size)
     smoothing = 0.0 if only_texts else 0.05
     cost = CrossEntropy(label_smoothing=smoothing) if classes else MeanSquaredError()
-    schedule = CosineCycles(0.1) if cycles else CosineDecay(0.06, warmup=0.025)
+    rate = 0.12 if classes and rows > MANY_ROWS else 0.06
+    schedule = CosineCycles(0.1) if cycles else CosineDecay(rate, warmup=0.025)
     stops = not (cycles or epochs) and len(data.rows["validation"])
     return {
         "model": MLP(layers, cost, AdamW(schedule, beta2=0.95, weight_decay=0.01)),
