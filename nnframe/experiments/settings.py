@@ -126,7 +126,7 @@ def derived_fields(experiment: ModelExperiment) -> list[str]:
     if own_model(experiment) or getattr(experiment, "init_from", None):
         return []
     given = vars(experiment) | given_in_backend(experiment)
-    return [name for name in ("model", "epochs", "batch_size") if given[name] is None]
+    return [name for name in ("model", "epochs", "patience", "batch_size") if given[name] is None]
 
 
 def build_for(model: Model, data: Data, backend: CPU) -> None:
