@@ -35,7 +35,8 @@ class Ridge(OpLayer, builtin=True):
     training range, and the other layers learn the rest.
 
     `tame` takes a squashed number that lies two ranges outside its training range as missing, so a
-    wild cell does no harm. An output that lies as far outside the targets' range is their mean.
+    wild cell does no harm. That range leaves out the outer 2% of the rows, unless their targets
+    follow the line. An output that lies as far outside the targets' range is their mean.
 
     Attributes:
         columns: Counting from 0. By default, all.
@@ -142,23 +143,44 @@ def fit_line(
     `tamed` marks the columns that may hold a wild cell.
     """
     shares = np.ones(len(z)) if weights is None else np.asarray(weights, float)
-    line, left, errors = _fit(z, y, tamed, shares)
+    middle, reach = np.zeros(z.shape[1]), np.full(z.shape[1], np.finfo(np.float32).max)
+    middle[tamed], reach[tamed] = _middle_and_reach(z[:, tamed])
+    line, left = _fit_robustly(z, y, shares, middle, reach)
+    # A long tail is not wild if the targets follow it.
+    distances = abs(z - middle)
+    wider = np.maximum(reach, SPANS * (distances * _telling_cells(line, z, y)).max(axis=0))
+    if ((reach < distances) & (distances <= wider)).any():
+        line, left = _fit_robustly(z, y, shares, middle, wider)
+    return line._replace(reach=wider), left
+
+
+def _telling_cells(line: Line, z: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """Marks the cells without which the line, however far it reached, would miss twice as far."""
+    offsets = z - line.centre
+    misses = y - line.bias - offsets @ line.weights
+    rises = 2 * offsets * (misses @ line.weights.T) + offsets**2 * (line.weights**2).sum(axis=1)
+    return rises > 3 * (misses**2).sum(axis=1, keepdims=True)
+
+
+def _fit_robustly(
+    z: np.ndarray, y: np.ndarray, shares: np.ndarray, middle: np.ndarray, reach: np.ndarray
+) -> tuple[Line, float]:
+    """Outliers still count in what is left, since other layers may have to learn them."""
+    line, left, errors = _fit(z, y, shares, middle, reach)
     # A row whose telling cell is wild or missing lies far off the line, and would bend it.
     usual = errors <= OUTLYING * np.average(errors, weights=shares)
     if 0.95 < usual.mean() < 1:
-        other, other_left, _ = _fit(z[usual], y[usual], tamed, shares[usual])
+        other, other_left, _ = _fit(z[usual], y[usual], shares[usual], middle, reach)
         if other_left < left / 2:
-            return other, other_left
+            return other._replace(output_reach=line.output_reach), left
     return line, left
 
 
 def _fit(
-    z: np.ndarray, y: np.ndarray, tamed: np.ndarray, shares: np.ndarray
+    z: np.ndarray, y: np.ndarray, shares: np.ndarray, middle: np.ndarray, reach: np.ndarray
 ) -> tuple[Line, float, np.ndarray]:
     """The last result holds each row's squared leave-one-out error."""
     shares = shares / shares.sum()
-    middle, reach = np.zeros(z.shape[1]), np.full(z.shape[1], np.finfo(np.float32).max)
-    middle[tamed], reach[tamed] = _middle_and_reach(z[:, tamed])
     usual = abs(z - middle) <= reach
     centre = shares @ np.where(usual, z, middle)
     z, bias = _tame(z - centre, reach), shares @ y

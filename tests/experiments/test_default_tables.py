@@ -65,6 +65,24 @@ def test_it_follows_a_line_past_the_training_range_and_a_wild_cell_does_no_harm(
     assert found == pytest.approx([-15, 60, 12, 3 * table["x"].mean()], abs=1)
 
 
+def test_it_follows_a_long_tail_beside_a_wild_cell():
+    table = line(500)
+    table["x"] = np.exp(1.5 * np.random.default_rng(1).normal(size=500))
+    table["x"][:5] = 200
+    table["y"], table["noise"][5:8] = 3 * table["x"] + table["noise"], 1e9
+    with warnings.catch_warnings(action="ignore"):
+        predictor = nn.Train(nn.Table(table, "y"), ensemble=1, **QUICK).run().predictor
+        found = predictor.predict({"x": [200, 300, 1], "noise": [5, 5, 1e9]})
+    assert found == pytest.approx([605, 905, 8], abs=5)
+
+
+def test_a_line_that_misses_rare_spikes_is_no_linear_path():
+    table = line(500)
+    table["y"] += 100 * (abs(table["noise"] - 5) < 0.1)
+    model = nn.Train(nn.Table(table, "y"), ensemble=1, **QUICK).run().predictor.models[0]
+    assert "Ridge" not in model.summary()
+
+
 def test_a_member_solves_its_line_without_its_held_out_rows():
     x = np.random.default_rng(0).normal(size=(50, 61))
     model = nn.MLP([nn.Residual([nn.Dense(initializer=nn.Constant())], [nn.Ridge()])])
