@@ -275,3 +275,22 @@ def test_new_rows_keep_the_decimal_comma_of_training(load, encode):
     data = load(text_of(a=NOISE[0], b=NOISE[1]).replace(",", ";").replace(".", ","))
     x = encode(data, "a;b\n31,234;50\n42,345;50\n55;50\n57;50\n")[0]
     assert (x == encode(data, {"a": [31.234, 42.345, 55, 57], "b": [50] * 4})[0]).all()
+
+
+def test_a_true_among_fractions_is_an_odd_cell(load):
+    with pytest.raises(NNFrameError, match="column 'x' is numeric, but it holds 'True'"):
+        load({"x": spoiled(NOISE[0].tolist(), [True]), "y": NOISE[2]})
+
+
+def test_a_label_that_an_arff_header_does_not_declare_is_refused(load):
+    header = "@relation r\n@attribute x real\n@attribute y {a,b}\n@data\n"
+    with pytest.raises(NNFrameError, match=":7: the header does not declare 'c' for 'y'"):
+        load(header + "1,a\n2,?\n3,c\n4,b\n")
+
+
+@pytest.mark.parametrize("word, encoding", [("привет", "cp1251"), ("東京都渋谷区", "shift_jis")])
+def test_another_script_in_an_unnamed_encoding_gets_a_warning(load, word, encoding):
+    content = text_of(x=[word, "a"] * 60).encode(encoding)
+    with pytest.warns(match="is read as Windows-1252, but"):
+        load(content)
+    load(content, encoding=encoding)

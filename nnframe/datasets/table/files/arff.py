@@ -4,6 +4,7 @@ import itertools
 import re
 from collections.abc import Iterator
 
+from nnframe.datasets.table.cells.words import key
 from nnframe.datasets.table.files.frames import CATEGORY
 from nnframe.datasets.table.files.layout import BLOCK_ROWS, Row, column_names, to_block
 from nnframe.datasets.table.files.source import Block, Format, Source, check_expansion, check_width
@@ -30,12 +31,13 @@ Lines = Iterator[tuple[int, str]]
 def from_arff(text: Text, form: Format) -> Source:
     form.warn_of_unused(text.name, "encoding")
     lines = _lines(text)
-    labels, firsts = _attributes(text.name, lines)
-    names = column_names(text.name, labels)
+    names, labels = _attributes(text.name, lines)
+    names = column_names(text.name, names)
     # A sparse row leaves out each 0, and each category's first label.
-    blocks = _blocks(text, lines, ["0" if first is None else first for first in firsts])
+    defaults = [labels[i][0] if i in labels else "0" for i in range(len(names))]
+    blocks = _with_declared_labels(text.name, names, labels, _blocks(text, lines, defaults))
     source = Source(text.name, names, True, next(blocks), blocks, form, [text.encoding, "ARFF"])
-    source.kinds = {index: CATEGORY for index, first in enumerate(firsts) if first is not None}
+    source.kinds = dict.fromkeys(labels, CATEGORY)
     return source
 
 
@@ -49,16 +51,17 @@ def _lines(text: Text) -> Lines:
                 yield number, line
 
 
-def _attributes(name: str, lines: Lines) -> tuple[list[str], list[str | None]]:
-    """Each column's name, and its first label if it is a category."""
-    labels, firsts = list[str](), list[str | None]()
+def _attributes(name: str, lines: Lines) -> tuple[list[str], dict[int, Row]]:
+    """The columns' names, and the labels of each category by its index."""
+    names, labels = list[str](), dict[int, Row]()
     for number, line in lines:
         if match := ATTRIBUTE.fullmatch(line):
-            labels.append(_value(match[1]))
-            firsts.append(None if match[2] is None else _cells(match[2])[0])
-            check_width(f"{name}:{number}", len(labels))
-        elif line.lower() == "@data" and labels:
-            return labels, firsts
+            if match[2] is not None:
+                labels[len(names)] = _cells(match[2])
+            names.append(_value(match[1]))
+            check_width(f"{name}:{number}", len(names))
+        elif line.lower() == "@data" and names:
+            return names, labels
         elif not line.lower().startswith("@relation"):
             raise NNFrameError(
                 f"{name}:{number}: this line of the ARFF header, {brief(line)}, is not @data or an "
@@ -88,6 +91,21 @@ def _blocks(text: Text, lines: Lines, defaults: Row) -> Iterator[Block]:
         if count and not rows:
             return
         yield to_block(text.name, rows, numbers, width)
+
+
+def _with_declared_labels(
+    name: str, names: list[str], labels: dict[int, Row], blocks: Iterator[Block]
+) -> Iterator[Block]:
+    declared = {index: {"", *map(key, own)} for index, own in labels.items()}
+    for block in blocks:
+        for index, known in declared.items():
+            cells = list(block.columns[index])
+            for cell in (cell for cell in dict.fromkeys(cells) if key(cell) not in known):
+                raise NNFrameError(
+                    f"{name}:{block.lines[cells.index(cell)]}: the header does not declare "
+                    f"{brief(cell)} for {names[index]!r}. Fix the cell, or declare it."
+                )
+        yield block
 
 
 def _cells(line: str) -> Row:

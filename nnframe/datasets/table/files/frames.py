@@ -194,6 +194,7 @@ def _cells(name: str, label: Any, column: Any) -> Cells:
     values = array.tolist()
     types = set(map(type, values))
     numeric = types and all(issubclass(kind, numbers.Real | np.bool_) for kind in types)
+    numeric = numeric and not (bool in types and any(map(is_fraction, values)))  # A stray true.
     if numeric and (typed := np.array(values)).dtype != object:
         return typed
     if types - {int} == {float, type(None)} and any(v % 1 for v in values if type(v) is float):

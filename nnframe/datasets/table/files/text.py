@@ -11,7 +11,7 @@ import numpy as np
 
 from nnframe.backends.memory import readable
 from nnframe.datasets.table.files.source import Format
-from nnframe.errors import NNFrameError
+from nnframe.errors import NNFrameError, warn
 
 MAX_LINE = 2**22
 PROGRESS_BYTES = 2**25
@@ -19,6 +19,7 @@ SAMPLE_BYTES = 2**16
 # In these a line end has a zero byte.
 WIDE = ["utf_16", "utf_16_le", "utf_16_be", "utf_32", "utf_32_le", "utf_32_be"]
 CONTROLS = re.compile("[\x01-\x08\x0e-\x19]")
+FOREIGN = re.compile(r"[^\0-\x7f]{4}")
 WRAPPED = re.compile(r'^"((?:[^"\n]++|"")++)"[,;\t]*$', re.MULTILINE)
 
 log = logging.getLogger("nnframe")
@@ -53,6 +54,11 @@ class Text:
         if len(CONTROLS.findall(self.start[:4096])) > 4 + len(self.start[:4096]) / 50:
             raise NNFrameError(
                 f"{name} is not text, Parquet, Feather or a workbook. Save it as a CSV file."
+            )
+        if self.encoding == "windows-1252" != form.encoding and FOREIGN.search(self.start):
+            warn(
+                f"{name} is read as Windows-1252, but has more accents in a row than its languages "
+                "do. If it is in another encoding, save it as UTF-8, or set encoding for training."
             )
         self.bar: Any = None
         if size >= PROGRESS_BYTES and stream.seekable() and log.isEnabledFor(logging.INFO):
