@@ -175,7 +175,8 @@ def report(runs: pd.DataFrame) -> None:
             table.loc["total"] = table.sum(skipna=False)
         elif figure == "loss" and "CatBoost" in table:
             ratios = table.div(table["CatBoost"], axis=0)
-            worst = table.div(table.filter(["CatBoost", "linear"]).min(axis=1), axis=0).max()
+            worst = table.div(table.filter(["CatBoost", "linear"]).min(axis=1), axis=0)
+            worst = worst.max(skipna=False)
             table.loc["to CatBoost, geometric mean"] = np.exp(np.log(ratios).mean(skipna=False))
             table.loc["to the better of CatBoost and linear, worst"] = worst
         form = ".1f" if figure == "seconds" else ".5g"
