@@ -195,3 +195,9 @@ def test_a_subclass_keeps_its_own_use_of_the_names():
         threshold = 0.99
 
     assert Strict(Signs(), nn.MLP([nn.Dense()]), 1).run().predictor.threshold is None
+
+
+def test_the_last_value_baseline_keeps_its_label_under_a_threshold():
+    table = customers(rows=200).assign(day=range(200), y=np.arange(200) // 10 % 2)
+    result = train(table, 0.2, split={"time": "day"}).run()
+    assert result.baselines["last_value"] == {"accuracy": 0.9}

@@ -10,6 +10,7 @@ from nnframe.datasets.splits import Fold
 from nnframe.datasets.table.encoder import TableEncoder
 from nnframe.datasets.targets import Classes, Scores, Tokens, Values, has_target
 from nnframe.layers.ridge import MAX_INPUTS, fit_line, unsquash
+from nnframe.metrics import accuracy
 
 MAX_VALUES = 4_000_000  # The linear model is fitted on as many rows as hold this many inputs.
 RIDGE = 1e-3
@@ -39,9 +40,12 @@ def baselines(data: Data, folds: list[Fold]) -> dict[str, Scores]:
         scores[name] = plain.score(outputs, data.y[rows], data.weights_of(rows))
     if (earlier := _earlier_rows(data, rows)) is not None:
         last = data.y[earlier]
-        last = last[:, None] == np.arange(plain.width()) if classes else last
-        only = "accuracy" if classes else ""  # A label has no probability to score.
-        scores["last_value"] = plain.score(last * 1.0, data.y[rows], data.weights_of(rows), only)
+        y, weights = data.y[rows], data.weights_of(rows)
+        if classes:  # A label has no probability to score or to cut off.
+            counts = weights is None or weights.any()
+            scores["last_value"] = {"accuracy": accuracy(y, last, weights) if counts else np.nan}
+        else:
+            scores["last_value"] = plain.score(last, y, weights)
     return scores
 
 
