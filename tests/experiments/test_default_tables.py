@@ -104,6 +104,15 @@ def test_it_stops_early_on_noise_unless_epochs_are_given():
     assert len(nn.Train(noise(), epochs=30, ensemble=1, gradient_check=False).run().history) == 30
 
 
+def test_a_run_that_stopped_early_goes_on_only_without_its_patience(tmp_path, monkeypatch):
+    monkeypatch.setattr("nnframe.reports.plots.available", lambda: False)
+    plain = {"ensemble": 1, "gradient_check": False, "out": tmp_path / "run"}
+    done = len(nn.Train(noise(), **plain).run().history)
+    with pytest.warns(UserWarning, match="To go on, set patience=null"):
+        assert len(nn.Train(noise(), epochs=99, patience=11, **plain).resume().history) == done
+    assert len(nn.Train(noise(), epochs=done + 2, **plain).resume().history) == done + 2
+
+
 def test_the_preset_is_written_out_so_that_its_config_runs_again(cli, monkeypatch):
     monkeypatch.setattr("nnframe.reports.plots.available", lambda: False)
     pd.DataFrame(line(60)).to_csv("t.csv", index=False)

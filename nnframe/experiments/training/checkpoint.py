@@ -17,9 +17,10 @@ from nnframe.experiments.training.run import Run
 from nnframe.metrics import OF_POSITIVE
 from nnframe.model.state import Tensors
 
-MAY_CHANGE = ("epochs", "backend.threads", "backend.kernels", "tensorboard", "threshold")
+STOPPING = ("epochs", "patience", "tolerance")  # The default model's `epochs` decide the others.
+MAY_CHANGE = (*STOPPING, "backend.threads", "backend.kernels", "tensorboard", "threshold")
 # A checkpoint that lacks these keys ran with these values.
-LATER_SETTINGS = {"refit": False, "average_weights": False, "tolerance": None}
+LATER_SETTINGS = {"refit": False, "average_weights": False}
 INTERVAL = 1.0  # Checkpoints are at least this many seconds apart.
 COST = 0.04  # They take at most this share of the run's time.
 

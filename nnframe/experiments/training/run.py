@@ -95,6 +95,11 @@ class Run:
         self._stopped = True
 
     @internal
+    def go_on(self) -> None:
+        """Undoes `stop`."""
+        self._stopped = False
+
+    @internal
     def loop(self, callbacks: list[Any], on_step: list[Any]) -> None:
         """Runs the epochs that are left. `on_step` are the hooks to call after each step."""
         advance = self.members[0].step if len(self.members) == 1 else self._step_members

@@ -212,7 +212,7 @@ def _follow_checkpoint(train: TrainSettings, saved: dict[str, Any]) -> dict[str,
             apply_settings(model, saved["settings"]["model"])
         model.initialized = not start["fresh"]
     loading = {"plan_version": saved.get("plan_version", 1)}
-    if "average_weights" not in saved["settings"]:
+    if loading["plan_version"] == 1:
         loading["preset"] = FIRST_RELEASE
     if train.init_from and "inherited" in saved:
         encoder, target = saved["inherited"]

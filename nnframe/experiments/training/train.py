@@ -85,6 +85,7 @@ def run_training(
             writer.begin(saved_settings(train), derived_fields(given), run, train.callbacks)
         if checkpoint:
             checkpoint.restore(run, train.callbacks)
+            _reconsider_early_stop(train, run, checkpoint.content["settings"])
             log.info(f"Resuming after step {run.step:,}, with {run.epoch} epochs done.")
         elif train.gradient_check:
             _check_gradients(run, writer)
@@ -143,6 +144,17 @@ def _refit(
     result.predictor, result.refit = predictor, True
     if writer:
         writer.save_model(result)
+
+
+def _reconsider_early_stop(train: Train, run: Run, before: dict[str, Any]) -> None:
+    """A run whose patience ran out goes on if it now has more, or no limit."""
+    waited = run.epoch - run.best_epoch
+    if not before["patience"] or waited < before["patience"]:
+        return
+    if not train.patience or waited < train.patience:
+        run.go_on()
+    elif run.epochs > before["epochs"]:
+        warn(f"The run stopped early, after epoch {run.epoch}. To go on, set patience=null too.")
 
 
 def _note_changed_kinds(train: Train, checkpoint: Checkpoint | None, out: Path) -> None:
