@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 import itertools
+import re
 from typing import Any
 
 import numpy as np
@@ -75,9 +76,22 @@ def for_graph(changes: Changes, graph: Graph, data: Data, cost: Cost | None) -> 
 def past_linear_path(changes: Changes, model: MLP) -> list[Changes]:
     """Layers beside a `Ridge` also keep the numbers that they have on a table that gets none."""
     last, given = len(model.layers) - 1, changes.get("layers", {})
-    if not any(isinstance(part, Ridge) for part in components(model.layers[last])):
+    if not _has_linear_path(model):
         return [changes]
     later = {place for place in given if str(place).isdecimal() and int(place) > last}
     moved = {last: {"inner": {int(place) - last: given[place] for place in later}}}
     rest = {"layers": {place: given[place] for place in given.keys() - later}}
     return [Changes(each, changes.reader) for each in ({"layers": moved}, changes | rest)]
+
+
+def path_past_linear_path(path: str, model: Any) -> str:
+    """The same for one setting's dotted path."""
+    found = re.match(r"model\.layers\.([0-9]{1,9})\b", path)
+    if found and _has_linear_path(model) and int(found[1]) > (last := len(model.layers) - 1):
+        return f"model.layers.{last}.inner.{int(found[1]) - last}{path[found.end() :]}"
+    return path
+
+
+def _has_linear_path(model: Any) -> bool:
+    last = model.layers[-1:] if isinstance(model, MLP) else []
+    return any(isinstance(part, Ridge) for part in components(last))

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import nnframe as nn
+from nnframe.experiments.sweep.plan import Plan, Trial
 
 pd = pytest.importorskip("pandas")
 QUICK = {"epochs": 3, "gradient_check": False}
@@ -111,6 +112,28 @@ def test_a_run_that_stopped_early_goes_on_only_without_its_patience(tmp_path, mo
     with pytest.warns(UserWarning, match="To go on, set patience=null"):
         assert len(nn.Train(noise(), epochs=99, patience=11, **plain).resume().history) == done
     assert len(nn.Train(noise(), epochs=done + 2, **plain).resume().history) == done + 2
+
+
+def test_a_sweep_finds_a_layer_beside_the_linear_path_and_runs_the_epochs_that_it_varies():
+    vary = {"model.layers.2.nout": {"low": 7, "high": 8}, "epochs": [30]}
+    plan = Plan(nn.Sweep(nn.Train(nn.Table(line(), "y")), vary))
+    train = plan.train(Trial(1, plan.first()))
+    assert train.model.layers[1].inner[1].nout == 7 and plan.axes[0].integer
+    assert (train.epochs, train.patience) == (30, None)
+    plan.follow_first_release()
+    assert plan.train(Trial(1, plan.first())).model.layers[2].nout == 7
+
+
+def test_a_sweep_of_the_first_release_gives_later_trials_its_model(tmp_path, monkeypatch):
+    monkeypatch.setattr("nnframe.reports.plots.available", lambda: False)
+    experiment, out = nn.Train(nn.Table(line(), "y"), ensemble=1, **QUICK), tmp_path / "sweep"
+    nn.Sweep(experiment, workers=1).run(out)
+    result = json.loads((out / "result.json").read_text())
+    del result["seed_per_fold"]
+    (out / "result.json").write_text(json.dumps(result))
+    nn.Sweep(experiment, seeds=2, workers=1).resume(out)
+    config = (out / "trials/point1-seed1/config.yaml").read_text()
+    assert "CosineCycles" in config and "Ridge" not in config
 
 
 def test_the_preset_is_written_out_so_that_its_config_runs_again(cli, monkeypatch):

@@ -129,8 +129,9 @@ def _resume(directory: RunDirectory, record: dict[str, Any], plan: Plan) -> floa
             "An earlier nnframe divided this sweep's folds wrongly, so every trial is run again. "
             f"The old ones are kept in {directory.path / OLD_TRIALS}."
         )
-    else:  # The first release gave all folds one seed.
-        record["seed_per_fold"] = plan.seed_per_fold = saved.get("seed_per_fold", False)
+    elif not saved.get("seed_per_fold"):  # The first release gave all folds one seed.
+        record["seed_per_fold"] = False
+        plan.follow_first_release()
     record["points"][: len(saved["points"])] = saved["points"]
     plan.size = max(plan.size, len(saved["points"]))
     return saved["seconds"]

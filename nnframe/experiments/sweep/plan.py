@@ -1,5 +1,6 @@
 """What a sweep's trials are, and the `Train` of each."""
 
+import copy
 import itertools
 import math
 from pathlib import Path
@@ -17,6 +18,8 @@ from nnframe.experiments.base import (
     placeholder,
     without_top_level_keys,
 )
+from nnframe.experiments.default_outputs import path_past_linear_path
+from nnframe.experiments.default_tables import FIRST_RELEASE
 from nnframe.experiments.settings import backend_of, resolve
 from nnframe.experiments.sweep.axes import Axis, as_written, read_axes
 from nnframe.experiments.training.train import Train
@@ -58,25 +61,45 @@ class Plan:
         self.seed = backend_of(experiment).rng_seed
         self.refit = _wanted_refit(sweep.refit, experiment.refit, self.axes)
         self.seed_per_fold = True  # Otherwise one lucky seed would win on every fold.
+        self.preset: str | None = None  # If set, it takes the place of the experiment's.
         # A class from a file is found by its file. Others may be known nowhere but here.
         kinds = map(type, components([experiment, sweep.vary]))
         self.classes = {k.__name__: k for k in kinds if not k.__module__.startswith(FILE_PREFIX)}
 
-        paths = [axis.path for axis in self.axes]
-        inside = any(path.startswith("model.") for path in paths)
-        whole = {"model", "model.layers", "model.nodes"} & {*paths}
-        if inside and not own_model(experiment) and not whole:
-            with within("experiment"):
-                experiment = resolve(experiment)  # This fills in the default model.
-            self.refit = experiment.refit if self.refit is None else self.refit
-        self.settings = _file_settings(experiment)
+        self.given = _file_settings(experiment)
+        self._fill_in(experiment)
         self._check_axes()
 
         # This is config.yaml. The experiment's defaults stay out, because they may be varied.
         fields = {name: getattr(sweep, name) for name in field_types(type(sweep)) if name != "out"}
-        fields["experiment"] = _file_settings(sweep.experiment)
+        fields["experiment"] = self.given
         fields["vary"] = {axis.path: axis.range or axis.choices for axis in self.axes}
         self.config = to_config({"type": "Sweep"} | fields, placeholder)
+
+    def _fill_in(self, experiment: Train) -> None:
+        """Writes the default model out if a part of it is varied, and finds each axis's place."""
+        self.paths = [axis.path for axis in self.axes]
+        inside = any(path.startswith("model.") for path in self.paths)
+        whole = {"model", "model.layers", "model.nodes"} & {*self.paths}
+        if inside and not own_model(experiment) and not whole:
+            experiment = copy.copy(experiment)
+            if "epochs" in self.paths:  # The default model then does not stop early.
+                experiment.epochs = 1
+            with within("experiment"):
+                experiment = resolve(experiment, self.preset)
+            self.refit = experiment.refit if self.refit is None else self.refit
+            self.paths = [path_past_linear_path(path, experiment.model) for path in self.paths]
+        self.settings = _file_settings(experiment)
+
+    def follow_first_release(self) -> None:
+        """Makes the trials that are left like those that it ran: their seeds, and their model."""
+        self.seed_per_fold, self.preset = False, FIRST_RELEASE
+        self._fill_in(self._read(as_written(self.given)))
+
+    def _read(self, settings: dict[str, Any]) -> Train:
+        document = Document(settings, {(): Origin("", self.folder or Path())})
+        document.classes = self.classes
+        return document.component(settings, Train, ())
 
     def _size(self, points: int | None, ranged: list[Axis]) -> int:
         if self.search == "grid" and ranged:
@@ -100,7 +123,7 @@ class Plan:
             for position in axis.samples():
                 train = self.train(Trial(0, [*self.first()[:i], position, *self.first()[i + 1 :]]))
             if axis.range:
-                taken = flatten(plain_config(train)).get(axis.path)
+                taken = flatten(plain_config(train)).get(self.paths[i])
                 axis.integer = isinstance(taken, int) and isinstance(axis.range.low, int)
 
     def first(self) -> Point:
@@ -127,15 +150,13 @@ class Plan:
 
     def train(self, trial: Trial) -> Train:
         settings = as_written(self.settings)  # This copies everything but arrays.
-        for axis, position in zip(self.axes, trial.point, strict=True):
+        for axis, path, position in zip(self.axes, self.paths, trial.point, strict=True):
             try:
-                assign(settings, axis.path, as_written(axis.value(position)))
+                assign(settings, path, as_written(axis.value(position)))
             except SettingError as error:
                 raise SettingError(str(error), axis.key) from None
-        document = Document(settings, {(): Origin("", self.folder or Path())})
-        document.classes = self.classes
         try:
-            train = document.component(settings, Train, ())
+            train = self._read(settings)
         except SettingError as error:
             raise self.locate(error, trial.point) from None
         if not train.dataset:

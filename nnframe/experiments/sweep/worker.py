@@ -153,7 +153,7 @@ def _end_with_parent() -> None:
 def _run_job(job: Job, plan: Plan, pruner: "Pruner") -> Ended:
     try:
         resume, callbacks = (job.path / CONFIG).exists(), [pruner] if job.prune_on else []
-        run_training(plan.train(job.trial), job.path, resume, callbacks, NO_PLOTS)
+        run_training(plan.train(job.trial), job.path, resume, callbacks, NO_PLOTS, plan.preset)
     except Exception as error:
         return Ended("failed", str(error) if isinstance(error, NNFrameError) else explain(error))
     return Ended("pruned" if pruner.pruned else "")

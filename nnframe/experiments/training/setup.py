@@ -108,11 +108,13 @@ class TrainSettings(ModelExperiment, abstract=True):
     )
 
 
-def set_up(given: TrainSettings, checkpoint: Checkpoint | None) -> tuple[Any, Run]:
+def set_up(
+    given: TrainSettings, checkpoint: Checkpoint | None, preset: str | None = None
+) -> tuple[Any, Run]:
     """The experiment with every default filled in, and its run before the first step."""
-    train, loading, source = copy.copy(given), {}, None
+    train, loading, source = copy.copy(given), dict[str, Any](preset=preset), None
     if checkpoint:
-        loading = _follow_checkpoint(train, checkpoint.content)
+        loading |= _follow_checkpoint(train, checkpoint.content)
     if train.init_from and not (checkpoint and own_model(train)):
         # Weights only make sense behind the preprocessing that they were trained with.
         source = SavedModel(train.init_from)

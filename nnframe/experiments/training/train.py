@@ -64,8 +64,12 @@ def run_training(
     resume: bool,
     watchers: Sequence[Callback] = (),
     no_plots: str = "",
+    preset: str | None = None,
 ) -> Result:
-    """`watchers` are callbacks that are not saved. `no_plots` says why the report has none."""
+    """`watchers` are callbacks that are not saved. `no_plots` says why the report has none.
+
+    `preset` takes the place of the experiment's own.
+    """
     ranks, writer = current_ranks(), None
     with ExitStack() as stack:
         stack.enter_context(np.errstate(all="ignore"))  # Divergence gets one message of ours.
@@ -77,7 +81,7 @@ def run_training(
             _note_changed_kinds(given, writer.checkpoint, Path(out))
         checkpoint = ranks.broadcast(writer.checkpoint if writer else None)
 
-        train, run = set_up(given, checkpoint)
+        train, run = set_up(given, checkpoint, preset)
         stack.enter_context(run.model.root.context.device.running())
         if writer:
             with _seeded_global_generator(0):  # A user's __init__ may draw from it.
