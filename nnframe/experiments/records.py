@@ -77,7 +77,8 @@ def _with_newer_fields(config: dict[str, Any]) -> dict[str, Any]:
     added = {name: value for name, value in defaults.items() if name not in dataset}
     newer = {"refit": bool(config.get("refit")), "metrics": config.get("metrics", [])}
     newer["transforms"] = config.get("transforms", [])
-    newer["threshold"] = config.get("threshold")
+    newer |= {name: config.get(name) for name in ("threshold", "tolerance", "preset")}
+    newer["average_weights"] = bool(config.get("average_weights"))
     if "model" in config:
         newer["model"] = _with_later_fields(config["model"])
     return config | {"dataset": dataset | added} | newer

@@ -155,6 +155,10 @@ def _positive(run: Record, output: str) -> str | None:
     return None if positive is None else str(positive)
 
 
+def _names_positive(run: Record) -> bool:
+    return any(k.startswith("dataset.positive") for k, v in run.settings.items() if v is not None)
+
+
 def on_common_rows(groups: list[Group], split: str, metric: str) -> tuple[list[Group], str]:
     """Returns the groups with comparable scores, and a note on any rescoring.
 
@@ -162,7 +166,10 @@ def on_common_rows(groups: list[Group], split: str, metric: str) -> tuple[list[G
     """
     runs = [run for group in groups for run in group.runs]
     output, _, name = metric.rpartition(".")
-    if name in metrics.OF_POSITIVE and len({_positive(run, output) for run in runs} - {None}) > 1:
+    positives = {_positive(run, output) for run in runs}
+    if not any(map(_names_positive, runs)):
+        positives.discard(None)  # The first release took the same class, but did not record it.
+    if name in metrics.OF_POSITIVE and len(positives) > 1:
         raise NotComparable(f"their {metric_name(metric)} is of different classes")
     other_data = any(run.has_other_data_than(runs[0]) for run in runs)
     if not other_data and len({frozenset(g.by_rows(split, metric)) for g in groups}) < 2:

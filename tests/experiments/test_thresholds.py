@@ -201,3 +201,10 @@ def test_the_last_value_baseline_keeps_its_label_under_a_threshold():
     table = customers(rows=200).assign(day=range(200), y=np.arange(200) // 10 % 2)
     result = train(table, 0.2, split={"time": "day"}).run()
     assert result.baselines["last_value"] == {"accuracy": 0.9}
+
+
+def test_the_f1_of_one_class_is_not_ranked_against_the_mean_of_all(fit, cli):
+    customers(("low", "mid", "high"), (-1, 1), 200).to_csv("t.csv", index=False)
+    fit("all")
+    fit("one", "dataset.positive=low")
+    assert "is of different classes" in cli("compare", "all", "one", "--metric", "f1").err

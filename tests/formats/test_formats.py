@@ -37,7 +37,7 @@ def test_a_run_is_described_compared_extended_and_run_again(files, cli):
     assert after.startswith(before) and after.count("\n") == 5
     assert cli("run", run / "config.yaml", "--out", "again").status == 0
     status, out, err = cli("compare", run, "again")
-    assert status == 0 and "best" in out
+    assert status == 0 and "best" in out and "average_weights" not in out
     assert err.count("\n") == 1 and "They count as one" in err  # The rerun is found to be a copy.
 
 
