@@ -93,6 +93,15 @@ def test_a_member_solves_its_line_without_its_held_out_rows():
     assert result.history[-1]["validation_rmse"] > 2 * result.history[-1]["train_rmse"]
 
 
+def test_a_model_that_is_built_beforehand_has_its_line_solved_once():
+    x = np.random.default_rng(0).normal(size=(50, 2))
+    model = nn.MLP([nn.Ridge(nout=1), nn.Scale()], learning_rule=nn.SGD(0))
+    model.initialize(nn.CPU(), 2)
+    for y in x[:, 0], x[:, 1]:
+        predictor = nn.Train(nn.Arrays(x, y), model, **QUICK).run().predictor
+        assert predictor.predict(x) == pytest.approx(x[:, 0], abs=1e-3)
+
+
 def test_a_ridge_refuses_classes():
     model = nn.MLP([nn.Residual([nn.Dense()], [nn.Ridge()])])
     with pytest.raises(nn.NNFrameError, match="needs targets that are values"):

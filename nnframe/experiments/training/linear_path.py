@@ -13,10 +13,13 @@ from nnframe.model.passes import Pass
 
 
 def solve_ridges(member: Member) -> None:
-    """Each sees the member's training rows alone, so the held-out ones still score it fairly."""
+    """Each sees the member's training rows alone, so the held-out ones still score it fairly.
+
+    One that is solved already stays as it is.
+    """
     data = member.data
     for built in member.model.root.walk():
-        if not isinstance(layer := built.layer, Ridge):
+        if not isinstance(layer := built.layer, Ridge) or any(s.value.any() for s in layer.states):
             continue
         if not (isinstance(data.target, Values) and data.y.shape[1:] == built.output_shape):
             raise built.problem("needs targets that are values, and an output for each. Use Dense.")

@@ -278,8 +278,7 @@ def _make_run(
         if fresh and count > 1:
             build_for(model, data, dataclasses.replace(backend, rng_seed=seed))
         members.append(Member(model, data, targets, fold, seed, backend.batch_size, transforms))
-        if fresh:
-            solve_ridges(members[-1])
+        solve_ridges(members[-1])
         if later_field(train, TrainSettings, "average_weights"):
             members[-1].average = WeightAverage(model, members[-1].epoch_steps)
     tolerance = later_field(train, TrainSettings, "tolerance") or 0.0
