@@ -149,6 +149,8 @@ class Data:
             data.y, targets = self.y.copy(), dict(self.target.named_parts())
             for name, part in self.parts().items():
                 if isinstance(part.target, Values) and part.values is not None:
+                    if (part.target.mean, part.target.scale) == ([0], [1]):
+                        continue  # It is only transformed, and the model may rely on that.
                     own = part.target.fit(part.target.names, part.values[data.rows["train"]])
                     targets[name], y_of(data.y, name)[...] = own, own.encode(part.values)
             data.target = joined_target(targets)

@@ -131,3 +131,10 @@ def test_ids_are_never_standardised():
     data = nn.Arrays(np.arange(40).reshape(20, 2) % 5, np.arange(20) % 2, standardize=True)
     with pytest.raises(nn.NNFrameError, match="dataset.standardize: would change the model's ids"):
         nn.Train(data, nn.MLP([nn.Embedding(5, 2), nn.Flatten(), nn.Dense()])).run()
+
+
+def test_a_refit_does_not_standardise_a_logarithm_that_was_not():
+    y = np.exp(np.linspace(5, 6, 20))
+    arrays = nn.Arrays(np.eye(20), y, target_transform="log")
+    arrays.load()
+    assert arrays.data.for_refit(rescale=True).y[:, 0] == pytest.approx(np.log(y))
