@@ -68,6 +68,8 @@ def resolve(
     values = {"seed": backend.rng_seed, "batch_size": backend.batch_size}
     epochs = getattr(experiment, "epochs", None)
     values |= default_outputs.settings(dataset, bool(model), preset, epochs)
+    if preset == "best" and vars(experiment)["ensemble"]:
+        raise SettingError("sets the ensemble, which is given too. Leave one out.", ("preset",))
     values |= given_in_backend(experiment)
     for name in values.keys() & field_types(type(experiment)).keys():
         if getattr(resolved, name) is None:

@@ -8,11 +8,19 @@ import numpy as np
 import pytest
 
 import nnframe as nn
+from nnframe.experiments.default_tables import FIRST_RELEASE
 from nnframe.experiments.sweep.plan import Plan, Trial
+from nnframe.experiments.training.train import run_training
+from nnframe.storage.run_directory import RunDirectory
 
 pd = pytest.importorskip("pandas")
 QUICK = {"epochs": 3, "gradient_check": False}
 pytestmark = pytest.mark.filterwarnings("ignore:'x' gives away")
+
+
+@pytest.fixture(autouse=True)
+def no_plots(monkeypatch):
+    monkeypatch.setattr("nnframe.reports.plots.available", lambda: False)
 
 
 @pytest.fixture
@@ -114,13 +122,24 @@ def test_it_stops_early_on_noise_unless_epochs_are_given():
     assert len(nn.Train(noise(), epochs=30, ensemble=1, gradient_check=False).run().history) == 30
 
 
-def test_a_run_that_stopped_early_goes_on_only_without_its_patience(tmp_path, monkeypatch):
-    monkeypatch.setattr("nnframe.reports.plots.available", lambda: False)
+def test_a_run_that_stopped_early_goes_on_only_without_its_patience(tmp_path):
     plain = {"ensemble": 1, "gradient_check": False, "out": tmp_path / "run"}
     done = len(nn.Train(noise(), **plain).run().history)
     with pytest.warns(UserWarning, match="To go on, set patience=null"):
         assert len(nn.Train(noise(), epochs=99, patience=11, **plain).resume().history) == done
     assert len(nn.Train(noise(), epochs=done + 2, **plain).resume().history) == done + 2
+
+
+def test_a_run_of_the_first_release_keeps_its_model_each_time_that_it_is_resumed(tmp_path):
+    def train(epochs):
+        return nn.Train(nn.Table(line(), "y"), epochs=epochs, ensemble=1, gradient_check=False)
+
+    run_training(train(1), out := tmp_path / "run", False, preset=FIRST_RELEASE)
+    tensors, content = RunDirectory(out).load_checkpoint()
+    del content["plan_version"], content["settings"]["average_weights"]
+    RunDirectory(out).save_checkpoint(tensors, content)
+    for epochs in 2, 3:
+        assert "Ridge" not in train(epochs).resume(out).predictor.models[0].summary()
 
 
 def test_a_sweep_finds_a_layer_beside_the_linear_path_and_runs_the_epochs_that_it_varies():
@@ -133,8 +152,7 @@ def test_a_sweep_finds_a_layer_beside_the_linear_path_and_runs_the_epochs_that_i
     assert plan.train(Trial(1, plan.first())).model.layers[2].nout == 7
 
 
-def test_a_sweep_of_the_first_release_gives_later_trials_its_model(tmp_path, monkeypatch):
-    monkeypatch.setattr("nnframe.reports.plots.available", lambda: False)
+def test_a_sweep_of_the_first_release_gives_later_trials_its_model(tmp_path):
     experiment, out = nn.Train(nn.Table(line(), "y"), ensemble=1, **QUICK), tmp_path / "sweep"
     nn.Sweep(experiment, workers=1).run(out)
     result = json.loads((out / "result.json").read_text())
@@ -145,8 +163,7 @@ def test_a_sweep_of_the_first_release_gives_later_trials_its_model(tmp_path, mon
     assert "CosineCycles" in config and "Ridge" not in config
 
 
-def test_the_preset_is_written_out_so_that_its_config_runs_again(cli, monkeypatch):
-    monkeypatch.setattr("nnframe.reports.plots.available", lambda: False)
+def test_the_preset_is_written_out_so_that_its_config_runs_again(cli):
     pd.DataFrame(line(60)).to_csv("t.csv", index=False)
     assert (
         cli("fit", "t.csv", "--target", "y", "--preset", "best", "epochs=1", "--out", "a").status
@@ -164,14 +181,15 @@ def test_an_estimator_hands_its_preset_on():
 
     with pytest.raises(nn.NNFrameError, match="preset: chooses the default model"):
         NNRegressor([nn.Dense()], preset="best").fit(np.eye(20), np.arange(20.0))
+    with pytest.raises(nn.NNFrameError, match="preset: sets the ensemble"):
+        NNRegressor(ensemble=2, preset="best").fit(np.eye(20), np.arange(20.0))
 
 
 @pytest.mark.parametrize(
     "drop, baseline, cause",
     [("[]", "linear", "leaves the range"), ("[yesterday]", "last-value", "Add that as a column")],
 )
-def test_a_run_that_loses_to_a_baseline_says_why(walk, cli, monkeypatch, drop, baseline, cause):
-    monkeypatch.setattr("nnframe.reports.plots.available", lambda: False)
+def test_a_run_that_loses_to_a_baseline_says_why(walk, cli, drop, baseline, cause):
     walk.to_csv("t.csv", index=False)
     settings = "dataset.split={time: day}", f"dataset.drop={drop}", "model={layers: [Dense]}"
     out = cli("fit", "t.csv", "--target", "value", *settings, "epochs=1", "--out", "a").out
@@ -180,8 +198,7 @@ def test_a_run_that_loses_to_a_baseline_says_why(walk, cli, monkeypatch, drop, b
     assert "last_value" in json.loads(Path("a/result.json").read_text())["baselines"]
 
 
-def test_a_run_that_beats_its_baselines_says_nothing_of_them(cli, monkeypatch):
-    monkeypatch.setattr("nnframe.reports.plots.available", lambda: False)
+def test_a_run_that_beats_its_baselines_says_nothing_of_them(cli):
     pd.DataFrame(line()).eval("y = (x - 5)**2 + noise").to_csv("t.csv", index=False)
     done = cli("fit", "t.csv", "--target", "y", "epochs=15", "ensemble=1")
     assert done.status == 0 and "no better" not in done.out
