@@ -102,12 +102,17 @@ class Constant(Initializer, builtin=True):
     """The same value everywhere.
 
     Attributes:
-        value: That value.
+        value: That value, or a list with one for each output.
     """
 
-    value: float = 0.0
+    value: float | list[float] = 0.0
 
     def __call__(self, shape: Shape, rng: "np.random.Generator") -> np.ndarray:
+        if isinstance(self.value, list) and (len(self.value),) != shape[-1:]:
+            raise NNFrameError(
+                f"Constant has {len(self.value)} values, for a parameter of shape {shape}. "
+                "Give one number, or one for each output."
+            )
         return np.full(shape, self.value)
 
 

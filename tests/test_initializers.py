@@ -25,6 +25,9 @@ def test_plain_draws():
     assert (uniform.min(), uniform.max()) == pytest.approx((1, 3), abs=0.01)
     assert (normal.mean(), normal.std()) == pytest.approx((5, 2), abs=0.05)
     assert (draw(nn.Constant(7)) == 7).all()
+    assert nn.Constant([1.0, 2.0])((2, 2), None).tolist() == [[1, 2], [1, 2]]
+    with pytest.raises(nn.NNFrameError, match="has 2 values, for a parameter of shape"):
+        nn.Constant([1.0, 2.0])((2, 3), None)
 
 
 @pytest.mark.parametrize("shape", [(8, 3), (3, 8)])

@@ -80,7 +80,7 @@ def _table_settings(data: Data) -> dict[str, Any]:
     epochs = min(max(parts, 1) * CYCLE_EPOCHS, MAX_EPOCHS)
     layers = [] if only_texts else _table_layers(data.encoder, width, rows)
     if texts:
-        layers = default_text.layers(data.encoder, data.target, layers, epochs / batch_size)
+        layers = default_text.layers(data, layers, epochs / batch_size)
     smoothing = 0.0 if only_texts else 0.05
     cost = CrossEntropy(label_smoothing=smoothing) if classes else MeanSquaredError()
     return {

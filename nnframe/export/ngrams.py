@@ -9,8 +9,8 @@ import numpy as np
 
 from nnframe.backends.numpy_ops.columns import BAG_LEVELS, MAX_BAG_IDS
 from nnframe.datasets.table import ngrams
-from nnframe.datasets.table.ngrams import FAMILIES, KINDS, POWERS, PRIME, SPACE
-from nnframe.datasets.table.text import USUAL_LOG_COUNT, FreeText
+from nnframe.datasets.table.ngrams import FAMILIES, HASHES, KINDS, POWERS, PRIME, SPACE
+from nnframe.datasets.table.text import KNOWN_ONE_IN, FreeText
 from nnframe.errors import NNFrameError
 from nnframe.export.builder import GraphBuilder, converter
 
@@ -27,20 +27,18 @@ def free_text(feature: FreeText, graph: GraphBuilder, texts: str) -> list[str]:
         )
     # One more text, which is dropped at the end, spares every operator an empty input.
     texts = graph.Concat(graph.Reshape(texts, [-1]), ["one more text"], axis=0)
-    rows, ids, weights = _weigh(feature, graph, texts)
+    rows, ids, weights, lengths = _weigh(feature, graph, texts)
     count = graph.Shape(texts)
     if feature.embed:
         x = _sums(graph, count, feature.entries, *_bags(graph, rows, ids, weights, feature.entries))
     else:
         x = _sums(graph, count, feature.entries, rows, graph.Mod(ids, feature.entries), weights)
         x = graph.Div(x, graph.Max(graph.ReduceL2(x, axes=[1]), 1.0))
-    known = _sums(graph, count, 1, rows, graph.constant(0), graph.Sign(weights))
-    length = graph.Sub(graph.Log(graph.Add(known, 1.0)), USUAL_LOG_COUNT)
-    return [graph.Slice(part, [0], [-1]) for part in (x, length)]
+    return [graph.Slice(part, [0], [-1]) for part in (x, *graph.add(feature.length, lengths))]
 
 
-def _weigh(feature: FreeText, graph: GraphBuilder, texts: str) -> tuple[str, str, str]:
-    """As in `FreeText`, but the unknown n-grams of a text are kept, as one of weight 0."""
+def _weigh(feature: FreeText, graph: GraphBuilder, texts: str) -> tuple[str, ...]:
+    """As in `FreeText`, but the n-grams that do not count are kept, with the weight 0."""
     units, rows = _units(graph, texts)
     runs = [
         *_runs(graph, graph.Div(units, KINDS), rows, ngrams.CHARACTERS),
@@ -48,14 +46,25 @@ def _weigh(feature: FreeText, graph: GraphBuilder, texts: str) -> tuple[str, str
         *_runs(graph, graph.Mod(units, KINDS), rows, ngrams.SHAPES),
     ]
     hashes, rows = (graph.Concat(*each, axis=0) for each in zip(*runs, strict=True))
-    size = len(feature.hashes) + 1
-    ids = graph.look_up(hashes, [*feature.hashes, -1], range(size), size - 1)
-    keys, _, _, counts = graph.node("Unique", [graph.Add(graph.Mul(rows, size), ids)], 4)
-    ids, repeats = graph.Mod(keys, size), graph.Log(graph.cast(counts, np.float64))
+    keys, _, _, counts = graph.node("Unique", [graph.Add(graph.Mul(rows, HASHES), hashes)], 4)
+    rows, hashes, size = graph.Div(keys, HASHES), graph.Mod(keys, HASHES), len(feature.hashes)
+    ids = graph.look_up(hashes, [*feature.hashes, -1], range(size + 1), size)
+
+    spelled = graph.Not(graph.Equal(graph.Mod(hashes, FAMILIES), ngrams.SHAPES))
+    sizes, known = (
+        graph.cast(_sums(graph, graph.Shape(texts), 1, rows, graph.constant(0), which), np.float64)
+        for which in (spelled, graph.And(spelled, graph.Less(ids, size)))
+    )
+    familiar = graph.GreaterOrEqual(graph.Mul(known, np.float64(KNOWN_ONE_IN)), sizes)
+    lengths = graph.Where(familiar, graph.Log(sizes), np.float64(feature.length.median))
+    lengths = graph.Where(graph.Greater(sizes, np.float64(1)), lengths, np.float64(np.nan))
+    ids = graph.Where(graph.Gather(graph.Reshape(familiar, [-1]), rows), ids, size)
+
+    repeats = graph.Log(graph.cast(counts, np.float64))
     rarities = graph.Gather(np.array([*feature.rarities, 0], float), ids)
     weights = graph.Round(graph.Mul(rarities, graph.Add(repeats, np.float64(1))))
     weights = graph.cast(graph.Min(weights, np.float64(BAG_LEVELS - 1)), np.int64)
-    return graph.Div(keys, size), ids, weights
+    return rows, ids, weights, lengths
 
 
 def _bags(

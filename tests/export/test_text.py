@@ -16,16 +16,19 @@ ODD = [
     "",
     "NA",
     "a",
+    "Этот фильм очень хорош, 0",
+    "\x01",
     "unseen\tж\n\n the  \u0378\ue000",
     " ".join(TEXTS),
     "good " * 5000,
 ]
 
 
-@pytest.mark.parametrize("embed", [False, True])
-def test_any_text_gives_the_same_inputs(embed, exported):
+@pytest.mark.parametrize(("embed", "first"), [(False, ""), (True, TEXTS[0])], ids=["dense", "bags"])
+def test_any_text_gives_the_same_inputs(embed, first, exported):
     model = nn.MLP([nn.Dense(initializer=nn.Normal(0, 1e-5 if embed else 0.1))])
-    table = nn.Table(COLUMNS | {"y": COLUMNS["n"]}, "y", drop="n", infer_text=True, embed=embed)
+    columns = {"note": [first, *TEXTS[1:]], "y": COLUMNS["n"]}
+    table = nn.Table(columns, "y", infer_text=True, embed=embed)
     model.learning_rule = nn.SGD(0.0)
     predictor = nn.Train(table, model, 1, gradient_check=False).run().predictor
     file, (feature,) = exported(predictor), predictor.encoder.features

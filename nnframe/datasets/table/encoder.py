@@ -122,7 +122,9 @@ class TableEncoder(Encoder, builtin=True):
             for block in source.blocks():
                 x = self.empty(len(block.lines))
                 for feature, read in zip(self.features, readers, strict=True):
-                    feature.encode(read(block), x[:, self.slices[feature.column]])
+                    feature.encode(values := read(block), own := x[:, self.slices[feature.column]])
+                    if isinstance(feature, FreeText) and feature.column in indices:
+                        drift.note_texts(feature, values, own)
                 if any(column.found for column in drift.odd):
                     continue  # The rest is only read for the message, which lists every bad cell.
                 y = {name: read(block) for name, read in of_targets.items()}
@@ -236,6 +238,12 @@ class _DriftCounter:
             if cells is not None:
                 cell = as_text(cells[(first := int(which.argmax())) : first + 1])[0].strip()
                 self.examples.setdefault((column, what), f" (such as {brief(cell, 30)})")
+
+    def note_texts(self, feature: FreeText, texts: np.ndarray, inputs: np.ndarray) -> None:
+        unknown = feature.unknown(inputs) & (texts != "")
+        self.note(feature.column, "with almost no known n-grams", unknown, texts)
+        if not feature.length.indicator:
+            self.note(feature.column, "missing", texts == "")
 
     def warn(self, name: str) -> None:
         parts = [

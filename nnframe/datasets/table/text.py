@@ -12,18 +12,15 @@ from nnframe.backends.numpy_ops.columns import BAG_LEVELS, MAX_BAG_IDS, unpacked
 from nnframe.component import Range
 from nnframe.datasets.table import ngrams
 from nnframe.datasets.table.cells.words import Cells, as_text, key
-from nnframe.datasets.table.features import MIN_COUNT, Feature
+from nnframe.datasets.table.features import MIN_COUNT, Feature, Number
 from nnframe.datasets.table.text_model import TextModel
 from nnframe.errors import SettingError
 
 FIT_CHARACTERS = 2**22  # The n-grams are counted in training texts of about this length in all.
 MIN_ENTRIES, MAX_ENTRIES, MAX_VALUES = 256, 4096, 2**27  # These bound a bag, and all of them.
 DENSE_WIDTH = 1024
-WORD, OTHER = (
-    7,
-    3,
-)  # The rarity is this times the IDF: a text has few words, and many other n-grams.
-USUAL_LOG_COUNT = 5.0  # A sentence has about e**5 n-grams.
+WORD, OTHER = 7, 3  # The rarity is this times the IDF: a text has fewer words than other n-grams.
+KNOWN_ONE_IN = 10  # If a smaller part of a text's n-grams is known, none of them counts.
 
 
 def texts_of(cells: Cells, missing: set[str]) -> np.ndarray:
@@ -38,7 +35,9 @@ class FreeText(Feature, builtin=True):
     """The TF-IDF of hashed runs of words, of characters and of their shapes. It takes texts.
 
         weight = rarity * (1 + log(count in the text)), rounded, and at most 127
-        inputs: the n-grams, then log(1 + how many of them are known) - 5, then the embedding
+        inputs: the n-grams, then the length, then the embedding
+
+    An unknown text, such as one in another script, gets no n-grams and the median length.
 
     Attributes:
         hashes: The n-grams that training texts share, commonest first. An id is a place here.
@@ -46,6 +45,8 @@ class FreeText(Feature, builtin=True):
         entries: How many inputs the n-grams fill.
         embed: Whether those are a bag for `BagEmbedding`, of the n-grams that weigh most.
             Otherwise they are a vector of length 1, to which an id adds at id % entries.
+        length: It takes the log of how many different runs of words and characters a text has.
+            That of an empty text is missing.
         model: It gives the embedding, if there is one.
     """
 
@@ -53,6 +54,7 @@ class FreeText(Feature, builtin=True):
     rarities: list
     entries: Annotated[int, Range(1, MAX_ENTRIES, "[]")]
     embed: bool
+    length: Number
     model: TextModel | None = None
 
     kind = "text"
@@ -68,8 +70,11 @@ class FreeText(Feature, builtin=True):
         lengths = np.fromiter(map(len, texts), int, len(texts)).clip(0, ngrams.MAX_CHARACTERS)
         step = math.ceil((lengths[train].sum() + 1) / FIT_CHARACTERS)
         sample = texts[np.random.default_rng(0).permutation(train)[::step]].tolist()
-        found = [ngrams.count_ngrams(sample[rows])[0] for rows in ngrams.blocks(sample)]
-        hashes, counts = np.unique(np.concatenate(found), return_counts=True)
+        found = [ngrams.count_ngrams(sample[rows])[:2] for rows in ngrams.blocks(sample)]
+        sizes = np.concatenate([_sizes(*each) for each in found])
+        length = Number.fit(column, np.log(sizes[sizes > 1]))
+        length.indicator = not lengths.all()
+        hashes, counts = np.unique(np.concatenate([own for own, _ in found]), return_counts=True)
         counts[np.isin(hashes, ngrams.count_ngrams([""])[0])] = 0  # An empty text is a lone space.
         kept = np.argsort(-counts, kind="stable")[:MAX_BAG_IDS]
         kept = kept[counts[kept] >= MIN_COUNT]
@@ -81,20 +86,23 @@ class FreeText(Feature, builtin=True):
         long = int(np.sort(lengths)[len(texts) * 49 // 50])
         room = min(MAX_ENTRIES, max(MAX_VALUES // len(texts), MIN_ENTRIES))
         entries = min(max(64 * (long // 16 + 1), MIN_ENTRIES), room) if embed else DENSE_WIDTH
-        return cls(column, hashes.tolist(), rarities.tolist(), entries, embed)
+        return cls(column, hashes.tolist(), rarities.tolist(), entries, embed, length)
 
     def width(self) -> int:
-        return self.entries + 1 + (self.model.size if self.model else 0)
+        return self.entries + self.length.width() + (self.model.size if self.model else 0)
 
     def encode(self, values: np.ndarray, out: np.ndarray) -> None:
         texts, fill = values.tolist(), _fill_bags if self.embed else _fill_vectors
         for block in ngrams.blocks(texts):
-            rows, ids, weights = self._weigh(texts[block])
+            rows, ids, weights, lengths = self._weigh(texts[block])
             fill(rows, ids, weights, out[block, : self.entries])
-            known = np.bincount(rows, minlength=len(texts[block]))
-            out[block, self.entries] = np.log1p(known) - USUAL_LOG_COUNT
+            self.length.encode(lengths, out[block, self.entries :])
         if self.model:
-            out[:, self.entries + 1 :] = self.model.embed(texts)
+            out[:, -self.model.size :] = self.model.embed(texts)
+
+    def unknown(self, inputs: np.ndarray) -> np.ndarray:
+        """Which encoded rows have no n-grams."""
+        return ~inputs[:, : self.entries].any(axis=1)
 
     def make_dense(self, inputs: np.ndarray) -> None:
         """Turns the bags in encoded rows into vectors, for a model that cannot look ids up."""
@@ -109,14 +117,23 @@ class FreeText(Feature, builtin=True):
         ids = np.argsort(hashes)
         return hashes[ids], ids, np.array(self.rarities, float)
 
-    def _weigh(self, texts: Sequence[str]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The text, the id and the weight of each n-gram that is known."""
+    def _weigh(self, texts: Sequence[str]) -> tuple[np.ndarray, ...]:
+        """The text, the id and the weight of each n-gram that counts; each text's length."""
         (known, ids, rarities), (hashes, rows, counts) = self._lookup, ngrams.count_ngrams(texts)
         places = np.searchsorted(known, hashes)
         found = known[places] == hashes
+        sizes = _sizes(hashes, rows)
+        familiar = KNOWN_ONE_IN * _sizes(hashes, rows, found) >= sizes
+        lengths = np.where(sizes > 1, np.where(familiar, np.log(sizes), self.length.median), np.nan)
+        found &= familiar[rows]
         ids = ids[places[found]]
         weights = np.rint(rarities[ids] * (1 + np.log(counts[found]))).astype(np.int64)
-        return rows[found], ids, np.minimum(weights, BAG_LEVELS - 1)
+        return rows[found], ids, np.minimum(weights, BAG_LEVELS - 1), lengths
+
+
+def _sizes(hashes: np.ndarray, rows: np.ndarray, which: np.ndarray | bool = True) -> np.ndarray:
+    """How many n-grams each text has, without the shapes, which all scripts share. Empty is 1."""
+    return np.bincount(rows, which & (hashes % ngrams.FAMILIES != ngrams.SHAPES))
 
 
 def _fill_bags(rows: np.ndarray, ids: np.ndarray, weights: np.ndarray, out: np.ndarray) -> None:

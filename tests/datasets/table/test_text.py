@@ -142,6 +142,29 @@ def test_the_default_model_adds_up_two_texts_a_category_and_a_number():
     np.testing.assert_array_equal(absent, result.predictor.predict(table | {"title": [""] * ROWS}))
 
 
+RUSSIAN = "Этот фильм был очень хорош, но длинен"
+
+
+@pytest.mark.parametrize(("class_weights", "share"), [(None, 0.2), ("balanced", 0.5)])
+def test_an_empty_or_unknown_text_gets_the_classes_shares(class_weights, share):
+    y = np.arange(ROWS) % 5 == 0  # Only the length tells these rows from the others.
+    table = {"review": np.where(y, cells(ENGLISH, 6), cells(ENGLISH, 9)), "y": y}
+    table = nn.Table(table, "y", class_weights=class_weights)
+    predictor = fit(table, epochs=15, calibrate=False).predictor
+    with pytest.warns(match="'review' has 1 with almost no known n-grams .*'review' has 1 missing"):
+        chances = predictor.predict_proba({"review": ["", RUSSIAN]})
+    np.testing.assert_allclose(chances[:, 1], share, atol=0.01)
+
+
+@pytest.mark.filterwarnings("error:.*cells unlike")
+def test_being_empty_is_learned_where_training_has_empty_texts():
+    y = np.arange(ROWS) % 5 == 0
+    predictor = fit(nn.Table({"review": np.where(y, "", cells(ENGLISH, 9)), "y": y}, "y")).predictor
+    assert predictor.predict({"review": ["", "a very new film"]}).tolist() == [True, False]
+    with pytest.warns(match="almost no known n-grams"):
+        assert not predictor.predict({"review": [RUSSIAN]})[0]
+
+
 def test_a_column_of_text_in_which_nothing_repeats_trains():
     table = nn.Table(
         {"note": ["", "one"] + [""] * 30, "y": [0, 1] * 16}, "y", columns={"note": "text"}
