@@ -102,7 +102,7 @@ class FreeText(Feature, builtin=True):
 
     def unknown(self, inputs: np.ndarray) -> np.ndarray:
         """Which encoded rows have no n-grams."""
-        return ~inputs[:, : self.entries].any(axis=1)
+        return np.count_nonzero(inputs[:, : self.entries], axis=1) == 0
 
     def make_dense(self, inputs: np.ndarray) -> None:
         """Turns the bags in encoded rows into vectors, for a model that cannot look ids up."""
