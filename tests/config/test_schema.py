@@ -69,7 +69,7 @@ BAD = [
     "model.learning_rule: {type: Adam, epsilon: 0}",
     "model.learning_rule: {learning_rate: fast}",
     TABLE % "split: {date: 3}",
-    TABLE % "columns: {a: text}",
+    TABLE % "columns: {a: prose}",
 ]
 
 
