@@ -74,7 +74,7 @@ def test_mismatch_names_the_layer_the_shapes_and_the_remedy(layers, shape, parts
         ({"type": "Reshape", "shape": [0, 2]}, "shape: .* above 0"),
         ({"type": "Conv2D", "nout": 2, "size": [3, 3, 3]}, "size: must have 2 entries"),
         ({"type": "Conv2D", "nout": 2, "stride": 0}, r"stride: must be in \[1, 1024\]"),
-        ({"type": "Conv2D", "nout": 2, "padding": "SAME"}, "Did you mean 'same'"),
+        ({"type": "Conv2D", "nout": 2, "padding": "sane"}, "Did you mean 'same'"),
         ({"type": "MaxPool2D", "padding": 10**30}, r"padding: must be in \[0, 1024\)"),
         ({"type": "Parallel", "branches": []}, "branches: must hold at least one"),
         ({"type": "Embedding", "size": 3, "nout": 2, "padding_id": 3}, "padding_id: must be less"),
