@@ -47,7 +47,7 @@ def settings(data: Data, preset: str | None, epochs: int | None) -> dict[str, An
     curves, layers = ([], []) if only_texts else _layers(encoder, width, rows)
     layers = curves + (layers if cycles else _with_linear_path(layers, data))
     if texts:
-        layers = default_text.layers(encoder, data.target, layers, planned / batch_size)
+        layers = default_text.layers(data, layers, planned / batch_size)
     smoothing = 0.0 if only_texts else 0.05
     cost = CrossEntropy(label_smoothing=smoothing) if classes else MeanSquaredError()
     rate = 0.12 if classes and rows > MANY_ROWS else 0.06
