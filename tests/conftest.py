@@ -1,5 +1,6 @@
 import logging
 import os
+import shutil
 import signal
 import warnings
 from pathlib import Path
@@ -51,3 +52,34 @@ def cli(capsys, tmp_path, monkeypatch):
         return Outcome(stop.value.code, *capsys.readouterr())
 
     return run
+
+
+@pytest.fixture(scope="module", params=["chromium", "firefox", "webkit"])
+def browser(request):
+    """Each browser that `playwright install` has brought, or else the Chromium on PATH.
+
+    It lasts for one module, because Playwright occupies this thread's event loop meanwhile.
+    """
+    name = request.param
+    with pytest.importorskip("playwright.sync_api").sync_playwright() as playwright:
+        engine, path = getattr(playwright, name), None
+        if not Path(engine.executable_path).exists():
+            if name in os.environ.get("REQUIRED_BROWSERS", ""):
+                pytest.fail(f"Run: playwright install {name}")
+            if name != "chromium" or not (path := shutil.which(name)):
+                pytest.skip(f"Run: playwright install {name}")
+        # Playwright itself turns off background networking, sync and updates.
+        flags = ["--disable-gpu", "--disable-quic"] if name == "chromium" else []
+        with engine.launch(executable_path=path, args=flags) as launched:
+            yield launched
+
+
+@pytest.fixture
+def tab(browser):
+    """A Playwright `Page`. An error in one of its scripts fails the test."""
+    errors = []
+    with browser.new_context() as context:
+        page = context.new_page()
+        page.on("pageerror", lambda error: errors.append(error))
+        yield page
+    assert not errors

@@ -30,6 +30,19 @@ jobs:
           python-version: "3.11"
       - run: make sanitize
 
+  browsers:
+    runs-on: ubuntu-latest
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+      - run: pip install --editable ".[test]"
+      - run: playwright install --with-deps chromium firefox webkit
+      - run: pytest -q -k "chromium or firefox or webkit"
+        env:
+          REQUIRED_BROWSERS: chromium firefox webkit
+
   tests:
     strategy:
       fail-fast: false

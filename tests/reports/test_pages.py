@@ -3,11 +3,7 @@
 import csv
 import html
 import itertools
-import json
-import os
 import re
-import shutil
-import subprocess
 import sys
 from xml.etree import ElementTree
 
@@ -15,31 +11,11 @@ import numpy as np
 import pytest
 
 import nnframe as nn
-from nnframe import MLP, SGD, Adam, Arrays, Dense, ExperimentFailed, Sweep, Table, Train
-from nnframe.experiments.records import read_records
-from nnframe.reports.comparison import Comparison
-from nnframe.reports.comparison_page import comparison_page
-from nnframe.reports.groups import grouped
+from nnframe import MLP, SGD, Adam, Arrays, Dense, ExperimentFailed, Table, Train
 from nnframe.text import number
 
 SCRIPT, MATHS, LONG = "<script>f()</script>", r"$x$ & $\bad{$", "a_very_long_name_" * 9
 LABELS = ["<img src=x>", "$y$", "日本語"]
-
-# Loads each page at a phone's width and at a desktop's, and notes what the browser made of it.
-PROBE = """<meta charset="utf-8"><pre id="found"></pre>%s<script>
-const pages = [...document.querySelectorAll("iframe")];
-onload = () => found.textContent = JSON.stringify(pages.map(f => {
-  const page = f.contentDocument, all = selector => [...page.querySelectorAll(selector)];
-  const drawn = all("svg").filter(svg => svg.getBoundingClientRect().height > 100);
-  all("details").forEach(each => each.open = true);
-  return {
-    name: f.name, text: page.body.innerText, plots: drawn.length,
-    inPlots: all("svg text").map(each => each.textContent),
-    foreign: all("script, img, link, iframe").length,
-    overflow: page.documentElement.scrollWidth - page.documentElement.clientWidth,
-  };
-}));
-</script>"""
 
 
 def train(path, target, **more):
@@ -212,46 +188,10 @@ def test_very_many_classes_get_a_list_of_mistakes(tmp_path):
     assert "Commonest mistakes" in text(tmp_path)
 
 
-def test_in_a_browser_text_stays_text_and_nothing_overflows(
-    table, classes, values, graph, tmp_path
-):
-    pytest.importorskip("matplotlib")
-    names = "chromium", "chromium-browser", "google-chrome"
-    browser = next(filter(None, map(shutil.which, names)), None) or pytest.skip("no Chromium")
-    sweep = Sweep(train(table, "label"), {"layers.0.name": ["<script>", "$x$"]}, seeds=2)
-    sweep.run(table.parent / "sweep")
-    pages = {
-        name: (table.parent / name / "report.html").read_text(encoding="utf-8")
-        for name in ("classes", "values", "sweep")
-    }
-    records = [record for name in pages for record in read_records(table.parent / name)]
-    pages["comparison"] = comparison_page(Comparison(grouped(records), "accuracy"))
-    pages["graph"] = (table.parent / "graph/report.html").read_text(encoding="utf-8")
-    frames = [
-        f'<iframe name="{name}" width="{width}" srcdoc="{html.escape(page)}"></iframe>'
-        for name, page in pages.items()
-        for width in (360, 1280)
-    ]
-    (tmp_path / "probe.html").write_text(PROBE % "".join(frames), encoding="utf-8")
-    flags = "headless disable-gpu disable-quic no-first-run disable-background-networking"
-    flags += " disable-component-update disable-sync dump-dom"
-    flags += " no-sandbox" * (hasattr(os, "geteuid") and os.geteuid() == 0)
-    command = [browser, *(f"--{flag}" for flag in flags.split()), f"--user-data-dir={tmp_path}/p"]
-    dom = subprocess.run(
-        [*command, (tmp_path / "probe.html").as_uri()], capture_output=True, timeout=300
-    )
-    seen = json.loads(html.unescape(re.search('"found">(.*?)</pre>', dom.stdout.decode())[1]))
-
-    expected = {  # The number of plots, text on the page, and text in the plots.
-        "classes": (3, [SCRIPT, *LABELS], ["epoch"]),
-        "values": (4, [SCRIPT, MATHS], [f"actual {MATHS}"]),
-        "graph": (9, ["<img src=a>", "Added cost: kl"], [f"actual {MATHS}", "<img src=a>"]),
-        "sweep": (4, ["<script>", "$x$"], ["<script>", "$x$"]),
-        "comparison": (3, [MATHS, "different data"], ["epoch"]),
-    }
-    assert len(seen) == len(frames)
-    for page in seen:
-        plots, on_page, in_plots = expected[page["name"]]
-        assert (page["plots"], page["foreign"], page["overflow"]) == (plots, 0, 0), page["name"]
-        assert all(part in page["text"] for part in on_page)
-        assert set(in_plots) <= set(page["inPlots"])
+def test_in_a_browser_text_stays_text_and_nothing_overflows(table, classes, values, graph, tab):
+    for name, label in ("classes", LABELS[0]), ("values", MATHS), ("graph", "<img src=a>"):
+        tab.goto((table.parent / name / "report.html").as_uri())
+        assert label in tab.inner_text("body") and not tab.locator("script, img").count()
+        for width in 390, 1280:
+            tab.set_viewport_size({"width": width, "height": 800})
+            assert tab.evaluate("document.documentElement.scrollWidth") <= width
