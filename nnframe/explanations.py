@@ -104,7 +104,7 @@ def typical_rows(x: np.ndarray, answers: np.ndarray, weights: Weights) -> np.nda
     ends = (np.ones(len(x)) if weights is None else weights[order]).cumsum(dtype=float)
     places = np.arange(BACKGROUND_ROWS) + rng.random((DRAWS, BACKGROUND_ROWS))
     draws = order[np.searchsorted(ends, places / BACKGROUND_ROWS * ends[-1])]
-    x = x - np.average(x.astype(float), axis=0, weights=weights)
+    x = x - np.diff(ends, prepend=0) @ x[order] / ends[-1]
     offsets = sum(x[picks] for picks in draws.T)
     return draws[np.square(offsets).sum(axis=1).argmin()]
 

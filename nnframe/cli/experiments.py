@@ -3,6 +3,7 @@
 import json
 import os
 import shlex
+import textwrap
 from argparse import Namespace
 from contextlib import suppress
 from pathlib import Path
@@ -168,7 +169,7 @@ def _show_training(result: Result) -> None:
     for note in positive_notes(result.predictor.target) if scores else ():
         print(note)
     for message in shortfalls(result):
-        print(message)
+        print(textwrap.fill(message, 100))
     if result.refit:
         rows = f"{result.evaluation.data.splitter.count:,}"
         print(f"The scores are from before the refit: the saved model has seen all {rows} rows.")

@@ -196,8 +196,10 @@ def test_a_run_keeps_its_promises(case, command, monkeypatch):
     for output in ["y", "z"] if case["model"] == "graph" else [""]:
         check_metrics(table, held_out, result, output, weighted=case["weights"] == "column")
     if case["model"] == "graph":
-        for scores in result["metrics"].values():
-            assert scores["cost"] == pytest.approx(scores["y.cost"] + 0.5 * scores["z.cost"])
+        for split, rows in held_out.groupby("split"):  # A row that lacks y adds 0 for it.
+            known = np.average(rows.target_y.notna(), weights=rows.weight)
+            costs = result["metrics"][split]
+            assert costs["cost"] == pytest.approx(known * costs["y.cost"] + 0.5 * costs["z.cost"])
     if case["model"] == "derived":
         assert list(pd.read_csv("run/history.csv").train_fee) == pytest.approx([0.25] * 3, rel=1e-5)
 
@@ -209,7 +211,8 @@ def test_a_run_keeps_its_promises(case, command, monkeypatch):
     if case["refit"]:
         assert result["refit"] and not ours.equals(theirs)
         trained = json.loads(Path("refit.json").read_text())
-        assert [sorted(rows) for rows, _ in trained] == [list(range(238))] * case["ensemble"]
+        every = list(range(len(labelled_rows(case, table))))
+        assert [sorted(rows) for rows, _ in trained] == [every] * case["ensemble"]
     else:
         # BLAS sums batches of another size in another order, which can tip a float16's last bit.
         rtol = 2e-3 if (case["dtype"], case["kernels"]) == ("float16", "numpy") else 1e-5
@@ -237,10 +240,15 @@ def contents(folder):
     return {path.name: path.read_bytes() for path in Path(folder).iterdir() if path.is_file()}
 
 
+def labelled_rows(case, table):
+    """A graph keeps the rows that lack y, for its other target."""
+    return table.index if case["model"] == "graph" else table.dropna().index
+
+
 def check_rows(case, table, held_out):
     """No scorer trained on its rows, on their groups, or on their future."""
     assert held_out.row.is_unique and set(held_out.split) == {"validation", "test"}
-    labelled = table.dropna().index
+    labelled = labelled_rows(case, table)
     validation, test = (held_out.row[held_out.split == split] for split in ("validation", "test"))
     members = json.loads(Path("members.json").read_text())
     members = [(labelled[train], labelled[own]) for train, own in members]
@@ -280,12 +288,12 @@ def check_metrics(table, held_out, result, output, weighted):
         other = held_out.filter(regex=f"^[a-z]+_(?!{output})[yz](_|$)")
         held_out = held_out.drop(columns=other.columns)
         held_out = held_out.rename(columns=lambda name: name.replace(f"_{output}", "", 1))
-    assert held_out.target.tolist() == source[output or "y"].tolist()
+    assert held_out.target.equals(source[output or "y"].set_axis(held_out.index))
     assert held_out.order_id.tolist() == source.order_id.tolist()
     for split, rows in held_out.groupby("split"):
         weights = table.w[rows.row].to_numpy()
         assert (rows.weight == (weights if weighted and weights.any() else 1)).all()
-        for name, expected in peer_metrics(rows, result.get("positive")).items():
+        for name, expected in peer_metrics(rows.dropna(), result.get("positive")).items():
             score = result["metrics"][split][prefix + name]
             assert score == pytest.approx(expected, rel=1e-5), name
 

@@ -193,7 +193,7 @@ def test_a_run_that_loses_to_a_baseline_says_why(walk, cli, drop, baseline, caus
     walk.to_csv("t.csv", index=False)
     settings = "dataset.split={time: day}", f"dataset.drop={drop}", "model={layers: [Dense]}"
     out = cli("fit", "t.csv", "--target", "value", *settings, "epochs=1", "--out", "a").out
-    assert f"no better than the {baseline} baseline" in out and cause in out
+    assert f"no better than the {baseline} baseline" in out and cause in " ".join(out.split())
     assert cause in Path("a/report.html").read_text()
     assert "last_value" in json.loads(Path("a/result.json").read_text())["baselines"]
 

@@ -28,7 +28,7 @@ def test_softmax_is_refused_with_the_reason():
 
 def test_a_bounded_output_for_a_tables_target_warns():
     table = nn.Table({"x": X[:, 1], "y": np.exp(X[:, 0])}, "y")
-    with pytest.warns(UserWarning, match="ends in softplus, but a table's target is standardised"):
+    with pytest.warns(UserWarning, match="ends in softplus, but the target is standardised"):
         nn.Train(table, nn.MLP([nn.Dense(1, "softplus")]), 1).run()
 
 

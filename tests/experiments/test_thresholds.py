@@ -62,6 +62,11 @@ def test_the_scores_name_their_class_and_a_rare_one_gets_advice_that_works(fit, 
         assert Path("run", name).read_bytes() == Path("direct", name).read_bytes()
 
 
+def test_a_threshold_that_serves_the_common_class_gets_advice_too():
+    with pytest.warns(UserWarning, match="threshold of 'stayed' finds .* dataset.positive=churned"):
+        train(customers(), "f1").run()
+
+
 def test_the_class_that_chose_the_epoch_cannot_change_in_a_resume(fit, cli):
     fit("run", "monitor=average_precision")
     done = cli("resume", "run", "dataset.positive=churned")

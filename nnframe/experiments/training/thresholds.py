@@ -125,10 +125,12 @@ def advice_on_classes(data: Data, held_out: Outputs, calibrated: bool) -> list[s
 def _on_rare_class(
     name: str, target: Classes, y: np.ndarray, outputs: np.ndarray, weights: Weights
 ) -> str:
-    if target.positive is None or target.threshold is not None:
+    if target.positive is None:
         return ""
     shares = _shares(target, y, weights)
     rare = int(shares.argmin()) if target.width() == 2 else target.positive
+    if target.threshold is not None and rare == target.positive:
+        return ""
     if not 0 < shares[rare] < RARE or np.sum(y == rare) < MIN_ROWS:
         return ""
     if (recall := metrics.recall(y == rare, target.indices(outputs) == rare, weights)) >= FEW_FOUND:
@@ -138,9 +140,10 @@ def _on_rare_class(
     then = y == rare, tuned.indices(outputs) == rare, weights
     setting = shlex.quote(f"dataset.positive{name and '.'}{name}={_label(tuned)}")
     also = "" if rare == target.positive else f" and {setting}"
+    cut = "default cut-off" if target.threshold is None else f"threshold of {brief(_label(target))}"
     return (
         f"The class {brief(_label(tuned))} is rare ({shares[rare]:.1%} of the held-out rows), and "
-        f"the default cut-off finds {recall:.0%} of it. Set threshold=f1{also}: that would find "
+        f"the {cut} finds {recall:.0%} of it. Set threshold=f1{also}: that would find "
         f"{metrics.recall(*then):.0%}, with a precision of {metrics.precision(*then):.0%}."
     )
 
