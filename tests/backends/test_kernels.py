@@ -27,6 +27,8 @@ PRODUCTS = [
     (7, 70, 2053),
     (300, 521, 80),
 ]
+# These have ragged slabs, panels and bands, and the last is deep enough to be cut.
+SPARSE_PRODUCTS = [(64, 128, 128), (37, 251, 123), (509, 115, 247), (125, 1151, 126)]
 
 
 def frozen(array):
@@ -37,6 +39,11 @@ def frozen(array):
 def normal(*shape, scale=1.0):
     rng = np.random.default_rng(next(normal.seeds))
     return frozen(np.asarray(scale * rng.standard_normal(shape), np.float32))
+
+
+def sparse(*shape, scale=1.0):
+    """Nine tenths are zeros, which is enough for every instruction set to skip them."""
+    return frozen(normal(*shape, scale=scale) * (integers(0, 10, *shape) == 0))
 
 
 def integers(low, end, *shape, dtype=np.int64):
@@ -50,6 +57,10 @@ def out(*shape):
 def dense_cases():
     for (rows, nin, nout), code in zip(PRODUCTS, itertools.cycle(CODES.values())):
         x, w = normal(rows, nin), normal(nin, nout, scale=max(nin, 1) ** -0.5)
+        yield x, w, normal(nout), code, 0.7, out(rows, nout), out(rows, nout)
+        yield x, w, None, code, 1.0, None, out(rows, nout)
+    for (rows, nin, nout), code in zip(SPARSE_PRODUCTS, CODES.values(), strict=False):
+        x, w = sparse(rows, nin), normal(nin, nout, scale=nin**-0.5)
         yield x, w, normal(nout), code, 0.7, out(rows, nout), out(rows, nout)
         yield x, w, None, code, 1.0, None, out(rows, nout)
     yield normal(2, 3, 4, 1, 5), normal(5, 6), normal(6), 0, 1.0, None, out(2, 3, 4, 1, 6)
@@ -67,6 +78,10 @@ def dense_grad_cases():
             out(nout),
             out(rows, nin),
         )
+    for rows, nin, nout in SPARSE_PRODUCTS:
+        for draw_x, draw_dz in (sparse, normal), (normal, sparse):
+            x, dz = draw_x(rows, nin), draw_dz(rows, nout, scale=max(rows, nout) ** -0.5)
+            yield x, normal(nin, nout), dz, 0.7, out(nin, nout), out(nout), out(rows, nin)
     for grads in itertools.product([None, (5, 6)], [None, (6,)], [None, (2, 3, 5)]):
         yield normal(2, 3, 5), normal(5, 6), normal(2, 3, 6), 1.0, *(g and out(*g) for g in grads)
 
@@ -641,6 +656,40 @@ def test_a_rows_product_with_transposed_weights_does_not_depend_on_its_batch(ops
     ops.dense_grad(out(1, nin), w, dz[1:], 1.0, None, None, alone := out(1, nin))
     np.testing.assert_array_equal(alone[0], both[1])
     np.testing.assert_allclose(alone[0], w.astype(float) @ dz[1], atol=1e-3)
+
+
+def products(ops, x, w, dz):
+    """x @ w, x.T @ dz and dz @ w.T."""
+    y, dw, dx = out(*dz.shape), out(*w.shape), out(*x.shape)
+    ops.dense(x, w, None, 0, 1.0, None, y)
+    ops.dense_grad(x, w, dz, 1.0, dw, None, dx)
+    return y, dw, dx
+
+
+@pytest.mark.parametrize("rows, nin, nout", SPARSE_PRODUCTS)
+@pytest.mark.parametrize("draw_x, draw_dz", [(sparse, normal), (normal, sparse)])
+def test_skipping_zeros_changes_no_bit(ops, rows, nin, nout, draw_x, draw_dz):
+    """A product of two rows is too small to skip anything."""
+    normal.seeds = itertools.count()
+    x, w, dz = draw_x(rows, nin), normal(nin, nout), draw_dz(rows, nout)
+    y, dw, dx = products(ops, x, w, dz)
+    last_y, _, last_dx = products(ops, x[-2:], w, dz[-2:])
+    _, last_dw, _ = products(ops, x[:, -2:].copy(), w[-2:], dz)
+    for whole, last in (y, last_y), (dw, last_dw), (dx, last_dx):
+        assert whole[-2:].tobytes() == last.tobytes()
+
+
+@pytest.mark.parametrize("bad", [np.nan, np.inf, -np.inf])
+@pytest.mark.parametrize("factor", range(3))
+@pytest.mark.parametrize("draw_x, draw_dz", [(sparse, normal), (normal, sparse)])
+def test_a_zero_does_not_hide_a_factor_that_is_not_finite(ops, bad, factor, draw_x, draw_dz):
+    normal.seeds = itertools.count()
+    x, w, dz = factors = [+draw_x(125, 251), +normal(251, 123), +draw_dz(125, 123)]
+    factors[factor][[0, 70, -1], [0, 9, -1]] = bad
+    with np.errstate(invalid="ignore"):
+        expected = [(a[:, :, None] * b).sum(1) for a, b in [(x, w), (x.T, dz), (dz, w.T)]]
+    for got, wanted in zip(products(ops, *factors), expected, strict=True):
+        np.testing.assert_allclose(got, wanted, atol=1e-4, equal_nan=True)
 
 
 def test_a_window_whose_patches_miss_the_image_is_refused(ops):

@@ -8,6 +8,16 @@ INLINE Matrix submatrix(Matrix m, long row, long col) {
     return m;
 }
 
+typedef struct {
+    Matrix m;
+    long rows, cols;
+} Block;
+
+// This is the block or its transpose, whichever is row-major.
+INLINE Block as_stored(Block block) {
+    return block.m.col_stride == 1 ? block : (Block){transposed(block.m), block.cols, block.rows};
+}
+
 // This cuts b into row-major panels of TILE_COLS columns, and pads the last to a whole vector.
 static void pack_b(Matrix b, long depth, long cols, float *out) {
     for (long p = 0; p < depth && b.col_stride == 1; p++) {

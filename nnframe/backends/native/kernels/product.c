@@ -5,6 +5,7 @@
 #include "../scratch.h"
 #include "one_row.h"
 #include "pack.h"
+#include "sparse.h"
 
 enum {
     MAX_BAND = 1 << 18,          // A band has at most this many floats. Each packs b again.
@@ -22,11 +23,6 @@ typedef struct {
     bool packs_a, packs_b, exceeds_l2;
     long *last_band; // This holds the first row of each thread's last band.
 } Plan;
-
-typedef struct {
-    Matrix m;
-    long rows, cols;
-} Block;
 
 // Tiles read a band or a block as panels that are `step` apart.
 typedef struct {
@@ -101,14 +97,14 @@ static void multiply_block(const Plan *plan, long top, long block, int thread) {
     bool new_band = plan->last_band[thread] != top;
     plan->last_band[thread] = top;
     Block band = {submatrix(p->a, top, 0), min(plan->band_rows, p->m - top), p->k};
-    Block columns = block_of_b(plan, block), next = block_of_b(plan, (block + 1) % plan->blocks);
+    Block columns = block_of_b(plan, block);
+    Block next = as_stored(block_of_b(plan, (block + 1) % plan->blocks));
     Panels a = panels_of_a(plan, band, new_band), b = panels_of_b(plan, columns);
     if (!a.first.data || !b.first.data) return;
 
     long col = first_column(plan, block), end = top + band.rows;
     Block out = {submatrix(row_major(p->z ? p->z : p->y, p->stride), top, col), band.rows,
                  columns.cols};
-    if (next.m.col_stride != 1) next = (Block){transposed(next.m), next.cols, next.rows};
     long next_rows = plan->blocks > 1 ? ceil_div(next.rows * TILE_ROWS, band.rows) : 0;
     bool fetches_a = new_band && !plan->packs_a && band.m.col_stride == 1;
     for (long row = top, rows; row < end; row += rows) {
@@ -175,7 +171,7 @@ static void multiply_tiles(Call *call, const Product *p) {
 static void multiply_shallow(Call *call, const Product *p) {
     if (p->m == 1 && p->a.col_stride == 1 && !call->bfloat16)
         multiply_row(call, p);
-    else
+    else if (call->bfloat16 || p->m * p->n * p->k < MIN_PARALLEL_WORK || !multiply_sparse(call, p))
         multiply_tiles(call, p);
 }
 

@@ -100,6 +100,18 @@ INLINE Floats where(Ints condition, Floats a, Floats b) {
     return (Floats)((condition & (Ints)a) | (~condition & (Ints)b));
 }
 
+// Bit i of the result says whether lane i is other than zero, as NaN is.
+INLINE unsigned nonzero_lanes(Floats x) {
+#if LANES == 16
+    return _mm512_cmpneq_ps_mask(x, splat(0));
+#elif LANES == 8
+    return _mm256_movemask_ps((Floats)(x != 0));
+#else
+    Ints bits = (x != 0) & (Ints){1, 2, 4, 8};
+    return bits[0] | bits[1] | bits[2] | bits[3];
+#endif
+}
+
 // If x is NaN, so is the result. The same holds for clamp_max.
 INLINE Floats clamp_min(Floats x, Floats low) {
 #ifdef X86
@@ -173,12 +185,25 @@ INLINE float sum_of_lanes(Floats v) {
     return v[0];
 }
 
+// A quad is four lanes. Shuffles within quads, and of whole quads, take one instruction each.
+#define LOW_LANES(i) ((i) / 4 * 4 + LOW_HALVES((i) % 4))
+#define HIGH_LANES(i) (LOW_LANES(i) + 2)
+#define LOW_QUADS(i) ((i) / 8 * 4 + (i) / 4 % 2 * LANES + (i) % 4)
+#define HIGH_QUADS(i) (LOW_QUADS(i) + LANES / 2)
+
 INLINE void transpose(Floats rows[LANES]) {
     UNROLLED for (int n = LANES; n > 1; n /= 2) {
         Floats mixed[LANES];
         UNROLLED for (int i = 0; i < LANES / 2; i++) {
-            mixed[2 * i] = SHUFFLE(rows[i], rows[i + LANES / 2], LOW_HALVES);
-            mixed[2 * i + 1] = SHUFFLE(rows[i], rows[i + LANES / 2], HIGH_HALVES);
+            if (n > 4) {
+                int to = i / 4 * 8 + i % 4;
+                mixed[to] = SHUFFLE(rows[i], rows[i + LANES / 2], LOW_QUADS);
+                mixed[to + 4] = SHUFFLE(rows[i], rows[i + LANES / 2], HIGH_QUADS);
+            } else {
+                int from = i / 2 * 4 + i % 2;
+                mixed[2 * i] = SHUFFLE(rows[from], rows[from + 2], LOW_LANES);
+                mixed[2 * i + 1] = SHUFFLE(rows[from], rows[from + 2], HIGH_LANES);
+            }
         }
         UNROLLED for (int i = 0; i < LANES; i++) rows[i] = mixed[i];
     }
