@@ -194,8 +194,14 @@ class Parameter:
 
     @internal
     def round(self, rows: Any = ...) -> None:
-        if self.array is not self.master:
-            self.array[rows] = self.master[rows].astype(np.float16)
+        """Brings `array` up to date with `master`: all of it, or the rows of an index array."""
+        if self.array is self.master:
+            return
+        if rows is ...:
+            self.store.ops.round_to_half(self.master, self.array)
+        else:
+            self.store.ops.round_to_half(part := self.master[rows], part)
+            self.array[rows] = part
 
     @internal
     def part_of(self, flat: np.ndarray) -> np.ndarray:
