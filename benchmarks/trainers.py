@@ -8,6 +8,7 @@ import os
 import time
 import warnings
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -64,7 +65,12 @@ def through_train(dataset: Any, model: Any, batch: int, ensemble: int = 1, **bac
     class Stopwatch(Callback):
         start = 0.0
 
-        def on_step(self, run: Any) -> None:
+        def on_start(self, run: Any) -> None:
+            for member in run.members:  # An on_step would bring Python back after each step.
+                member.advance = partial(self.timed, member.advance)
+
+        def timed(self, advance: Callable[[int], None], steps: int) -> None:
+            advance(steps)
             self.end = time.perf_counter()
 
         def on_epoch(self, run: Any) -> None:

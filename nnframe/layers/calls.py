@@ -43,7 +43,6 @@ class Context(Workspace):
         input_grad: Whether it must find the gradient for the model's input too.
         added: What the layers have added to the cost with `add_cost`.
         dloss: Each row's weight in the cost, by the time of the backward pass.
-        draws: The functions that drew this pass's random numbers, for a tape to call again.
         last_calls: The latest call of each layer that keeps things on `self`.
         fuse: If set, it may run several layers of a `Sequential` as one op. See fusion.py.
         output_shapes: In a graph, that of a sample of each output, which may follow the inputs'.
@@ -73,7 +72,6 @@ class Context(Workspace):
     def begin(self, differentiates: bool, rows: int | None = None) -> None:
         self.used, self.differentiates, self.rows = 0, differentiates, rows
         self.this_pass = object()
-        self.draws: list[Callable[[], None]] = []
         self.last_calls: dict[BuiltLayer, HandwrittenCall] = {}
         self.added: list[AddedCost] = []
         self.mask: Any = None
@@ -151,11 +149,6 @@ class Context(Workspace):
             return None
         parameter.current_grad = parameter.grad_buffer
         return parameter.grad_buffer
-
-    def draw(self, function: Callable[[], None]) -> None:
-        """Calls a function that fills an array with random numbers."""
-        self.draws.append(function)
-        function()
 
     def _backward_and_add(self, parameters: list[Parameter], backward: Backward, *args: Any) -> Any:
         """Runs a backward pass that would overwrite these parameters' gradients, and adds them."""

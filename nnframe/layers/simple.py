@@ -204,7 +204,7 @@ def draw_seed(layer: OpLayer, rate: float, context: Context) -> np.ndarray:
         seed[0] = (layer.rng.bit_generator.random_raw() + 0x632BE5AB * rank) % 2**32
 
     if rate:
-        context.draw(draw)
+        context.ops.call(draw)
     return seed
 
 

@@ -1,4 +1,4 @@
-"""A model's forward and backward pass on arrays that are known to be in order, and its tape."""
+"""A model's forward and backward pass on arrays that are known to be in order."""
 
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -127,34 +127,3 @@ class PassPool(list[Pass]):
 
     def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
         return PassPool, (self.root,)
-
-
-class Tape:
-    """Wraps a function of arrays that runs a `Pass`, and replays its ops without Python.
-
-    Python would be half of a small step. Built-in layers and costs only call ops on arrays that
-    stay in place. So while the batch comes in the same arrays, one recording gives the same bits.
-    """
-
-    def __init__(self, function: Callable[..., float], run: Pass) -> None:
-        self.function, self.run = function, run
-        self.batch: tuple[Any, Any, Any] = None, None, None
-
-    def __call__(self, x: np.ndarray, targets: np.ndarray, dloss: np.ndarray) -> float:
-        last = self.batch
-        if not self.run.context.replayable:
-            return self.function(x, targets, dloss)
-        if x is not last[0] or targets is not last[1] or dloss is not last[2]:
-            return self._record(x, targets, dloss)
-        for draw in self.draws:
-            draw()
-        for parameter, grad in self.grads:
-            parameter.current_grad = grad
-        return self.ops.play()
-
-    def _record(self, *batch: Any) -> float:
-        costs: list[float] = []
-        self.ops = self.run.context.ops.record(lambda: costs.append(self.function(*batch)))
-        self.batch, self.draws = batch, self.run.context.draws
-        self.grads = [(p, p.current_grad) for p in self.run.root.parameters]
-        return costs[0]

@@ -8,11 +8,12 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
+from nnframe.backends.numpy_ops import NumpyOps
 from nnframe.component import Component, NonNegativeFloat, PositiveFloat, internal
 from nnframe.errors import NNFrameError, SettingError, brief, suggest
 from nnframe.parameter import Parameter, set_gradients
 from nnframe.rules.schedules import Schedule
-from nnframe.rules.updater import RuleState, Updater, no_gradients
+from nnframe.rules.updater import RuleState, Tables, Updater, no_gradients
 
 __all__ = ["LearningRule"]
 
@@ -104,6 +105,23 @@ class LearningRule(Component, abstract=True):
     def begin_step(self) -> float:
         """Works out what the whole step shares, before anything moves. Returns the rate."""
         return self._read("learning_rate")
+
+    @internal
+    def upcoming(self, count: int) -> Tables:
+        """For a tape: the values that each of its variables has in the next `count` steps."""
+        return {"learning_rate": self._read_ahead("learning_rate", count)}
+
+    def _ops(self, w: np.ndarray, g: np.ndarray) -> NumpyOps:
+        """A subclass may pass `step` arrays of its own, which the kernels need not take."""
+        plain = all(a.dtype == np.float32 and a.flags.c_contiguous for a in (w, g))
+        return self.rule_state.ops if plain else NumpyOps()
+
+    def _read_ahead(self, name: str, count: int) -> np.ndarray:
+        value = getattr(self, name)
+        if not isinstance(value, Schedule):
+            return np.full(count, value or 0, float)
+        first = self.global_step - value.first_global_step
+        return np.array([value(step) for step in range(first, first + count)], float)
 
     def _read(self, name: str) -> float:
         """The present value of a field of type `Rate`."""

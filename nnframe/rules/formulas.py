@@ -1,12 +1,12 @@
 """The built-in rules. Adam's family has TensorFlow 1's form: epsilon joins the uncorrected root."""
 
-import math
 from dataclasses import KW_ONLY, dataclass
 
 import numpy as np
 
 from nnframe.component import Fraction, NonNegativeFloat, PositiveFloat, internal
 from nnframe.rules.base import LearningRule, Rate
+from nnframe.rules.updater import Tables
 
 __all__ = ["SGD", "AdaDelta", "AdaGrad", "Adam", "AdamW", "Lion", "Momentum", "Nadam", "RMSProp"]
 
@@ -40,8 +40,13 @@ class SGD(LearningRule, builtin=True):
         self._momentum = 0.0 if self.momentum is None else self._read("momentum")
         return super().begin_step()
 
+    @internal
+    def upcoming(self, count: int) -> Tables:
+        return super().upcoming(count) | {"momentum": self._read_ahead("momentum", count)}
+
     def step(self, w: Array, g: Array, rate: float, s: Array | None = None) -> None:
-        self.rule_state.ops.sgd(w, g, s, rate, self._momentum, self.nesterov)
+        momentum = self.rule_state.variable("momentum", self._momentum)
+        self._ops(w, g).sgd(w, g, s, rate, momentum, self.nesterov)
 
 
 @dataclass
@@ -80,12 +85,29 @@ class Adam(LearningRule, builtin=True):
         t = self.global_step + 1
         return self.beta1**t, self.beta2**t
 
+    @internal
+    def upcoming(self, count: int) -> Tables:
+        steps = range(self.global_step + 1, self.global_step + 1 + count)
+        betas = {"power1": self.beta1, "power2": self.beta2}
+        powers = {name: np.array([beta**t for t in steps], float) for name, beta in betas.items()}
+        return super().upcoming(count) | powers
+
     def step(self, w: Array, g: Array, rate: float, m: Array, v: Array) -> None:
-        power1, power2 = self.beta_powers
-        alpha = rate * math.sqrt(1 - power2) / (1 - power1)
-        kept = 1 - rate * self.weight_decay if self.decoupled_decay else 1.0
-        self.rule_state.ops.adam(
-            w, g, m, v, kept, alpha, self.beta1, self.beta2, self.epsilon, self._nesterov
+        power1, power2 = map(self.rule_state.variable, ("power1", "power2"), self.beta_powers)
+        decay = self.weight_decay if self.decoupled_decay else 0.0
+        self._ops(w, g).adam(
+            w,
+            g,
+            m,
+            v,
+            rate,
+            decay,
+            self.beta1,
+            self.beta2,
+            power1,
+            power2,
+            self.epsilon,
+            self._nesterov,
         )
 
 
@@ -130,8 +152,7 @@ class RMSProp(LearningRule, builtin=True):
     elementwise = True
 
     def step(self, w: Array, g: Array, rate: float, r: Array) -> None:
-        r += (1 - self.decay) * (g * g - r)
-        w -= rate * g / (np.sqrt(r) + self.epsilon)
+        self._ops(w, g).rms_prop(w, g, r, rate, self.decay, 1 - self.decay, self.epsilon)
 
 
 @dataclass
@@ -152,8 +173,7 @@ class AdaGrad(LearningRule, builtin=True):
     elementwise = True
 
     def step(self, w: Array, g: Array, rate: float, r: Array) -> None:
-        r += g * g
-        w -= rate * g / (np.sqrt(r) + self.epsilon)
+        self._ops(w, g).rms_prop(w, g, r, rate, 1.0, 1.0, self.epsilon)
 
 
 @dataclass
@@ -178,10 +198,7 @@ class AdaDelta(LearningRule, builtin=True):
     elementwise = True
 
     def step(self, w: Array, g: Array, rate: float, r: Array, s: Array) -> None:
-        r += (1 - self.decay) * (g * g - r)
-        d = g * np.sqrt((s + self.epsilon) / (r + self.epsilon))
-        s += (1 - self.decay) * (d * d - s)
-        w -= rate * d
+        self._ops(w, g).adadelta(w, g, r, s, rate, self.decay, self.epsilon)
 
 
 @dataclass
@@ -205,6 +222,4 @@ class Lion(LearningRule, builtin=True):
     decoupled_decay = True
 
     def step(self, w: Array, g: Array, rate: float, m: Array) -> None:
-        w *= 1 - rate * self.weight_decay
-        w -= rate * np.sign(self.beta1 * m + (1 - self.beta1) * g)
-        m += (1 - self.beta2) * (g - m)
+        self._ops(w, g).lion(w, g, m, rate, self.weight_decay, self.beta1, self.beta2)

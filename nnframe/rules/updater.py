@@ -4,6 +4,7 @@ import dis
 import itertools
 import math
 from collections.abc import Sequence
+from functools import cached_property
 from types import CodeType
 from typing import Any, NamedTuple
 
@@ -15,6 +16,9 @@ from nnframe.constraints import Constraint
 from nnframe.errors import NNFrameError
 from nnframe.parameter import Parameter, SparseRows, Store, add_rows, contiguous_runs
 
+Tables = dict[str, np.ndarray]
+Feed = tuple[np.ndarray, np.ndarray]  # An array on a tape, and what it is to hold in each step.
+
 
 class RuleState:
     """What a rule keeps from step to step. Each slot is a flat array, laid out like its store."""
@@ -24,6 +28,17 @@ class RuleState:
         self.stepped: dict[Parameter, None] = {}
         self.last_rate = math.nan
         self.ops = NumpyOps()  # These are the ops of the parameter that is being stepped.
+
+    @cached_property
+    def variables(self) -> dict[Any, np.ndarray]:
+        return {}
+
+    def variable(self, key: Any, value: float) -> Any:
+        """A number that changes from step to step, in an array that a tape reads each time."""
+        if key not in self.variables:
+            self.variables[key] = np.zeros(())
+        self.variables[key][()] = value
+        return self.variables[key]
 
     def flat_slots(self, store: Store, names: Sequence[str]) -> list[np.ndarray]:
         for name in names:
@@ -53,6 +68,7 @@ class Updater:
         self.to_finish = [p for p in parameters if p.constraint or p.array is not p.master]
         excluded = rule.exclude_from_weight_decay
         self.undecayed = {p for p in parameters if p.name.rpartition(".")[2] in excluded}
+        self.ops_only = False  # Whether a tape holds the ops of `step`, and not a call of it.
         self.dense: list[Parameter] = []
         self.groups: list[ParameterGroup] = []
         self.state: RuleState | None = None  # The groups' slots belong to it.
@@ -76,6 +92,8 @@ class Updater:
 
         for first, w, g, slots in groups:
             state.ops, own_rate = first.store.ops, rate * first.learning_rate_factor
+            if self.ops_only:
+                own_rate = state.variable(first.learning_rate_factor, own_rate)
             if first in self.undecayed:
                 self._step_without_decay(w, g, own_rate, slots)
                 continue
@@ -97,6 +115,33 @@ class Updater:
         state.last_rate = rate
         return True
 
+    def record(self, ops: NumpyOps) -> bool:
+        """`step`, while a tape records. If it is more than ops, the tape calls it as a whole."""
+        rule = self.rule
+        sparse = any(isinstance(p.current_grad, SparseRows) for p in self.parameters)
+        decays = rule.weight_decay and not rule.decoupled_decay
+        if sparse or decays or rule.clip_value or rule.clip_norm or self.to_finish:
+            return ops.call(self.step)
+        self.ops_only = True
+        self.ops_only = self.step()
+        return self.ops_only
+
+    def feeds(self, count: int) -> list[Feed]:
+        """What the recorded ops need, to take the next `count` steps."""
+        if not self.ops_only:
+            return []
+        tables: dict[Any, np.ndarray] = self.rule.upcoming(count)
+        self.rates = tables.pop("learning_rate")
+        factors = {group.first.learning_rate_factor for group in self.groups}
+        tables |= {factor: self.rates * factor for factor in factors}
+        return [(self.rule.rule_state.variables[key], table) for key, table in tables.items()]
+
+    def count_replays(self, count: int) -> None:
+        """The tape has taken the first `count` of those steps."""
+        if self.ops_only and count:
+            self.rule.global_step += count
+            self.rule.rule_state.last_rate = float(self.rates[count - 1])
+
     def _step_without_decay(self, w: np.ndarray, g: np.ndarray, rate: float, slots: list) -> None:
         """A rule with decoupled decay reads the field, and so must see 0 there."""
         decay, self.rule.weight_decay = self.rule.weight_decay, 0.0
@@ -114,7 +159,7 @@ class Updater:
         if self.rule.lazy:
             return {p: grad.summed() for p, grad in sparse.items()}
         for p, grad in sparse.items():
-            p.current_grad, p.grad_buffer[...] = p.grad_buffer, 0
+            p.grad_buffer[...] = 0
             add_rows(p.grad_buffer, grad.indices, grad.values)
             dense.append(p)
         return {}

@@ -286,8 +286,25 @@ def sgd_cases():
 def adam_cases():
     for size, nesterov, scale in itertools.product(SIZES, [False, True], [1, 1e-8, 0]):
         m, v = normal(size, scale=scale).copy(), normal(size, scale=scale) ** 2
-        settings = 0.98 if nesterov else 1.0, 0.1, 0.9, 0.99, 1e-8, nesterov
+        settings = 0.1, 0.2 if nesterov else 0.0, 0.9, 0.99, 0.81, 0.9801, 1e-8, nesterov
         yield normal(size).copy(), normal(size, scale=scale), m, v, *settings
+
+
+def rms_prop_cases():
+    for size, (decay, gain) in itertools.product(SIZES, [(0.9, 0.1), (1.0, 1.0)]):
+        yield normal(size).copy(), normal(size), normal(size) ** 2, 0.1, decay, gain, 1e-8
+
+
+def adadelta_cases():
+    for size in SIZES:
+        slots = normal(size) ** 2, normal(size) ** 2
+        yield normal(size).copy(), normal(size), *slots, 0.5, 0.9, 1e-6
+
+
+def lion_cases():
+    for size, scale in itertools.product(SIZES, [1, 0]):
+        g, m = normal(size, scale=scale), normal(size, scale=scale).copy()
+        yield normal(size).copy(), g, m, 0.1, 0.2, 0.9, 0.99
 
 
 # The images' shape, the output's height and width, and the window.

@@ -55,3 +55,13 @@ def test_tape_in_a_reference_cycle_is_collected(ops):
     owner = weakref.ref(Owner())
     gc.collect()
     assert owner() is None
+
+
+def test_repeat_feeds_arrays_and_numbers_and_stops_at_a_result_that_is_not_finite(ops):
+    w, g, rate, results = np.zeros(1, np.float32), np.ones(1, np.float32), np.zeros(()), []
+    tape = ops.record(lambda: (ops.dot(g, g), ops.sgd(w, g, None, rate, 0.0, False)))
+    feeds = [(g, np.float32([1, 2, np.inf, 3])), (rate, np.float64([10, 100, 1, 1]))]
+    tape.repeat(4, feeds, results)
+    assert (results, w.item()) == ([1, 4], -210)
+    with pytest.raises(ValueError, match="5 rows"):
+        tape.repeat(5, feeds, results)

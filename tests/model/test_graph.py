@@ -6,7 +6,6 @@ import pytest
 import nnframe as nn
 from nnframe import Node
 from nnframe.gradcheck import check_model
-from nnframe.model.passes import Tape
 
 RNG = np.random.default_rng(0)
 X = {"left": RNG.normal(size=(6, 4)), "right": RNG.normal(size=(6, 4))}
@@ -101,12 +100,13 @@ def test_tape_gives_the_bytes_of_python(make, monkeypatch):
 
     class Taped(nn.Callback):
         def on_end(self, run):
-            self.taped = isinstance(run.members[0].gradients, Tape)
+            self.taped = run.members[0].tape is not None
 
     replayed, plain, watcher = make(), make(), Taped()
     nn.Train(data, replayed, 2, batch_size=16, callbacks=[watcher]).run()
     assert watcher.taped
-    monkeypatch.setattr("nnframe.experiments.training.step.Tape", lambda function, run: function)
+    monkeypatch.setattr("nnframe.experiments.training.step.fits_on_tape", lambda member: False)
+    monkeypatch.setattr("nnframe.experiments.training.step.Replay", lambda function, *_: function)
     nn.Train(data, plain, 2, batch_size=16).run()
     for name, weights in plain.state_dict().items():
         assert np.array_equal(weights, replayed.state_dict()[name]), name

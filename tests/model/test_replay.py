@@ -1,12 +1,15 @@
 """A replayed step gives the bits of one that Python runs."""
 
+import itertools
+
 import numpy as np
 import pytest
 
 import nnframe as nn
 from nnframe.component import builtin_types
 from nnframe.component.convert import components
-from nnframe.experiments.training import step
+from nnframe.experiments.training import step, step_tape
+from nnframe.rules.updater import Updater
 
 native = pytest.importorskip("nnframe.backends.native")
 
@@ -52,22 +55,18 @@ class Meddler(nn.Callback):
 def replayed(monkeypatch):
     """Trains with and without replays, and returns how many steps were replayed."""
 
-    def compare(make):
-        plays = []
-
-        class Counted(step.Tape):
-            def __call__(self, *batch):
-                plays.extend([self] if batch[0] is self.batch[0] else [])
-                return super().__call__(*batch)
-
-        monkeypatch.setattr(step, "Tape", Counted)
-        ours = make().run()
-        monkeypatch.setattr(step, "Tape", lambda function, passes: function)
+    def compare(make, counted=(step.Member, "forward_and_backward")):
+        calls, original = [], getattr(*counted)
+        monkeypatch.setattr(*counted, lambda *args: calls.append(0) or original(*args))
+        ours, own_calls = make().run(), len(calls)
+        monkeypatch.setattr(step, "fits_on_tape", lambda member: False)
+        monkeypatch.setattr(step, "Replay", lambda function, *more: function)
+        monkeypatch.setattr(step, "ReplayAround", lambda *args: None)
         plain = make().run()
         assert ours.history == plain.history
         for a, b in zip(ours.predictor.models, plain.predictor.models, strict=True):
             assert as_bytes(a) == as_bytes(b)
-        return len(plays)
+        return len(calls) - 2 * own_calls
 
     return compare
 
@@ -144,12 +143,119 @@ def test_attention_follows_the_padding_of_each_batch(replayed):
     np.testing.assert_array_equal(one_by_one, used.predict(IDS[:9]))
 
 
-def test_a_layer_with_its_own_fprop_is_never_recorded(replayed):
-    class Twice(nn.Dense):
-        def fprop(self, x, train):
-            return super().fprop(x, train)
+SCHEDULES = [
+    nn.StepDecay(0.01, every=1),
+    nn.ExponentialDecay(0.01),
+    nn.CosineDecay(0.01, 0.2),
+    nn.OneCycle(0.01),
+    nn.CosineCycles(0.01),
+    nn.ReduceOnPlateau(0.01),
+]
 
-    assert replayed(lambda: training(nn.MLP([Twice()]))) == 0
+
+@pytest.mark.parametrize(
+    ("rule", "rate"),
+    list(zip(builtin_types(nn.LearningRule).values(), itertools.cycle([0.01, *SCHEDULES]))),
+)
+def test_every_rule_and_schedule_steps_without_python(replayed, rule, rate):
+    def model():
+        more = {"momentum": nn.CosineDecay(0.9)} if rule is nn.SGD else {}
+        more |= {"weight_decay": 0.1} if rule.decoupled_decay else {}
+        own = rule(rate, exclude_from_weight_decay=["bias"], **more)
+        first = nn.Dense(4, learning_rate_factors={"bias": 0.3}, learning_rule=nn.Adam(0.02))
+        return nn.MLP([first, nn.Dense(learning_rate_factors={"weights": 2})], None, own)
+
+    assert set(map(type, SCHEDULES)) == set(builtin_types(nn.Schedule).values())
+    assert replayed(lambda: training(model()), (Updater, "step")) == 2 * 2 * (160 // 12 - 1)
+
+
+@pytest.mark.parametrize(
+    "options", [{"clip_norm": 0.1}, {"clip_value": 0.01}, {"weight_decay": 0.1}]
+)
+def test_clipping_and_decay_are_called_from_the_tape(replayed, options):
+    def model():
+        return nn.MLP([nn.Dense()], None, nn.Adam(nn.OneCycle(0.1), **options))
+
+    assert replayed(lambda: training(model())) == 2 * (160 // 12 - 1)
+
+
+@pytest.mark.parametrize("seconds", [1e-9, 1e-3, 100])
+def test_the_bits_do_not_depend_on_how_many_steps_a_call_takes(replayed, monkeypatch, seconds):
+    monkeypatch.setattr(step_tape, "SECONDS", seconds)
+
+    def model():
+        return nn.MLP([nn.Dropout(), nn.Dense()], None, nn.Adam(nn.OneCycle(0.1)))
+
+    assert replayed(lambda: training(model(), average_weights=True)) == 2 * (160 // 12 - 1)
+
+
+def test_divergence_within_a_call_names_its_step_and_leaves_the_step_before():
+    def diverge(**more):
+        model = nn.MLP([nn.Dense(4), nn.Dense()], None, nn.SGD(3.0))
+        with pytest.raises(nn.NNFrameError, match="diverged at epoch 1, step [3-9]") as caught:
+            training(model, VALUES, **more).run()
+        return str(caught.value), model.learning_rule.global_step, as_bytes(model)
+
+    watcher = type("Watcher", (nn.Callback,), {"on_step": lambda self, run: None})()
+    assert diverge() == diverge(callbacks=[watcher])
+
+
+def test_a_function_as_the_rate_sees_every_step():
+    seen = []
+    rule = nn.SGD(lambda: seen.append(rule.global_step) or 0.01)
+    training(nn.MLP([nn.Dense()], None, rule)).run()
+    assert seen == list(range(2 * 14))
+
+
+class Gain(nn.Layer):
+    def build(self, shape):
+        self.gain = self.param("gain", np.ones(shape))
+
+    def fprop(self, x, train):
+        return x * self.gain.value
+
+
+class Fickle(nn.Layer):
+    """From call to call, it runs its child more or less often, adds a cost or stops the gradient."""
+
+    def build(self, shape):
+        self.inner = self.child("inner", nn.Dense(shape[-1], "tanh"), shape)
+        return shape
+
+    def fprop(self, x, train):
+        times, adds, stops = self.rng.integers(3, size=3) if train else (1, 0, 0)
+        for _ in range(times):
+            x = self.inner.fprop(x, train)
+        if adds == 2:
+            self.add_cost("size", (x**2).reshape(len(x), -1).mean(axis=1))
+        return nn.stop_gradient(x) if stops == 2 else x
+
+
+@pytest.mark.parametrize("place", [3, 5, 9, 12])
+def test_the_layers_around_a_users_layer_are_replayed(replayed, place):
+    def make():
+        return training(nn.MLP([*layers()[:place], Gain(), *layers()[place:]]))
+
+    assert replayed(make, (nn.Scale, "forward")) == 2 * (160 // 12 - 1)
+
+
+@pytest.mark.parametrize("place", [3, 5, 12])
+def test_a_users_layer_may_do_something_else_in_each_step(replayed, place):
+    def make():
+        return training(nn.MLP([*layers()[:place], Fickle(), *layers()[place:]]))
+
+    assert replayed(make, (nn.Scale, "forward")) > 0
+
+
+def test_a_users_cost_has_all_layers_replayed(replayed):
+    class Quartic(nn.Cost):
+        def fprop(self, outputs, targets):
+            return ((outputs - targets) ** 4).mean(axis=1)
+
+    def make():
+        return training(nn.MLP([*layers()[:-1], nn.Dense(2)], Quartic()), VALUES)
+
+    assert replayed(make, (nn.Scale, "forward")) == 2 * (160 // 12 - 1)
 
 
 def test_a_replayed_prediction_follows_weights_and_settings():

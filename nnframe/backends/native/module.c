@@ -68,6 +68,12 @@ static const char *parse_array(Parser *parser, PyObject *object, const char *let
     return NULL;
 }
 
+static bool is_variable(PyObject *object) {
+    PyArrayObject *array = (PyArrayObject *)object;
+    return PyArray_Check(object) && !PyArray_NDIM(array) && PyArray_TYPE(array) == NPY_DOUBLE &&
+           PyArray_ISBEHAVED_RO(array);
+}
+
 static const char *parse_number(Parser *parser, PyObject *object, char letter) {
     void *out = parser->end;
     parser->end += sizeof(int64_t);
@@ -85,9 +91,13 @@ static PyObject *call_kernel(Ops *self, Kernel *kernel, const char *name, const 
     Request request; // It is too large to zero on every call.
     Parser parser = {.end = (char *)request.fields};
     Py_ssize_t n = 0;
+    request.variable_count = 0;
     for (const char *letter = letters; *letter; letter++) {
         request.returns = *letter == '=';
         if (!Py_ISALPHA(*letter) || n++ >= count) continue;
+        if (*letter == 'd' && is_variable(args[n - 1]))
+            request.variables[request.variable_count++] = (Variable){
+                PyArray_DATA((PyArrayObject *)args[n - 1]), parser.end - (char *)request.fields};
         const char *expected = *letter == 'i' || *letter == 'd'
                                    ? parse_number(&parser, args[n - 1], *letter)
                                    : parse_array(&parser, args[n - 1], letter);

@@ -14,7 +14,8 @@
 #define EACH_OP(OP)                                                \
     OP(activate, Activate, "f i F")                                \
     OP(activate_grad, ActivateGrad, "f f i F")                     \
-    OP(adam, Adam, "F f F F d d d d d i")                          \
+    OP(adadelta, AdaDelta, "F f F F d d d")                        \
+    OP(adam, Adam, "F f F F d d d d d d d i")                      \
     OP(add, Add, "f f F")                                          \
     OP(add_norm, AddNorm, "F f f f? d i d l F")                    \
     OP(add_norm_grad, NormGrad, "f f f f? i d i d l F? F? F F?")   \
@@ -49,6 +50,7 @@
     OP(gather_scaled, GatherScaled, "b l d F")                     \
     OP(layer_norm, LayerNorm, "f f f? d i F")                      \
     OP(layer_norm_grad, LayerNormGrad, "f f f d i F? F? F?")       \
+    OP(lion, Lion, "F f F d d d d")                                \
     OP(max_pool, Pool, "f l F")                                    \
     OP(max_pool_grad, MaxPoolGrad, "f f l F")                      \
     OP(moments, Moments, "f F F")                                  \
@@ -59,6 +61,7 @@
     OP(recur_grad, RecurGrad, "f b f f f i F F?")                  \
     OP(piecewise_linear, PiecewiseLinear, "f l f f F F")           \
     OP(piecewise_linear_grad, PiecewiseLinearGrad, "f f i F")      \
+    OP(rms_prop, RmsProp, "F f F d d d d")                         \
     OP(rotate, Rotate, "l f i i F")                                \
     OP(put_steps, MoveSteps, "f l F")                              \
     OP(round_to_half, RoundToHalf, "f F")                          \

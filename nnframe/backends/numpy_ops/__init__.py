@@ -14,10 +14,13 @@ from nnframe.backends.numpy_ops.images import ImageOps
 from nnframe.backends.numpy_ops.norms import NormOps
 from nnframe.backends.numpy_ops.recurrent import RecurrentOps
 from nnframe.backends.numpy_ops.rows import RowOps
+from nnframe.backends.numpy_ops.rules import RuleOps
 from nnframe.backends.numpy_ops.steps import StepOps
 
 
-class NumpyOps(AttentionOps, ColumnOps, ImageOps, DenseOps, NormOps, RecurrentOps, RowOps, StepOps):
+class NumpyOps(
+    AttentionOps, ColumnOps, ImageOps, DenseOps, NormOps, RecurrentOps, RowOps, RuleOps, StepOps
+):
     native = bfloat16 = False  # The latter says whether products round their factors.
 
     def call(self, function: Callable[..., Any], /, *args: Any) -> Any:

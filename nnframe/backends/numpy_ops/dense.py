@@ -137,36 +137,3 @@ class DenseOps:
     def dropout(self, x: Array, rate: float, seed: Array, y: Array, /) -> None:
         """Zeroes a share `rate` of x, and scales up the rest."""
         y[...] = dropped(x, rate, seed)
-
-    def sgd(
-        self, w: Array, g: Array, s: Array | None, rate: float, momentum: float, nesterov: bool, /
-    ) -> None:
-        if s is None:
-            w -= rate * g
-        else:
-            s *= momentum
-            s += g
-            w -= rate * (g + momentum * s if nesterov else s)
-
-    def adam(
-        self,
-        w: Array,
-        g: Array,
-        m: Array,
-        v: Array,
-        decay_factor: float,
-        alpha: float,
-        beta1: float,
-        beta2: float,
-        epsilon: float,
-        nesterov: bool,
-        /,
-    ) -> None:
-        """`decay_factor` multiplies w, for decoupled weight decay."""
-        if decay_factor != 1:
-            w *= decay_factor
-        m *= beta1
-        m += (1 - beta1) * g
-        v *= beta2
-        v += (1 - beta2) * g * g
-        w -= alpha * (beta1 * m + (1 - beta1) * g if nesterov else m) / (np.sqrt(v) + epsilon)

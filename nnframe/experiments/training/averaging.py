@@ -21,6 +21,10 @@ class WeightAverage:
         self.parameters, self.epoch_steps = model.parameters(), epoch_steps
         self.values = {p.name: np.zeros_like(p.master) for p in self.parameters}
 
+    def due(self, step: int) -> int:
+        """In how many steps it takes in the weights, at the latest."""
+        return INTERVAL - step % INTERVAL
+
     def update(self, epoch: int, step: int) -> None:
         """`epoch` counts from 0, and `step` from 1 within it."""
         if step % INTERVAL and step < self.epoch_steps:

@@ -26,7 +26,7 @@ from nnframe.rules.base import schedules_of
 TRAIN_SAMPLE = 1000  # This many training rows are scored after each epoch, for the history.
 TRAIN_TOKENS = 8192  # Of a text, as many rows are scored as hold this many.
 SYNC_STEPS = 32  # An ensemble's members take this many steps before the threads meet again.
-TASK_STEPS = 2  # A thread moves on after this many, so that five members keep two cores busy.
+TASK_STEPS = 8  # A thread moves on after this many, so that five members keep two cores busy.
 
 
 @dataclasses.dataclass
@@ -102,7 +102,7 @@ class Run:
     @internal
     def loop(self, callbacks: list[Any], on_step: list[Any]) -> None:
         """Runs the epochs that are left. `on_step` are the hooks to call after each step."""
-        advance = self.members[0].step if len(self.members) == 1 else self._step_members
+        advance = self._step_alone if len(self.members) == 1 else self._step_members
         for callback in callbacks:
             callback.on_start(self)
         while self._longest.steps_taken or (self.epoch < self.epochs and not self._stopped):
@@ -134,6 +134,9 @@ class Run:
         for member in self.members:
             if member.settings.changed():
                 member.plan_step()
+
+    def _step_alone(self) -> None:
+        self._longest.advance(self.epoch_steps)
 
     def _step_members(self) -> None:
         """Members share nothing, so their results do not depend on which thread takes a step."""
@@ -273,7 +276,8 @@ def _work(waiting: deque[tuple[Member, int]]) -> None:
             member, goal = waiting.popleft()
         except IndexError:
             return
-        for _ in range(min(TASK_STEPS, goal - member.steps_taken)):
-            member.step()
+        pause = min(member.steps_taken + TASK_STEPS, goal)
+        while member.steps_taken < pause:
+            member.advance(pause - member.steps_taken)
         if member.steps_taken < goal:
             waiting.append((member, goal))

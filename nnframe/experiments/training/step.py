@@ -2,14 +2,13 @@
 
 import copy
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from nnframe.backends.cache import prefetcher
 from nnframe.backends.cpu import random_stream
-from nnframe.backends.memory import aligned_zeros, first_not_finite
+from nnframe.backends.memory import first_not_finite
 from nnframe.component import field_types
 from nnframe.costs import is_handwritten
 from nnframe.datasets.data import Batches, Data
@@ -18,9 +17,12 @@ from nnframe.errors import ExperimentFailed
 from nnframe.experiments.ranks import current_ranks
 from nnframe.experiments.training.augmenting import Augmenter
 from nnframe.experiments.training.averaging import WeightAverage
+from nnframe.experiments.training.batching import Batcher
+from nnframe.experiments.training.step_tape import StepTape, fits_on_tape
 from nnframe.layers.built import PARAMETER_OPTIONS, BuiltLayer, Update
 from nnframe.model.base import Model
-from nnframe.model.passes import Pass, Tape
+from nnframe.model.passes import Pass
+from nnframe.model.replay import Replay, ReplayAround
 from nnframe.model.state import rules_of
 from nnframe.rules.base import schedules_of
 from nnframe.rules.updater import no_gradients
@@ -57,28 +59,49 @@ class Member:
         self.augmenter = Augmenter(transforms, model, weighted) if transforms else None
         self.passes = Pass(model.root)
         self.average: WeightAverage | None = None
+        self.tape: StepTape | None = None
+        self.watched = False  # Whether a user's callback must see each step.
         self.epoch = self.steps_taken = 0  # The steps are those of this epoch.
         self.cost_sum = 0.0  # It sums over the rows of those steps.
         self.added_sums: dict[str, float] = {}  # These are its parts that came from `add_cost`.
 
-    def step(self) -> None:
-        start = self.steps_taken * self.batch_size
-        rows = self.order[start : start + self.batch_size]
+    def step(self, update: Callable[[], bool] | None = None) -> None:
+        """Takes one step. A tape that records it has an `update` of its own."""
+        rows = self.next_rows(1)
         batch = (
             self.transformed(rows) if self.augmenter else self.batcher.take(*self.ranks.share(rows))
         )
-        cost = self.gradients(*batch)  # This is `forward_and_backward`, or a tape of it.
+        cost = self.gradients(*batch)  # This is `forward_and_backward`, or a replay of it.
         cost = self.ranks.combine(self.passes, self.trainable, cost)
         if not math.isfinite(cost):
-            raise self.diverged(self.batcher.take(rows, 1)[0])
-        if not self.update.step():
+            raise self.diverged(rows)
+        if not (update or self.update.step)():
             raise no_gradients(self.trainable)
-        self.steps_taken += 1
+        self.count_steps([cost], len(rows))
+
+    def advance(self, most: int) -> None:
+        """Takes one step or, from a tape, up to `most`."""
+        most = min(most, len(self.order) // self.batch_size - self.steps_taken)
         if self.average:
+            most = min(most, self.average.due(self.steps_taken))
+        if self.tape and most and self.passes.context.replayable:
+            self.tape.advance(most)
+        else:
+            self.step()
+
+    def next_rows(self, steps: int) -> np.ndarray:
+        start = self.steps_taken * self.batch_size
+        return self.order[start : start + steps * self.batch_size]
+
+    def count_steps(self, costs: list[float], rows: int) -> None:
+        """Notes steps that have been taken, each on this many rows."""
+        self.steps_taken += len(costs)
+        if self.average and costs:
             self.average.update(self.epoch, self.steps_taken)
-        self.cost_sum += cost * len(rows)
+        for cost in costs:
+            self.cost_sum += cost * rows
         for name, part in self.passes.added_costs.items():
-            self.added_sums[name] = self.added_sums.get(name, 0.0) + part * len(rows)
+            self.added_sums[name] = self.added_sums.get(name, 0.0) + part * rows
 
     def transformed(self, rows: np.ndarray) -> list[np.ndarray]:
         """Each rank transforms the whole batch, so the result does not depend on their number."""
@@ -102,11 +125,18 @@ class Member:
         """Chooses what moves, and how. It is called again once `settings` have changed."""
         model, root = self.model, self.model.root
         self.heads, self.trainable = model.heads(), root.trainable()
-        self.update, self.gradients = Update(root, self.trainable), self.forward_and_backward
-        handwritten = any(built.handwritten for built in root.walk())
-        handwritten |= any(head.cost and is_handwritten(head.cost) for head in self.heads.values())
-        if model.backend.kernels_used == "native" and not handwritten:
-            self.gradients = Tape(self.forward_and_backward, self.passes)
+        self.update = Update(root, self.trainable)
+        self.gradients: Callable[..., float] = self.forward_and_backward
+        context = self.passes.context
+        self.tape = context.hook = None
+        if model.backend.kernels_used == "native":
+            costs = [head.cost for head in self.heads.values() if head.cost]
+            if any(built.handwritten for built in root.walk()) or any(map(is_handwritten, costs)):
+                context.hook = ReplayAround(root, context)
+            elif fits_on_tape(self):
+                self.tape = StepTape(self)
+            else:
+                self.gradients = Replay(self.forward_and_backward, context, root.parameters)
         self.settings = WatchedSettings(model)
         taken = self.epoch * self.epoch_steps + self.steps_taken
         for rule in rules_of(root):
@@ -125,11 +155,12 @@ class Member:
             outputs, added = (np.concatenate(self.ranks.gather(a)) for a in (outputs, added))
         if place := first_not_finite(outputs) or first_not_finite(added):
             batcher = Batcher(model, self.data, self.targets, None)
-            raise self.diverged(batcher.take(rows[place[0] :][: self.batch_size], 1)[0])
+            raise self.diverged(rows[place[0] :][: self.batch_size], batcher)
         return outputs, added
 
-    def diverged(self, x: np.ndarray) -> Diverged:
+    def diverged(self, rows: np.ndarray, batcher: Batcher | None = None) -> Diverged:
         """Runs the batch again, to find the first layer whose outputs are not finite."""
+        x = (batcher or self.batcher).take(rows, 1)[0]
         found: list[str] = []
 
         def watch(built: BuiltLayer, x: np.ndarray, call: Any) -> Any:
@@ -174,44 +205,3 @@ class WatchedSettings:
             return list(map(getattr, self.owners, self.names)) != self.seen
         except ValueError:  # An array has no single answer to ==.
             return True
-
-
-class Batcher:
-    """Gathers rows into arrays that stay in place, as a tape needs them to."""
-
-    def __init__(
-        self, model: Model, data: Data, targets: np.ndarray, weights: np.ndarray | None
-    ) -> None:
-        device = model.root.context.device
-        self.data, self.targets, self.weights = data, targets, weights
-        self.ops, self.dtype = device.ops, device.work_dtype
-        self.x_dtype = data.x.dtype if data.x.dtype.kind in "iuV" and not data.scale else self.dtype
-        # The kernels gather from a C-ordered array whose dtype needs no conversion.
-        plain = isinstance(data.x, np.ndarray) and data.x.flags.c_contiguous
-        self.plain = plain and (data.scale or data.x.dtype == self.x_dtype)
-        self.prefetch = prefetcher(data.x)
-        self.arrays: dict[tuple[int, float], list[np.ndarray]] = {}
-
-    def take(self, rows: np.ndarray, share: float) -> list[np.ndarray]:
-        """The inputs, the targets, and each row's weight in the cost: `share` times its own."""
-        if (arrays := self.arrays.get((len(rows), share))) is None:
-            arrays = self.arrays[len(rows), share] = [
-                aligned_zeros((len(rows), *self.data.x.shape[1:]), self.x_dtype),
-                aligned_zeros((len(rows), *self.targets.shape[1:]), self.targets.dtype),
-                np.full(len(rows), share, self.dtype),
-            ]
-        if self.prefetch:
-            self.prefetch(rows)
-        if not self.plain:
-            arrays[0][...] = self.data.inputs(rows)
-        elif self.data.scale:
-            self.ops.gather_scaled(self.data.x, rows, self.data.scale, arrays[0])
-        else:
-            self.ops.gather(self.data.x, rows, arrays[0])
-        if self.targets.dtype.names or not (self.targets.size and self.targets.flags.c_contiguous):
-            arrays[1][...] = self.targets[rows]
-        else:
-            self.ops.gather(self.targets, rows, arrays[1])
-        if self.weights is not None:
-            np.multiply(self.weights[rows], share, out=arrays[2])
-        return arrays

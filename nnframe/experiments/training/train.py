@@ -188,6 +188,8 @@ def _fit(
         on_step: list[Any] = [each.on_step for each in stepping]
         if set(users) & set(stepping):
             on_step.append(Run.follow_settings)
+            for member in run.members:
+                member.watched = True
         run.loop(callbacks, on_step)
 
 
