@@ -216,7 +216,7 @@ class Gain(nn.Layer):
 
 
 class Fickle(nn.Layer):
-    """From call to call, it runs its child more or less often, adds a cost or stops the gradient."""
+    """At random, it runs its child several times, adds a cost, and stops the gradient."""
 
     def build(self, shape):
         self.inner = self.child("inner", nn.Dense(shape[-1], "tanh"), shape)
