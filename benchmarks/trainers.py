@@ -102,13 +102,13 @@ def torch_model(task: Task) -> Any:
     return nn.Sequential(*itertools.chain(*pairs))[:-1]
 
 
-def pytorch(task: Task, compiled: bool = False, autocast: bool = False) -> Work:
+def pytorch(task: Task, compiled: bool = False, autocast: bool = False, make: Any = torch_model) -> Work:
     import torch
 
     torch.set_flush_denormal(True)  # Before its threads start, so that they inherit it.
     torch.set_num_threads(cores())
     x, y = map(torch.from_numpy, task.data())
-    model = torch_model(task)
+    model = make(task)
     adam = torch.optim.Adam(model.parameters(), 1e-3, fused=True)
 
     def cost(rows: Any) -> Any:
@@ -127,7 +127,7 @@ def pytorch(task: Task, compiled: bool = False, autocast: bool = False) -> Work:
 
 
 def jax_model(task: Task) -> tuple[Any, Any]:
-    """The parameters, and the function of them and a batch."""
+    """The parameters, and the function of them, a batch and a seed for dropout."""
     import jax
 
     rng = np.random.default_rng(0)
@@ -136,7 +136,7 @@ def jax_model(task: Task) -> tuple[Any, Any]:
         for nin, nout in itertools.pairwise(task.sizes)
     ]
 
-    def forward(layers: Any, x: Any) -> Any:
+    def forward(layers: Any, x: Any, seed: Any = None) -> Any:
         for w, b in layers[:-1]:
             x = jax.nn.relu(x @ w + b)
         return x @ layers[-1][0] + layers[-1][1]
@@ -144,20 +144,21 @@ def jax_model(task: Task) -> tuple[Any, Any]:
     return jax.device_put(layers), forward
 
 
-def jax_scan(task: Task) -> Work:
+def jax_scan(task: Task, make: Any = jax_model) -> Work:
     import jax
     import optax
 
     x, y = jax.device_put(task.data())
-    (parameters, forward), adam = jax_model(task), optax.adam(1e-3)
+    (parameters, forward), adam = make(task), optax.adam(1e-3)
     state, rng = (parameters, adam.init(parameters)), np.random.default_rng(0)
 
-    def cost(parameters: Any, x: Any, y: Any) -> Any:
-        return optax.softmax_cross_entropy_with_integer_labels(forward(parameters, x), y).mean()
+    def cost(parameters: Any, x: Any, y: Any, seed: Any) -> Any:
+        logits = forward(parameters, x, seed)
+        return optax.softmax_cross_entropy_with_integer_labels(logits, y).mean()
 
     def scan(state: Any, x: Any, y: Any, batches: Any) -> Any:
         def step(state: Any, rows: Any) -> Any:
-            value, grads = jax.value_and_grad(cost)(state[0], x[rows], y[rows])
+            value, grads = jax.value_and_grad(cost)(state[0], x[rows], y[rows], rows[0])
             updates, moments = adam.update(grads, state[1])
             return (optax.apply_updates(state[0], updates), moments), value
 
