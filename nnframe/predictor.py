@@ -1,7 +1,7 @@
 """A trained model with its preprocessing and labels, and opening the file that holds it."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
@@ -12,7 +12,7 @@ from nnframe.backends import CPU
 from nnframe.backends.memory import check_fits, structured
 from nnframe.component import Component, Count, Natural, internal
 from nnframe.component.convert import Reader
-from nnframe.datasets.encoders import ArrayEncoder, Encoder
+from nnframe.datasets.encoders import ArrayEncoder, Chunk, Encoder
 from nnframe.datasets.targets import Classes, Flags, MultiLabel, Target, Tokens, with_positive
 from nnframe.errors import Key, NNFrameError, SettingError
 from nnframe.explanations import Explainer
@@ -32,7 +32,14 @@ from nnframe.model.state import Tensors, prefixed, under
 from nnframe.pretrained.layer import Pretrained, pretrained_within
 from nnframe.pretrained.source import Blueprint
 from nnframe.storage import tensor_file
+from nnframe.storage.predictions import (
+    effect_columns,
+    interval_columns,
+    prediction_columns,
+    with_ids,
+)
 from nnframe.storage.run_directory import RunDirectory
+from nnframe.storage.table_writers import Columns
 from nnframe.tokenizer import Tokenizer
 
 __all__ = ["Predictor", "load"]
@@ -167,6 +174,29 @@ class Predictor:
     @internal
     def explainer(self) -> Explainer:
         return Explainer(self.encoder, self.target, self.background, self.raw_outputs)
+
+    @internal
+    def column_maker(
+        self, level: float | None = None, explain: bool = False
+    ) -> Callable[[Chunk, np.ndarray], Columns]:
+        """Makes the function from a chunk and its outputs to the columns of `nnframe predict`."""
+        target = self.target
+        if level is not None:
+            check_level(self.intervals, target, level)
+        explainer = self.explainer() if explain else None
+
+        def columns_of(chunk: Chunk, outputs: np.ndarray) -> Columns:
+            columns = prediction_columns(target, outputs)
+            if level is not None:
+                bounds = bounds_of(self.intervals, target, chunk.x, outputs, level)
+                columns += interval_columns(target, bounds)
+            if explainer:
+                columns += effect_columns(target, explainer.columns, explainer.terms(chunk.x))
+            if chunk.skipped is not None:
+                columns.append(("bad_cells", chunk.skipped))
+            return with_ids(chunk.ids, columns)
+
+        return columns_of
 
     @internal
     def raw_outputs(self, x: np.ndarray) -> np.ndarray:

@@ -63,7 +63,10 @@ def parse(argv: list[str]) -> argparse.Namespace:
     purpose = "add bounds that hold this share of the true values, such as 0.9"
     sub.add_argument("--interval", type=float, metavar="LEVEL", help=purpose)
     sub.add_argument("--explain", action="store_true", help="add the effect of each column")
-    out(sub, "where to write the predictions (default: standard output)", "FILE")
+    purpose = "count a cell that cannot be read as missing, and name it in the column bad_cells"
+    sub.add_argument("--skip-bad-cells", action="store_true", help=purpose)
+    purpose = "a .csv, .tsv, .parquet, .xlsx or .jsonl file (default: CSV on standard output)"
+    out(sub, purpose, "FILE")
 
     sub = command("generate", "models:generate", "Continue a text with a language model.")
     model(sub, more="; or a Hugging Face name or folder")

@@ -1,12 +1,12 @@
 """The commands that take a saved model: nnframe predict, generate, export and info."""
 
-import csv
 import importlib.util
 import logging
 import os
 import platform
 import sys
 from argparse import Namespace
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -16,7 +16,10 @@ from nnframe.backends import CPU
 from nnframe.cli.streams import data_output
 from nnframe.cli.terminal import score_table, table
 from nnframe.component.user_classes import import_class
+from nnframe.datasets.encoders import Chunk
 from nnframe.datasets.images.encoder import ImageEncoder
+from nnframe.datasets.table.encoder import TableEncoder
+from nnframe.datasets.table.odd_cells import BadCells
 from nnframe.datasets.targets import (
     Classes,
     Flags,
@@ -27,14 +30,12 @@ from nnframe.datasets.targets import (
     has_target,
     positive_notes,
 )
-from nnframe.errors import NNFrameError, SettingError
-from nnframe.intervals import bounds_of, check_level
+from nnframe.errors import NNFrameError, SettingError, warn
 from nnframe.model import Graph
 from nnframe.predictor import Predictor, load
-from nnframe.storage import atomic
-from nnframe.storage.predictions import effect_columns, interval_columns, prediction_columns
 from nnframe.storage.run_directory import RESULT, RunDirectory
-from nnframe.text import count, escape_formula
+from nnframe.storage.table_writers import Columns, write_csv, write_table
+from nnframe.text import count
 from nnframe.version import __version__
 
 log = logging.getLogger("nnframe")
@@ -55,44 +56,70 @@ EXTRAS = {
 
 
 def predict(arguments: Namespace) -> None:
-    with suppress(BrokenPipeError):  # The reader may leave early, as `head` does.
-        _predict(arguments)
-
-
-def _predict(arguments: Namespace) -> None:
     predictor = open_model(arguments)
-    target, written, held = predictor.target, 0, 0
-    if (level := arguments.interval) is not None:
-        check_level(predictor.intervals, target, level)
-    explainer = predictor.explainer() if arguments.explain else None
-    known: list[tuple[np.ndarray, np.ndarray]] = []
-    with atomic.writing(arguments.out, text=True) if arguments.out else data_output() as file:
-        writer = csv.writer(file, lineterminator="\n")
-        for number, chunk in enumerate(predictor.encoder.chunks(arguments.file, target)):
-            outputs = predictor.raw_outputs(chunk.x)
-            columns = [(name, list(map(escape_formula, ids))) for name, ids in chunk.ids.items()]
-            columns += prediction_columns(target, outputs)
-            if level is not None:
-                bounds = bounds_of(predictor.intervals, target, chunk.x, outputs, level)
-                columns += interval_columns(target, bounds)
-            if explainer:
-                columns += effect_columns(target, explainer.columns, explainer.terms(chunk.x))
-            if number == 0:
-                writer.writerow(escape_formula(name) for name, _ in columns)
-            writer.writerows(zip(*(cells for _, cells in columns), strict=True))
-            written += len(outputs)
-            room = held < SCORED_VALUES
-            if chunk.y is not None and room and target.metrics():
-                there = has_target(chunk.y, every=False)
-                known.append((outputs[there], chunk.y[there]))
-                held += known[-1][0].size
-    if scored := sum(len(y) for _, y in known):
-        outputs, y = map(np.concatenate, zip(*known, strict=True))
-        rows = f"{scored:,} rows" if room else f"first {scored:,} rows"
-        scores = score_table({rows: target.score(outputs, y, None)})
-        print(scores, *positive_notes(target), sep="\n", file=sys.stderr)
-    if arguments.out:
-        log.info(f"Wrote {written:,} predictions to {arguments.out}")
+    columns_of = predictor.column_maker(arguments.interval, arguments.explain)
+    tally = _Tally(predictor.target)
+
+    def blocks() -> Iterator[Columns]:
+        for chunk in _chunks(predictor, arguments):
+            tally.add(chunk, outputs := predictor.raw_outputs(chunk.x))
+            yield columns_of(chunk, outputs)
+
+    with suppress(BrokenPipeError):  # The reader may leave early, as `head` does.
+        if arguments.out:
+            write_table(arguments.out, blocks())
+        else:
+            with data_output() as file:
+                write_csv(file, blocks())
+        tally.print_scores()
+        if arguments.out:
+            log.info(f"Wrote {tally.rows:,} predictions to {arguments.out}")
+
+
+def _chunks(predictor: Predictor, arguments: Namespace) -> Iterator[Chunk]:
+    encoder, target, skips = predictor.encoder, predictor.target, arguments.skip_bad_cells
+    if isinstance(encoder, TableEncoder):
+        try:
+            yield from encoder.chunks(arguments.file, target, skip_bad_cells=skips)
+        except BadCells as error:
+            raise NNFrameError(f"{error} To go on without them, add --skip-bad-cells.") from error
+    elif skips:
+        raise NNFrameError("--skip-bad-cells is for a model of a table. Leave it out.")
+    else:
+        yield from encoder.chunks(arguments.file, target)
+
+
+class _Tally:
+    """Counts the rows, and keeps the first of those that have a target, to score them."""
+
+    def __init__(self, target: Target) -> None:
+        self.target, self.rows, self.held, self.unweighed = target, 0, 0, 0
+        self.full = self.weighted = False
+        self.kept: list[tuple[np.ndarray, np.ndarray, np.ndarray]] = []
+
+    def add(self, chunk: Chunk, outputs: np.ndarray) -> None:
+        self.rows += len(outputs)
+        self.full = self.held >= SCORED_VALUES
+        if chunk.y is None or self.full or not self.target.metrics():
+            return
+        self.weighted = chunk.weights is not None
+        weights = np.ones(len(outputs)) if chunk.weights is None else chunk.weights
+        known = has_target(chunk.y, every=False)
+        scored = known & (weights >= 0)
+        self.unweighed += int(np.count_nonzero(known & ~scored))
+        self.kept.append((outputs[scored], chunk.y[scored], weights[scored]))
+        self.held += self.kept[-1][0].size
+
+    def print_scores(self) -> None:
+        if self.unweighed:
+            warn(f"The scores leave out {count(self.unweighed, 'row')} without a valid weight.")
+        if not self.held:
+            return
+        outputs, y, weights = map(np.concatenate, zip(*self.kept, strict=True))
+        rows = f"first {len(y):,} rows" if self.full else f"{len(y):,} rows"
+        scores = self.target.score(outputs, y, weights if self.weighted else None)
+        text = score_table({f"{rows}, weighted" if self.weighted else rows: scores})
+        print(text, *positive_notes(self.target), sep="\n", file=sys.stderr)
 
 
 def generate(arguments: Namespace) -> None:

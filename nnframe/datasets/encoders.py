@@ -33,6 +33,8 @@ class Chunk(NamedTuple):
     x: np.ndarray
     ids: dict[str, list[str]]  # These are the id columns, as typed.
     y: np.ndarray | None  # It is None without a target column. An unknown one is -1 or NaN.
+    weights: np.ndarray | None = None  # They come with `y`, if the rows have that column too.
+    skipped: list[str] | None = None  # If bad cells are skipped, this names each row's.
 
 
 class Encoder(Component, abstract=True):

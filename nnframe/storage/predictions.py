@@ -1,11 +1,10 @@
-"""Predictions as the columns of a CSV file: those of `nnframe predict`, and held_out.csv."""
+"""Predictions as the columns of a table: those of `nnframe predict`, and held_out.csv."""
 
-import csv
+import itertools
 import json
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -21,13 +20,27 @@ from nnframe.datasets.targets import (
     Values,
     as_given,
 )
-from nnframe.storage import atomic
-from nnframe.text import escape_formula
+from nnframe.storage.table_writers import Columns, write_table
 
 MAX_CELLS = 5_000_000  # Past this, held_out.csv has every n-th row.
 BLOCK_CELLS = 100_000
+EXACT = 10**15  # A spreadsheet or a reader of JSON may round a whole number from here up.
 
-Columns = list[tuple[str, list[Any]]]
+Scored = dict[str, tuple[np.ndarray, np.ndarray]]  # Each split's outputs, and their rows.
+
+
+def with_ids(ids: dict[str, list[str]], columns: Columns, place: int = 0) -> Columns:
+    """The columns with the ids among them, from `place` on, and each with a name of its own."""
+    taken = {name for name, _ in columns}
+    own = [(f"id_{name}" if name in taken else name, cells) for name, cells in ids.items()]
+    columns = [*columns[:place], *own, *columns[place:]]
+    given, distinct = {name for name, _ in columns}, dict[str, list]()
+    for name, cells in columns:
+        if name in distinct:
+            name = next(n for i in itertools.count(2) if (n := f"{name}_{i}") not in given)
+            given.add(name)
+        distinct[name] = cells
+    return list(distinct.items())
 
 
 def prediction_columns(target: Target, outputs: np.ndarray, suffix: str = "") -> Columns:
@@ -95,27 +108,20 @@ class HeldOutFile:
         self.step = math.ceil(len(rows) * self.width / MAX_CELLS) or 1
         self.rows = rows[self.numbers[rows] % self.step == 0]
         ids = data.read_ids(self.rows) if data.read_ids else {}
-        self.ids = {name: np.array(list(map(escape_formula, ids[name])), object) for name in ids}
+        self.ids = {name: np.array(cells, object) for name, cells in ids.items()}
 
-    def write(
-        self, path: Path, target: Target, scored: dict[str, tuple[np.ndarray, np.ndarray]]
-    ) -> None:
-        """`scored` holds each split's outputs, and the rows that they belong to."""
-        with atomic.writing(path, text=True) as file:
-            writer, header = csv.writer(file, lineterminator="\n"), None
-            for split, (outputs, rows) in scored.items():
-                weights = self.data.weights_of(rows)
-                weights = np.ones(len(rows)) if weights is None else weights
-                positions = np.flatnonzero(np.isin(rows, self.rows))
-                positions = positions[np.argsort(rows[positions])]
-                pieces = len(positions) * self.width // BLOCK_CELLS + 1
-                for part in np.array_split(positions, pieces):
-                    columns = self._columns(split, rows[part], weights[part], target, outputs[part])
-                    if header is None:
-                        writer.writerow(header := [escape_formula(name) for name, _ in columns])
-                    writer.writerows(zip(*(cells for _, cells in columns), strict=True))
-            if header is None:
-                writer.writerow(["row", "split", "target", "weight", "prediction"])
+    def write(self, path: Path, target: Target, scored: Scored) -> None:
+        names = "row", "split", "target", "weight", "prediction"
+        write_table(path, self._blocks(target, scored) if scored else [[(n, []) for n in names]])
+
+    def _blocks(self, target: Target, scored: Scored) -> Iterator[Columns]:
+        for split, (outputs, rows) in scored.items():
+            weights = self.data.weights_of(rows)
+            weights = np.ones(len(rows)) if weights is None else weights
+            positions = np.flatnonzero(np.isin(rows, self.rows))
+            positions = positions[np.argsort(rows[positions])]
+            for part in np.array_split(positions, len(positions) * self.width // BLOCK_CELLS + 1):
+                yield self._columns(split, rows[part], weights[part], target, outputs[part])
 
     def _columns(
         self, split: str, rows: np.ndarray, weights: np.ndarray, target: Target, outputs: np.ndarray
@@ -126,10 +132,9 @@ class HeldOutFile:
         before += [("weight", weights.tolist())]
         if isinstance(target, Tokens):
             return before + list(zip(target.scores, outputs.T.tolist(), strict=True))
-        after = prediction_columns(target, outputs)
-        taken, positions = {name for name, _ in before + after}, np.searchsorted(self.rows, rows)
-        ids = [(f"id_{n}" if n in taken else n, c[positions].tolist()) for n, c in self.ids.items()]
-        return before + ids + after
+        positions = np.searchsorted(self.rows, rows)
+        ids = {name: cells[positions].tolist() for name, cells in self.ids.items()}
+        return with_ids(ids, before + prediction_columns(target, outputs), len(before))
 
 
 def _truth(stem: str, data: Data, rows: np.ndarray) -> Columns:
@@ -148,7 +153,11 @@ def _truth(stem: str, data: Data, rows: np.ndarray) -> Columns:
 
 
 def _labels(target: Classes) -> np.ndarray:
-    return np.array([escape_formula(str(label)) for label in target.labels], object)
+    """They keep their type if every format can hold them all in it. Otherwise they are texts."""
+    labels = target.labels
+    long = any(isinstance(label, int) and abs(label) >= EXACT for label in labels)
+    alike = len(set(map(type, labels))) == 1 and not long
+    return np.array(labels if alike else list(map(str, labels)), object)
 
 
 def _value_columns(stem: str, target: Values, values: np.ndarray) -> Columns:
@@ -156,7 +165,6 @@ def _value_columns(stem: str, target: Values, values: np.ndarray) -> Columns:
 
 
 def _columns(stem: str, cells: np.ndarray, last_axis: Sequence[object] = ()) -> Columns:
-    """The csv module writes a float with the fewest digits that read back as the same number."""
     columns = []
     for index in np.ndindex(cells.shape[1:]):
         parts = [*index[:-1], last_axis[index[-1]]] if last_axis else index

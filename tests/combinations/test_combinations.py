@@ -206,6 +206,7 @@ def test_a_run_keeps_its_promises(case, command, monkeypatch):
     outputs = contents("run")
     printed = command(1, "predict", "run", "table.csv", "--class", f"{PARTS}:Sample")[1]
     predicted = pd.read_csv(io.StringIO(printed))
+    assert ("day" in predicted) == (case["split"] in ("time", "both"))
     test = held_out[held_out.split == "test"]
     ours, theirs = test[predicted.columns], predicted.loc[test.row].set_index(test.index)
     if case["refit"]:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import KW_ONLY, dataclass, field, replace
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, cast
 
 import numpy as np
 
@@ -227,7 +227,7 @@ class Preparation:
             data.class_weights = target.class_weights(table.class_weights, fitted, y[train])
             data.balanced = table.class_weights == "balanced"
         data.cost_weights(train)  # It refuses weights that are all 0.
-        if encoder.ids:
+        if encoder.returned:
             assert data.row_numbers is not None
             first = table.path, self.form, self.known
             data.read_ids = IdReader(
@@ -374,7 +374,9 @@ class Preparation:
             target_units={name: unit for name, unit in units.items() if unit},
         )
         ids = [row["column"] for row in schema if row["kind"] == "id"]
-        return TableEncoder(features, self.source.names, self.targets, ids, form, self.dtype.name)  # type: ignore[arg-type]
+        names, roles, dtype = self.source.names, self.roles, cast(Any, self.dtype.name)
+        time, weight = (None if i is None else names[i] for i in (roles.time, roles.weight))
+        return TableEncoder(features, names, self.targets, ids, form, dtype, time, weight)
 
 
 def _joined(parts: list[FittedColumn], encoder: TableEncoder) -> np.ndarray:

@@ -18,7 +18,7 @@ from nnframe.datasets.table.columns import date_parser, number_parser, warn_if_a
 from nnframe.datasets.table.features import HUGE, Category, Code, Date, Feature, Number
 from nnframe.datasets.table.files import open_table
 from nnframe.datasets.table.files.source import Block, Format, Source
-from nnframe.datasets.table.odd_cells import OddCells, refuse
+from nnframe.datasets.table.odd_cells import OddCells, odd_columns, refuse, warn_of_skipped
 from nnframe.datasets.table.target import LabelMatcher
 from nnframe.datasets.table.text import FreeText, texts_of
 from nnframe.datasets.table.text_model import TextModel
@@ -40,6 +40,8 @@ class TableEncoder(Encoder, builtin=True):
         ids: The columns that come back with the predictions.
         format: How the training file was written.
         dtype: The precision of x.
+        time: The column that the rows were split by. It comes back too.
+        weight: The column that tells how much each row counts in a score.
     """
 
     features: list[Feature]
@@ -48,6 +50,8 @@ class TableEncoder(Encoder, builtin=True):
     ids: list[str] = field(default_factory=list)
     format: Format = field(default_factory=lambda: Format(binding=False))
     dtype: Literal["float32", "float64"] = "float32"
+    time: str | None = None
+    weight: str | None = None
 
     def __post_init__(self) -> None:
         used = [feature.column for feature in self.features] + self.targets + self.ids
@@ -60,6 +64,11 @@ class TableEncoder(Encoder, builtin=True):
         ends = [0, *itertools.accumulate(feature.width() for feature in self.features)]
         return {f.column: slice(*ends[i : i + 2]) for i, f in enumerate(self.features)}
 
+    @cached_property
+    def returned(self) -> list[str]:
+        """The columns that come back with the predictions."""
+        return self.ids if self.time in (None, *self.ids) else [*self.ids, str(self.time)]
+
     def width(self) -> int:
         return self.slices[self.features[-1].column].stop
 
@@ -67,7 +76,8 @@ class TableEncoder(Encoder, builtin=True):
         """A text model counts by its weights, and not by its name."""
         features = [replace(f, model=None) if isinstance(f, FreeText) else f for f in self.features]
         config = replace(self, features=features).get_config()
-        for name in Format.later_fields:  # Stored runs hold a hash that was made without these.
+        del config["time"], config["weight"]  # Stored runs hold a hash that was made without these.
+        for name in Format.later_fields:
             del config["format"][name]
         if models := self.text_models():
             config["text_model"] = models[0].frozen.digest()
@@ -112,30 +122,44 @@ class TableEncoder(Encoder, builtin=True):
         check_fits(size, f"A table of {rows:,} rows", "Use fewer rows, or drop columns.")
         return np.zeros((rows, self.width()), self.dtype)
 
-    def chunks(self, rows: Any, target: Target, training: bool = False) -> Iterator[Chunk]:
+    def chunks(
+        self, rows: Any, target: Target, training: bool = False, skip_bad_cells: bool = False
+    ) -> Iterator[Chunk]:
         """The rows are for `training` if they are a dataset's, such as those of `test_path`."""
         with open_table(rows, self.format, self.names) as source:
             indices = self.locate(source)
             drift = _DriftCounter()
             readers = [_reader(f, source, indices.get(f.column), drift) for f in self.features]
             matchers, of_targets = self._target_readers(source, indices, target)
+            weigh = None
+            if of_targets and self.weight in indices:
+                weigh = _weight_reader(source, indices[self.weight], self.weight)
             for block in source.blocks():
                 x = self.empty(len(block.lines))
                 for feature, read in zip(self.features, readers, strict=True):
                     feature.encode(values := read(block), own := x[:, self.slices[feature.column]])
                     if isinstance(feature, FreeText) and feature.column in indices:
                         drift.note_texts(feature, values, own)
-                if any(column.found for column in drift.odd):
+                if not skip_bad_cells and any(column.found for column in drift.odd):
                     continue  # The rest is only read for the message, which lists every bad cell.
                 y = {name: read(block) for name, read in of_targets.items()}
-                yield Chunk(x, self.id_cells(block, indices), joined_y(y) if y else None)
-            refuse(drift.odd, training)
+                yield Chunk(
+                    x,
+                    self.id_cells(block, indices),
+                    joined_y(y) if y else None,
+                    weigh(block) if weigh else None,
+                    odd_columns(drift.odd, len(x)) if skip_bad_cells else None,
+                )
+            if skip_bad_cells:
+                warn_of_skipped(drift.odd)
+            else:
+                refuse(drift.odd, training)
             drift.warn(source.name)
             for matcher in matchers:
                 matcher.warn(source.name)
 
     def id_cells(self, block: Block, indices: dict[str, int]) -> dict[str, list[str]]:
-        columns = {name: block.columns[indices[name]] for name in self.ids if name in indices}
+        columns = {name: block.columns[indices[name]] for name in self.returned if name in indices}
         return {name: list(map(str.strip, as_text(cells))) for name, cells in columns.items()}
 
     def locate(self, source: Source) -> dict[str, int]:
@@ -209,6 +233,11 @@ class TableEncoder(Encoder, builtin=True):
 
 def _class_reader(matcher: LabelMatcher, index: int) -> Reader:
     return lambda block: matcher.read(block.columns[index])
+
+
+def _weight_reader(source: Source, index: int, name: str) -> Reader:
+    parser = number_parser(source, index, source.first.columns[index], name=name)
+    return lambda block: parser.read_leniently(block.columns[index])
 
 
 def _value_reader(target: Values, source: Source, indices: dict[str, int]) -> Reader:

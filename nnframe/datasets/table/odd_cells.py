@@ -20,6 +20,10 @@ SAMPLE = 20_000
 NINES = re.compile(r"-99[9.]*|999[9.]*")
 
 
+class BadCells(NNFrameError):
+    """Some cells cannot be read as their column's kind."""
+
+
 @dataclass
 class OddCells:
     """The cells of one column that `parser` cannot read, each with its first line and its count."""
@@ -29,6 +33,7 @@ class OddCells:
     parser: Parser
     found: dict[str, list[int]] = field(default_factory=dict)
     unlisted: int = 0
+    latest: list[int] = field(default_factory=list)  # Their places among the cells last read.
 
     def add(self, cell: str, line: int, count: int = 1) -> None:
         if (cell := cell.strip()) in self.found or len(self.found) < MAX_LISTED:
@@ -38,14 +43,15 @@ class OddCells:
 
     def read(self, cells: Cells, lines: Any) -> np.ndarray:
         """The parser's values, with NaN for each cell that it cannot read."""
+        self.latest = []
         try:
             return self.parser.read(cells)
         except BadCell:
             texts = list(as_text(cells))
         odd = {text for text in set(texts) if self.parser.parse(text) is None}
-        for text, line in zip(texts, lines, strict=True):
-            if text in odd:
-                self.add(text, line)
+        self.latest = [i for i, text in enumerate(texts) if text in odd]
+        for i in self.latest:
+            self.add(texts[i], lines[i])
         return self.parser.read(["" if text in odd else text for text in texts])
 
     def start(self) -> str:
@@ -93,7 +99,22 @@ def refuse(columns: list[OddCells], training: bool) -> None:
         lines.append(f"Fix the cells, or read categories by adding {kinds}")
     elif wordy:
         lines.append("Fix the cells, or empty them.")
-    raise NNFrameError("\n".join(lines))
+    raise BadCells("\n".join(lines))
+
+
+def odd_columns(columns: list[OddCells], rows: int) -> list[str]:
+    """For each of the rows last read, the names of the columns in which it has an odd cell."""
+    names: list[list[str]] = [[] for _ in range(rows)]
+    for column in columns:
+        for i in column.latest:
+            names[i].append(column.name)
+    return list(map(", ".join, names))
+
+
+def warn_of_skipped(columns: list[OddCells]) -> None:
+    for column in columns:
+        if column.found:
+            warn(f"{column.start()} has bad cells, which count as missing: {column.listed(8)}.")
 
 
 def warn_of_lost_numbers(column: OddCells) -> None:

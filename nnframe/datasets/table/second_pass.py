@@ -69,7 +69,7 @@ def add_test_rows(
                 raise NNFrameError(f"{problem} Spell them alike in both.")
         weights = read_columns(source, {indices[weight]: "number"}) if weight in indices else {}
     xs, ys = [data.x], []
-    for x, _, y in encoder.chunks(path, joined_target(unscaled), training=True):
+    for x, _, y, *_ in encoder.chunks(path, joined_target(unscaled), training=True):
         assert y is not None
         xs.append(cache.keep(x[has_target(y, whole_rows)]))
         ys.append(y)
@@ -131,11 +131,11 @@ class IdReader:
         own, given = rows[rows < self.count], rows[rows >= self.count]
         test_table = self.test_path, self.encoder.format, self.encoder.names
         first, second = self._read(self.table, own), self._read(test_table, given)
-        return {name: first[name] + second[name] for name in self.encoder.ids}
+        return {name: first[name] + second[name] for name in self.encoder.returned}
 
     def _read(self, table: tuple[Any, ...], rows: np.ndarray) -> dict[str, list[str]]:
         """Cells are empty where the table lacks the column, or is a pipe and cannot be reread."""
-        ids: dict[str, list[str]] = {name: [] for name in self.encoder.ids}
+        ids: dict[str, list[str]] = {name: [] for name in self.encoder.returned}
         is_pipe = isinstance(table[0], os.PathLike) and not (
             os.path.isfile(table[0]) or os.path.isdir(table[0])
         )

@@ -34,7 +34,7 @@ def encode(write):
 
     def encode(data, rows):
         rows = write(rows, "new.csv") if isinstance(rows, str | bytes) else rows
-        xs, ids, ys = zip(*data.encoder.chunks(rows, data.target), strict=True)
+        xs, ids, ys, *_ = zip(*data.encoder.chunks(rows, data.target), strict=True)
         ids = {name: [cell for part in ids for cell in part[name]] for name in ids[0]}
         return np.concatenate(xs), ids, None if ys[0] is None else np.concatenate(ys)
 
