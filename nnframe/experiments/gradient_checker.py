@@ -13,7 +13,7 @@ from nnframe.datasets.targets import filled
 from nnframe.errors import NNFrameError, SettingError, within
 from nnframe.experiments.base import Experiment, Folder, ModelExperiment, own_model, saved_settings
 from nnframe.experiments.outputs import targets_for
-from nnframe.experiments.settings import backend_of, resolve, transforms_of
+from nnframe.experiments.settings import backend_of, preset_of, resolve, transforms_of
 from nnframe.gradcheck.batches import random_batch
 from nnframe.gradcheck.methods import Method
 from nnframe.gradcheck.model_copy import isolated
@@ -35,6 +35,7 @@ class GradientChecker(ModelExperiment, Method, builtin=True):
     """
 
     _transformed = False  # `transfer` sets it. Transforms choose the default model for photos.
+    _preset = None  # `transfer` sets it too.
 
     def run(self, out: Folder | None = None) -> Report:
         """Returns the report, whether or not it passed."""
@@ -68,6 +69,7 @@ class GradientChecker(ModelExperiment, Method, builtin=True):
         for name in "model", "dataset", "seed", "batch_size", "backend":
             setattr(self, name, getattr(experiment, name))
         self._transformed = bool(transforms_of(experiment))
+        self._preset = preset_of(experiment)
         return self
 
     def _batch(self) -> tuple[Self, np.ndarray, Any]:
@@ -77,7 +79,7 @@ class GradientChecker(ModelExperiment, Method, builtin=True):
             ready.model = copy_of(model, weights=model.initialized)
         if self.dataset is not None:
             ready.dataset = copy.copy(self.dataset)
-            ready = resolve(ready, transformed=self._transformed)
+            ready = resolve(ready, self._preset, self._transformed)
             assert ready.model and ready.dataset
             data = ready.dataset.data
             train = data.rows["train"]

@@ -48,10 +48,9 @@ def resolve(
     if (given := experiment.dataset) is None:
         raise SettingError(f"{type(experiment).__name__} needs the field 'dataset'.")
     resolved, model = copy.copy(experiment), own_model(experiment)
-    if field_types(type(experiment)).get("preset") == defaults.Preset | None:
+    if own_preset := preset_of(experiment):
         # The settings that it stands for take its place, so that config.yaml can be run again.
-        preset = preset or vars(resolved)["preset"]
-        vars(resolved)["preset"] = None
+        preset, vars(resolved)["preset"] = preset or own_preset, None
     dataset = given if model else defaults.adapt(given)
     if isinstance(dataset, Images):
         transformed = transformed or bool(transforms_of(experiment))
@@ -68,7 +67,7 @@ def resolve(
     values = {"seed": backend.rng_seed, "batch_size": backend.batch_size}
     epochs = getattr(experiment, "epochs", None)
     values |= default_outputs.settings(dataset, bool(model), preset, epochs)
-    if preset == "best" and vars(experiment)["ensemble"]:
+    if preset == "best" and vars(experiment).get("ensemble"):
         raise SettingError("sets the ensemble, which is given too. Leave one out.", ("preset",))
     values |= given_in_backend(experiment)
     for name in values.keys() & field_types(type(experiment)).keys():
@@ -86,6 +85,12 @@ def resolve(
     if not resolved.model.initialized:
         build_for(resolved.model, dataset.data, resolved.backend)
     return resolved
+
+
+def preset_of(experiment: ModelExperiment) -> str | None:
+    """That of a `Train`, unless a subclass of the user's has another use for the name."""
+    ours = field_types(type(experiment)).get("preset") == defaults.Preset | None
+    return vars(experiment)["preset"] if ours else None
 
 
 def transforms_of(experiment: ModelExperiment) -> list[Transform]:

@@ -45,14 +45,16 @@ CASES = (str, key, str.lower, str.upper, str.title, str.capitalize)
 
 
 @converter(ArrayEncoder)
-def array(encoder: ArrayEncoder, graph: GraphBuilder, model: Model) -> str:
+def array(
+    encoder: ArrayEncoder, graph: GraphBuilder, model: Model, dtype: type = np.float32
+) -> str:
     shape = model.input_shape
     if isinstance(shape, dict):  # A graph with one input takes a plain array too.
         (shape,) = shape.values()
     if encoder.scale is not None:
         x = graph.input("x", np.uint8, shape, "Bytes, unscaled.")
         return graph.Mul(graph.cast(x, np.float32), encoder.scale)
-    return _array_input(graph, "x", shape, _embeds(model.root))
+    return _array_input(graph, "x", shape, _embeds(model.root), dtype)
 
 
 @converter(ImageEncoder)
@@ -63,7 +65,9 @@ def photos(encoder: ImageEncoder, graph: GraphBuilder, model: Model) -> str:
 
 
 @converter(NamedEncoder)
-def named(encoder: NamedEncoder, graph: GraphBuilder, model: Model) -> dict[str, str]:
+def named(
+    encoder: NamedEncoder, graph: GraphBuilder, model: Model, dtype: type = np.float32
+) -> dict[str, str]:
     layer = model.root.layer
     ids = {
         name
@@ -72,7 +76,8 @@ def named(encoder: NamedEncoder, graph: GraphBuilder, model: Model) -> dict[str,
         if _embeds(built)
     }
     return {
-        name: _array_input(graph, name, shape, name in ids) for name, shape in layer.shapes.items()
+        name: _array_input(graph, name, shape, name in ids, dtype)
+        for name, shape in layer.shapes.items()
     }
 
 
@@ -82,14 +87,14 @@ def standardizer(encoder: Standardizer, graph: GraphBuilder, model: Model) -> An
         x = graph.Sub(graph.cast(x, np.float64), np.array(encoder.mean[name]))
         return graph.cast(graph.Div(x, np.array(encoder.scale[name])), np.float32)
 
-    x = graph.add(encoder.encoder, model)
+    x = graph.add(encoder.encoder, model, np.float64)  # In float32, a large mean would cost digits.
     return {name: scaled(name, x[name]) for name in x} if isinstance(x, dict) else scaled("", x)
 
 
-def _array_input(graph: GraphBuilder, name: str, shape: Shape, ids: bool) -> str:
+def _array_input(graph: GraphBuilder, name: str, shape: Shape, ids: bool, dtype: type) -> str:
     if ids:
         return graph.cast(graph.input(name, np.int64, shape, "Ids."), np.float32)
-    return graph.input(name, np.float32, shape, "Numbers.")
+    return graph.input(name, dtype, shape, "Numbers.")
 
 
 def _embeds(layers: BuiltLayer) -> bool:

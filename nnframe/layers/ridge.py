@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from nnframe.backends.memory import Shape, first_not_finite
 from nnframe.component import Count, Natural
-from nnframe.errors import NNFrameError
+from nnframe.errors import NNFrameError, warn
 from nnframe.layers.base import OpLayer
 from nnframe.layers.calls import Context, Forward
 from nnframe.layers.columns import REACH, chosen_columns
@@ -36,7 +36,8 @@ class Ridge(OpLayer, builtin=True):
 
     `tame` takes a squashed number that lies two ranges outside its training range as missing, so a
     wild cell does no harm. That range leaves out the outer 2% of the rows, unless their targets
-    follow the line. An output that lies as far outside the targets' range is their mean.
+    follow the line. An output that lies as far outside the targets' range is their mean, with a
+    warning.
 
     Attributes:
         columns: Counting from 0. By default, all.
@@ -87,7 +88,14 @@ class Ridge(OpLayer, builtin=True):
 
         def predict() -> None:
             z[...] = unsquash(x[:, self.column_indices], self.is_squashed)
-            y[...] = line(z)
+            rise = line.rise(z)
+            y[...] = _tame(rise, line.output_reach) + line.bias
+            if not train and (abs(rise) > line.output_reach).any():
+                warn(
+                    "Some rows take the linear path far past the range of the targets, so it gives "
+                    "their mean instead. Those rows are unlike any in training: do not trust their "
+                    "predictions."
+                )
 
         def differentiate(dy: np.ndarray, dx: np.ndarray) -> None:
             dz = line.gradient(z, dy)
@@ -115,13 +123,13 @@ class Line(NamedTuple):
     output_reach: np.ndarray
 
     def __call__(self, z: np.ndarray) -> np.ndarray:
-        return _tame(self._rise(z), self.output_reach) + self.bias
+        return _tame(self.rise(z), self.output_reach) + self.bias
 
     def gradient(self, z: np.ndarray, dy: np.ndarray) -> np.ndarray:
-        dy = dy * (abs(self._rise(z)) <= self.output_reach)
+        dy = dy * (abs(self.rise(z)) <= self.output_reach)
         return (dy @ self.weights.T) * (abs(z - self.centre) <= self.reach)
 
-    def _rise(self, z: np.ndarray) -> np.ndarray:
+    def rise(self, z: np.ndarray) -> np.ndarray:
         return _tame(z - self.centre, self.reach) @ self.weights
 
 

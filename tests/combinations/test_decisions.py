@@ -121,9 +121,11 @@ def test_a_sweep_chooses_a_threshold_and_its_winner_explains(cli):
     dataset = {"type": "Table", "path": "t.csv", "target": "status", "positive": "closed"}
     model = {"layers": ["Dense"], "learning_rule": {"type": "Adam", "learning_rate": 0.1}}
     base = {"dataset": dataset, "model": model, "epochs": 5, "gradient_check": False}
+    base["threshold"] = "f1"  # So F1 ranks the points. By accuracy, 0.9 would win.
     sweep = {"type": "Sweep", "experiment": base, "vary": {"threshold": [0.9, "f1"]}}
-    Path("sweep.yaml").write_text(json.dumps(sweep | {"metric": "f1", "refit": True, "workers": 1}))
+    Path("sweep.yaml").write_text(json.dumps(sweep | {"refit": True, "workers": 1}))
     done = cli("run", "sweep.yaml", "--out", "sweep")
     assert done.status == 0, done.err
+    assert json.loads(Path("sweep/result.json").read_text())["metric"] == "f1"
     winner = nn.load("sweep")
     assert winner.threshold < 0.6 and winner.explain({"a": [-3.0]})[1]["a"] > 0.1

@@ -38,7 +38,7 @@ def test_log_predicts_the_median_and_scores_in_the_targets_units(refit, tmp_path
     result = nn.Train(data, line(), 10, refit=refit, **QUICK).run(tmp_path)
     x, predictor = test["x"][:, None], nn.load(tmp_path)
     assert predictor.predict(x) == pytest.approx(np.exp(5 + test["x"]), rel=0.15)
-    exported = in_onnx(predictor, tmp_path, {"x": x.astype(np.float32)})
+    exported = in_onnx(predictor, tmp_path, {"x": x})
     assert exported == pytest.approx(predictor.predict(x), rel=1e-4)
     if not refit:
         held = data.data.rows["validation"]
@@ -83,7 +83,7 @@ def test_log_refuses_what_has_no_logarithm(tmp_path):
 
 def wild(rows=300):
     z = np.random.default_rng(0).normal(size=(rows, 3))
-    return z * [1e-4, 1e3, 0] + [0, 5e4, 0.1], 1e5 + 1e3 * (z[:, 0] - z[:, 1])
+    return z * [1e-4, 1e3, 0] + [1e3, 5e4, 0.1], 1e5 + 1e3 * (z[:, 0] - z[:, 1])
 
 
 def test_standardize_goes_by_the_training_rows_and_stays_in_the_model(tmp_path):
@@ -95,7 +95,7 @@ def test_standardize_goes_by_the_training_rows_and_stays_in_the_model(tmp_path):
     assert data.data.x[train].std(axis=0) == pytest.approx([1, 1, 0], abs=1e-6)
     predictor = nn.load(tmp_path)
     assert predictor.predict(x) == pytest.approx(y, abs=100)
-    exported = in_onnx(predictor, tmp_path, {"x": x.astype(np.float32)})
+    exported = in_onnx(predictor, tmp_path, {"x": x})
     assert exported == pytest.approx(predictor.predict(x), abs=0.1)
     with pytest.raises(nn.NNFrameError, match="takes 3 numbers along the last axis"):
         predictor.predict(x[:, :1])
@@ -103,7 +103,7 @@ def test_standardize_goes_by_the_training_rows_and_stays_in_the_model(tmp_path):
 
 def test_standardize_takes_inputs_and_targets_by_name(tmp_path):
     x, y = wild()
-    inputs = {"p": x[:, :1].astype(np.float32), "q": x[:, 1:].astype(np.float32)}
+    inputs = {"p": x[:, :1], "q": x[:, 1:]}
     nodes = {name: nn.Node(["p", "q"], [nn.Concat(), nn.Dense()]) for name in ("y", "high")}
     model = nn.Graph(nodes, dict.fromkeys(nodes), learning_rule=nn.Adam(0.05))
     data = nn.Arrays(inputs, {"y": y, "high": y > 1e5}, standardize=True)

@@ -74,6 +74,16 @@ def test_it_follows_a_line_past_the_training_range_and_a_wild_cell_does_no_harm(
     assert found == pytest.approx([-15, 60, 12, 3 * table["x"].mean()], abs=1)
 
 
+def test_a_line_that_falls_back_to_the_mean_says_so():
+    a, gap = np.random.default_rng(0).uniform([0, -0.5], [10, 0.5], (200, 2)).T
+    table = nn.Table({"a": a, "b": a + gap, "y": 10 * gap}, "y")
+    predictor = nn.Train(table, **QUICK).run().predictor
+    with warnings.catch_warnings(action="error"):
+        assert predictor.predict({"a": 5, "b": 6}) == pytest.approx([10], abs=1)
+    with pytest.warns(UserWarning, match="take the linear path far past the range"):
+        assert predictor.predict({"a": 5, "b": 9}) == pytest.approx([0], abs=1)
+
+
 def test_it_follows_a_long_tail_beside_a_wild_cell():
     table = line(500)
     table["x"] = np.exp(1.5 * np.random.default_rng(1).normal(size=500))
@@ -172,8 +182,9 @@ def test_the_preset_is_written_out_so_that_its_config_runs_again(cli):
     assert cli("run", "a/config.yaml", "--out", "b").status == 0
     assert Path("a/model.safetensors").read_bytes() == Path("b/model.safetensors").read_bytes()
     assert len(nn.load("a").models) > 5
-    refused = cli("run", "a/config.yaml", "preset=best")
-    assert refused.status == 2 and "preset: chooses the default model" in refused.err
+    for command in "run", "check":
+        refused = cli(command, "a/config.yaml", "preset=best")
+        assert refused.status == 2 and "preset: chooses the default model" in refused.err
 
 
 def test_an_estimator_hands_its_preset_on():

@@ -9,6 +9,7 @@ from typing import Any
 
 from nnframe.config import yaml_text
 from nnframe.config.document import Document, differences, flatten
+from nnframe.datasets.targets import Target, dotted_name, with_positive
 from nnframe.errors import ExperimentFailed, Interrupted, NNFrameError, SettingError, require, warn
 from nnframe.experiments.ranks import alone
 from nnframe.experiments.records import has_wrong_folds
@@ -19,6 +20,7 @@ from nnframe.experiments.sweep.worker import Pool
 from nnframe.experiments.training.reporting import title
 from nnframe.experiments.training.scoring import metric_named
 from nnframe.experiments.training.setup import set_up
+from nnframe.experiments.training.thresholds import Threshold
 from nnframe.metrics import higher_is_better
 from nnframe.reports.comparison import Comparison, as_csv
 from nnframe.reports.comparison_page import Varied, sweep_page
@@ -102,10 +104,17 @@ def _dry_run(plan: Plan, point: Point) -> dict[str, Any]:
     if not run.validates:
         problem = "a sweep chooses on validation rows, and there are none. Set it, or set folds."
         raise SettingError(problem, ("experiment", "dataset", "validation_pct"))
-    plan.metric = plan.metric or run.data.target.headline
+    plan.metric = plan.metric or _default_metric(run.data.target, plan.threshold)
     plan.metric = metric_named(plan.metric, run.model, run.data, run.metrics, "metric")
     plan.higher_is_better = higher_is_better(plan.metric, run.metrics)
     return {"metric": plan.metric, "hashes": run.data.fingerprint()}
+
+
+def _default_metric(target: Target, threshold: Threshold | None) -> str:
+    """A threshold that is tuned for a metric gives up accuracy for it, so that metric ranks."""
+    if not isinstance(threshold, str) or not (names := list(with_positive(target))):
+        return target.headline
+    return threshold if threshold in target.metrics() else dotted_name(names[0], threshold)
 
 
 def _resume(directory: RunDirectory, record: dict[str, Any], plan: Plan) -> float:

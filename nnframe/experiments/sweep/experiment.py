@@ -29,8 +29,9 @@ class Sweep(Experiment, builtin=True):
         folds: Cross-validates each point, `seeds` times, on this many folds.
         refit: Whether to train the winner again on every labelled row. By default the experiment's
             `refit` decides.
-        metric: What ranks the points. By default the experiment's `monitor` if that is set, and
-            otherwise the first output's accuracy or rmse, or the cost if there is neither.
+        metric: What ranks the points. By default the experiment's `monitor` if that is set, else
+            the metric that its `threshold` is tuned for, and otherwise the first output's accuracy
+            or rmse, or the cost if there is neither.
         workers: Trials at a time, which share out the cores. By default, one for each core.
         folder: What relative paths among the choices start from: by default, the file's folder.
     """

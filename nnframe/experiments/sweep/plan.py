@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from nnframe.backends.cpu import random_stream
 from nnframe.component import field_types
 from nnframe.component.convert import components, plain_config, to_config
+from nnframe.component.fields import later_field
 from nnframe.component.user_classes import FILE_PREFIX
 from nnframe.config.document import Document, Origin, assign, flatten
 from nnframe.errors import SettingError, dotted, within
@@ -22,6 +23,7 @@ from nnframe.experiments.default_outputs import path_past_linear_path
 from nnframe.experiments.default_tables import FIRST_RELEASE
 from nnframe.experiments.settings import backend_of, resolve
 from nnframe.experiments.sweep.axes import Axis, as_written, read_axes
+from nnframe.experiments.training.setup import TrainSettings
 from nnframe.experiments.training.train import Train
 from nnframe.text import as_yaml
 
@@ -54,6 +56,7 @@ class Plan:
         self.folder, self.workers = sweep.folder, sweep.workers
         self.threads = experiment.backend.threads if experiment.backend else None
         self.metric = sweep.metric or experiment.monitor or ""  # If empty, the dry run sets it.
+        self.threshold = later_field(experiment, TrainSettings, "threshold")
         self.higher_is_better = False  # The dry run sets it.
         ranged = [axis for axis in self.axes if axis.range]
         self.search = sweep.search or ("random" if ranged or sweep.points else "grid")

@@ -134,7 +134,7 @@ def check_metrics(own: list[Metric], data: Data) -> None:
             hint = "Leave it out." if "" in outputs else suggest(metric.output, outputs)
             problem = f"no target has the name {metric.output!r}, which output gives. {hint}"
         elif metric.key in taken:
-            problem = f"there is already a metric called {metric.key!r}. Rename the class {name}."
+            problem = f"there is already a metric called {metric.key!r}. Use it, or rename {name}."
         if problem:
             raise SettingError(problem, ("metrics", i))
         taken.append(metric.key)
