@@ -4,11 +4,14 @@ import importlib
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 from types import ModuleType
 
 __all__ = ["ExperimentFailed", "NNFrameError"]
 
 Key = tuple[str | int, ...]
+
+_collected: ContextVar[list[str] | None] = ContextVar("warnings", default=None)
 
 
 class NNFrameError(ValueError):
@@ -51,7 +54,20 @@ def within(*key: str | int) -> Iterator[None]:
 
 def warn(message: str) -> None:
     """Issues a UserWarning, which is attributed to the caller's caller."""
-    warnings.warn(message, stacklevel=3)
+    if (collected := _collected.get()) is None:
+        warnings.warn(message, stacklevel=3)
+    else:
+        collected.append(message)
+
+
+@contextmanager
+def collected_warnings() -> Iterator[list[str]]:
+    """Keeps what `warn` is given in this thread. `catch_warnings` would take every thread's."""
+    token = _collected.set(messages := list[str]())
+    try:
+        yield messages
+    finally:
+        _collected.reset(token)
 
 
 def dotted(key: Key) -> str:

@@ -68,6 +68,14 @@ def parse(argv: list[str]) -> argparse.Namespace:
     purpose = "a .csv, .tsv, .parquet, .xlsx or .jsonl file (default: CSV on standard output)"
     out(sub, purpose, "FILE")
 
+    sub = command("serve", "serve:serve", "Answer HTTP requests with a model's predictions.")
+    model(sub)
+    purpose = "the address to listen on (default: 127.0.0.1, which only this machine can reach)"
+    sub.add_argument("--host", default="127.0.0.1", help=purpose)
+    sub.add_argument("--port", type=int, default=8000, help="(default: 8000; 0 takes a free one)")
+    purpose = "processes that answer, each with a copy of the model (default: 1)"
+    sub.add_argument("--workers", type=int, default=1, metavar="N", help=purpose)
+
     sub = command("generate", "models:generate", "Continue a text with a language model.")
     model(sub, more="; or a Hugging Face name or folder")
     for flag, kind, metavar, purpose in [

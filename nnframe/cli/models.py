@@ -50,6 +50,7 @@ EXTRAS = {
     "photos": "PIL",
     "plot": "matplotlib",
     "pretrained": "tokenizers",
+    "serve": "uvicorn",
     "sklearn": "sklearn",
     "tensorboard": "tensorboardX",
 }

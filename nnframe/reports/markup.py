@@ -1,5 +1,7 @@
 """The parts of a page. Whatever is not `Html` is escaped, so users' text stays text."""
 
+import base64
+import hashlib
 import html
 import re
 from collections.abc import Iterable, Sequence
@@ -8,7 +10,7 @@ from pathlib import Path
 from nnframe.text import count
 from nnframe.version import __version__
 
-# No script runs, and nothing is fetched.
+# No script runs but the page's own, and nothing is fetched from elsewhere.
 POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
 
 
@@ -37,13 +39,18 @@ def tag(selector: str, *children: object, **attributes: object) -> Html:
     return Html(f"<{name}{pairs}>{join(*children)}</{name}>")
 
 
-def page(kind: str, title: str, summary: str, *body: object) -> str:
+def page(kind: str, title: str, summary: str, *body: object, script: str = "") -> str:
     style = Html(Path(__file__).with_name("page.css").read_text(encoding="utf-8"))
+    policy = POLICY
+    if script:
+        digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+        policy += f"; script-src 'sha256-{digest}'; connect-src 'self'"
+        body += (tag("script", Html(script)),)
     head = join(
         Html(
             '<meta charset="utf-8">'
             '<meta name="viewport" content="width=device-width, initial-scale=1">'
-            f'<meta http-equiv="Content-Security-Policy" content="{POLICY}">'
+            f'<meta http-equiv="Content-Security-Policy" content="{policy}">'
         ),
         tag("title", title),
         tag("style", style),

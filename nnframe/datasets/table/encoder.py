@@ -189,7 +189,9 @@ class TableEncoder(Encoder, builtin=True):
         inputs = [name for name in self.names if name not in self.targets]
         for names in self.names, inputs, needed, required:
             if len(names) == len(source.names):
-                return {name: index for index, name in enumerate(names)}
+                # The keys of JSON may be the columns' numbers, sorted as text: 0, 1, 10, 2.
+                order = source.names if set(source.names) == set(names) else names
+                return {name: index for index, name in enumerate(order)}
         raise NNFrameError(
             f"{source.name} has {len(source.names)} columns. Without names on both sides they are "
             f"matched by position, so it needs the training table's {len(self.names)}, or "

@@ -79,14 +79,22 @@ class Number(Feature, builtin=True):
         with np.errstate(over="ignore"):
             z = ((values - self.median) / self.scale).astype(out.dtype).clip(-MAX_Z, MAX_Z)
         z[missing] = 0
-        out[:, 0] = z / np.sqrt(1 + (z / LIMIT) ** 2)
+        out[:, 0] = smoothly_clipped(z)
         if self.indicator:
             out[:, 1] = missing
 
     def far_out(self, values: np.ndarray) -> np.ndarray:
         """Which values lie further outside the training range than that range is wide."""
+        least, most = self.usual_range()
+        return (values < least) | (values > most)
+
+    def usual_range(self) -> tuple[float, float]:
         span = self.high - self.low
-        return (values < self.low - span) | (values > self.high + span)
+        return self.low - span, self.high + span
+
+
+def smoothly_clipped(z: np.ndarray) -> np.ndarray:
+    return z / np.sqrt(1 + (z / LIMIT) ** 2)
 
 
 def _quartiles(values: np.ndarray) -> list[float]:

@@ -21,7 +21,9 @@ WORKBOOKS = (ZIP, b"\xd0\xcf\x11\xe0")
 @contextlib.contextmanager
 def open_table(rows: Any, form: Format, known: Sequence[str]) -> Iterator[Source]:
     """Opens a path by its first bytes, whatever its name. `known` names help to find the header."""
-    if not isinstance(rows, str | os.PathLike):
+    if isinstance(rows, Source):
+        yield rows
+    elif not isinstance(rows, str | os.PathLike):
         yield frames.from_memory(rows, form, known)
     elif os.path.isdir(rows):
         yield arrow.from_folder(Path(rows), form)

@@ -40,11 +40,11 @@ def _from_lines(text: Text, form: Format) -> Source:
     def read() -> Iterator[tuple[int, Mapping]]:
         while (first := text.count + 1) and (block := text.read(2**20)):
             for line, part in enumerate(block.split("\n"), first):
-                for row in _values(part, text.name, line):
+                for row in parse_json(part, text.name, line):
                     yield line, _record(row, f"{text.name}:{line}")
 
     held = None if text.text.seekable() else list(read())
-    labels, count = _labels((row for _, row in held or read()), text)
+    labels, count = _labels((row for _, row in held or read()), text.name)
     if not held:
         text.rewind()
     lines: list[int] = []
@@ -73,7 +73,11 @@ def _from_document(text: Text, form: Format, known: Sequence[str]) -> Source:
             f"{name} is larger than the limit of {readable(MAX_BYTES)} for JSON, which is read "
             "whole. Save it as JSON Lines, with an object on each line."
         )
-    values = _values(whole, name, 1)
+    return from_values(parse_json(whole, name), name, form, known)
+
+
+def from_values(values: list[Any], name: str, form: Format, known: Sequence[str]) -> Source:
+    """The table in what `parse_json` gave."""
     table = values if len(values) > 1 else _table(values[0], name, set(map(name_key, known)))
     if not table:
         raise NNFrameError(f"{name} holds no table: it has no rows. Check the file.")
@@ -83,7 +87,7 @@ def _from_document(text: Text, form: Format, known: Sequence[str]) -> Source:
         source.has_lines = False
         return source
     if isinstance(table, list):
-        _labels((_record(row, f"{name}, row {i}") for i, row in enumerate(table)), text)
+        _labels((_record(row, f"{name}, row {i}") for i, row in enumerate(table)), name)
     return from_memory(table, form, known, name)
 
 
@@ -118,17 +122,17 @@ def _record(row: Any, where: str) -> Mapping:
     return flattened(row, where)
 
 
-def _labels(rows: Iterable[Mapping], text: Text) -> tuple[list[str], int]:
+def _labels(rows: Iterable[Mapping], name: str) -> tuple[list[str], int]:
     """Every key, and the number of rows. Sparse rows must not make a table that fills memory."""
     labels, count, cells = dict[str, Any](), 0, 0
     for count, row in enumerate(rows, 1):
         labels.update(row)
-        check_width(text.name, len(labels))
-        check_expansion(text.name, cells := cells + len(row), count * len(labels))
+        check_width(name, len(labels))
+        check_expansion(name, cells := cells + len(row), count * len(labels))
     return list(labels), count
 
 
-def _values(text: str, name: str, line: int) -> list[Any]:
+def parse_json(text: str, name: str, line: int = 1) -> list[Any]:
     """The values that follow one another in `text`, which starts on that line."""
     if "\\ud" in text or "\\uD" in text:
         text = ESCAPE.sub(lambda match: "\\ufffd" if match[1] else match[0], text)
