@@ -102,7 +102,9 @@ def torch_model(task: Task) -> Any:
     return nn.Sequential(*itertools.chain(*pairs))[:-1]
 
 
-def pytorch(task: Task, compiled: bool = False, autocast: bool = False, make: Any = torch_model) -> Work:
+def pytorch(
+    task: Task, compiled: bool = False, autocast: bool = False, make: Any = torch_model
+) -> Work:
     import torch
 
     torch.set_flush_denormal(True)  # Before its threads start, so that they inherit it.

@@ -11,7 +11,8 @@ __all__ = ["ExperimentFailed", "NNFrameError"]
 
 Key = tuple[str | int, ...]
 
-_collected: ContextVar[list[str] | None] = ContextVar("warnings", default=None)
+# It holds the list that collects warnings, and whether they are shown too.
+_collector: ContextVar[tuple[list[str], bool]] = ContextVar("warnings")
 
 
 class NNFrameError(ValueError):
@@ -54,20 +55,30 @@ def within(*key: str | int) -> Iterator[None]:
 
 def warn(message: str) -> None:
     """Issues a UserWarning, which is attributed to the caller's caller."""
-    if (collected := _collected.get()) is None:
+    collected, show = _collector.get(([], True))
+    collected.append(message)
+    if show:
         warnings.warn(message, stacklevel=3)
-    else:
-        collected.append(message)
 
 
 @contextmanager
-def collected_warnings() -> Iterator[list[str]]:
-    """Keeps what `warn` is given in this thread. `catch_warnings` would take every thread's."""
-    token = _collected.set(messages := list[str]())
+def collected_warnings(show: bool = False) -> Iterator[list[str]]:
+    """Keeps what `warn` is given in this thread, whatever the filters.
+
+    `catch_warnings` would take every thread's.
+    """
+    token = _collector.set((messages := list[str](), show))
     try:
         yield messages
     finally:
-        _collected.reset(token)
+        _collector.reset(token)
+
+
+@contextmanager
+def ignore_warnings() -> Iterator[None]:
+    """The enclosed code's warnings are neither shown nor collected."""
+    with collected_warnings(), warnings.catch_warnings(action="ignore"):
+        yield
 
 
 def dotted(key: Key) -> str:

@@ -1,6 +1,7 @@
 """Formats numbers, names and tables for messages, terminals, pages and spreadsheets."""
 
 import math
+import os
 import re
 from collections.abc import Container, Iterable, Sequence
 
@@ -27,7 +28,23 @@ def number(value: float | None, like: float | None = None) -> str:
     size = abs(like or value)
     if size and not 1e-3 <= size < 1e9:
         return f"{value:.3g}"
-    return f"{value:,.{4 if size <= 1 else max(3 - int(math.log10(size)), 0)}f}"
+    return f"{value:z,.{4 if size <= 1 else max(3 - int(math.log10(size)), 0)}f}"
+
+
+def without_noise(metric: str, value: float) -> float:
+    """R² is a share, so its fifth decimal says nothing even where it is the first digit."""
+    return round(value, 4) + 0.0 if metric.rpartition(".")[2] == "r2" else value
+
+
+def score(metric: str, value: float) -> str:
+    return number(without_noise(metric, value))
+
+
+def percent(share: float) -> str:
+    """It shows 0% and 100% only for exactly that."""
+    if 0 < share < 5e-4 or 0 < 1 - share < 5e-4:
+        return "<0.1%" if share < 0.5 else ">99.9%"
+    return f"{share:.1%}"
 
 
 def as_yaml(value: object) -> str:
@@ -54,6 +71,20 @@ def some(names: Sequence[str], limit: int = 4) -> str:
 
 def shortened(text: str, limit: int) -> str:
     return text if len(text) <= limit else text[: limit - 1] + "…"
+
+
+def abbreviated(names: Sequence[str], limit: int) -> list[str]:
+    """The names, shortened in the first way that still tells them apart, or else whole."""
+    start = len(re.sub(r"[^\W_]*$", "", os.path.commonprefix(list(names))))
+    ways = (
+        lambda name: shortened(f"…{name[start:]}" if start > limit // 3 else name, limit),
+        lambda name: f"{name[: limit // 3]}…{name[limit // 3 + 1 - limit :]}",
+    )
+    for way in ways:
+        short = [way(name) if len(name) > limit else name for name in names]
+        if len(set(short)) == len(set(names)):
+            return short
+    return list(names)
 
 
 def table(rows: Iterable[Sequence[str]], right: Container[int] = ()) -> str:

@@ -5,6 +5,7 @@ import textwrap
 from argparse import Namespace
 from pathlib import Path
 
+from nnframe.cli.streams import visible
 from nnframe.cli.terminal import table
 from nnframe.errors import NNFrameError, suggest, warn
 from nnframe.experiments.records import read_records
@@ -12,8 +13,10 @@ from nnframe.reports.comparison import Comparison, as_csv
 from nnframe.reports.comparison_page import comparison_page
 from nnframe.reports.groups import Record, grouped
 from nnframe.storage import atomic
+from nnframe.text import some
 
 WIDTH = 100
+MAX_MEMBERS = 10
 
 
 def compare(arguments: Namespace) -> None:
@@ -29,8 +32,12 @@ def compare(arguments: Namespace) -> None:
     if out and out.suffix.lower() == ".csv":
         atomic.write(out, as_csv(comparison.rows("runs", comparison.splits)))
     elif out:
-        atomic.write(out, comparison_page(comparison))
+        atomic.write(out, comparison_page(comparison, out.parent))
     print(ranking(comparison, "runs", comparison.splits))
+    for group in comparison.groups:
+        if group.runs[1:]:
+            members = some([run.name for run in group.runs], MAX_MEMBERS)
+            print(visible(f"{group.name} is {members}."))
     if out:
         print(f"Saved in {out}")
 

@@ -82,7 +82,9 @@ def score_table(scores: dict[str, dict[str, float]]) -> str:
     tables = []
     for (output, _), names in outputs.items():
         rows = [
-            [title, *map(row.get, names)] for title, row in scores.items() if names.keys() & row
+            [title, *(text.without_noise(key, row[key]) if key in row else None for key in names)]
+            for title, row in scores.items()
+            if names.keys() & row
         ]
         tables.append(table([[output and f"{output}:", *names.values()], *rows]))
     return "\n\n".join(tables)

@@ -1,6 +1,5 @@
 """The built-in datasets of plain arrays: given by the user, in MNIST's format, or random."""
 
-import warnings
 from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -18,7 +17,7 @@ from nnframe.datasets.data import Data
 from nnframe.datasets.encoders import ArrayEncoder, Encoder, read_array
 from nnframe.datasets.named import NamedArrays
 from nnframe.datasets.targets import Classes, Flags, Target, Values, joined_target, values_type
-from nnframe.errors import NNFrameError, SettingError
+from nnframe.errors import NNFrameError, SettingError, warn
 from nnframe.text import as_yaml
 
 __all__ = ["IDX", "Arrays", "UniformRandom"]
@@ -201,5 +200,5 @@ class UniformRandom(Dataset, builtin=True):
             splitter.batch_size = self.backend.batch_size
         plan = splitter.plan()
         while plan.notes:  # This dataset is often loaded outside an experiment.
-            warnings.warn(f"UniformRandom: {plan.notes.pop(0)}", stacklevel=3)
+            warn(f"UniformRandom: {plan.notes.pop(0)}")
         return Data(x, y, ArrayEncoder(), target, splitter, plan)

@@ -46,6 +46,8 @@ class Data:
         probabilities: Each class's, where the targets give them. y then holds the likeliest.
         row_numbers: For a table, each row's place in its file, where rows without a target count.
         read_ids: For a table, returns the id columns of some rows, which are given in order.
+        read_cells: The same for the columns that are named.
+        split_columns: For a table, the columns that hold the `group` and the `time` of its split.
     """
 
     x: Any
@@ -63,6 +65,8 @@ class Data:
     row_numbers: np.ndarray | None = None
     read_ids: Callable[[np.ndarray], dict[str, list[str]]] | None = None
     probabilities: np.ndarray | None = None
+    read_cells: Callable[[np.ndarray, list[str]], dict[str, list[str]]] | None = None
+    split_columns: dict[str, str] = field(default_factory=dict)
 
     @property
     def rows(self) -> dict[str, np.ndarray]:
@@ -95,6 +99,12 @@ class Data:
 
     def inputs(self, rows: np.ndarray) -> np.ndarray:
         return self.x[rows] if self.scale is None else self.x[rows] * np.float32(self.scale)
+
+    def row_number(self, row: int) -> int:
+        """A row's place in its file or array. Test rows that were given apart start from 0."""
+        if self.row_numbers is not None:
+            return int(self.row_numbers[row])
+        return row if row < self.splitter.count else row - self.splitter.count
 
     def for_training(self) -> "Data":
         """The data whose rows `epoch_order` names."""

@@ -2,13 +2,12 @@
 
 import copy
 import logging
-import warnings
 from pathlib import Path
 from typing import Any
 
 from nnframe.datasets import Table
 from nnframe.datasets.table.encoder import TableEncoder
-from nnframe.errors import NNFrameError
+from nnframe.errors import NNFrameError, ignore_warnings
 from nnframe.predictor import ModelFile
 from nnframe.storage.run_directory import MODEL
 
@@ -35,7 +34,7 @@ def _inferred(table: Table) -> dict[str, str]:
     level = logging.root.manager.disable
     logging.disable(max(level, logging.INFO))
     try:
-        with warnings.catch_warnings(action="ignore"):
+        with ignore_warnings():
             table.load()
     except NNFrameError:
         return {}

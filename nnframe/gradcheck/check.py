@@ -3,7 +3,6 @@
 import copy
 import functools
 import math
-import warnings
 from collections import Counter
 from collections.abc import Iterator
 from typing import Any
@@ -14,6 +13,7 @@ from numpy.typing import ArrayLike
 from nnframe.backends.cpu import random_stream
 from nnframe.backends.memory import Shape, capacity, split_outputs
 from nnframe.costs import Cost
+from nnframe.errors import warn
 from nnframe.gradcheck.batches import Recording, first_rows
 from nnframe.gradcheck.faults import source
 from nnframe.gradcheck.inference import inference_warning
@@ -71,7 +71,7 @@ def check_model(
             report = whole if whole.findings else report
     report.rows += left_out(given, model)
     for warning in check.warnings:
-        warnings.warn(warning, stacklevel=2)
+        warn(warning)
     return report
 
 

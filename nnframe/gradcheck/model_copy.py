@@ -4,13 +4,13 @@ import contextlib
 import dataclasses
 import mmap
 import random
-import warnings
 from collections.abc import Iterator, Mapping
 
 import numpy as np
 
 from nnframe.backends import CPU
 from nnframe.backends.memory import aligned_zeros
+from nnframe.errors import ignore_warnings
 from nnframe.layers.base import build_layer, copy_of
 from nnframe.layers.built import BuildContext, BuiltLayer
 from nnframe.layers.calls import Context, read_only
@@ -170,7 +170,7 @@ def isolated() -> Iterator[None]:
     """Restores the global generators afterwards, and silences the warnings of odd inputs."""
     numpy_state, python_state = np.random.get_state(legacy=False), random.getstate()
     try:
-        with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
+        with np.errstate(all="ignore"), ignore_warnings():
             yield
     finally:
         np.random.set_state(numpy_state)

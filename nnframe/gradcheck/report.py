@@ -97,7 +97,7 @@ class Report:
         return f"Gradient check: {', '.join(parts) or 'nothing to check'}.{figure}"
 
     def table(self) -> str:
-        """A line for each layer's input and for each parameter; or for each entry, if sampled."""
+        """A line for each gradient, with the failures first; or for each entry, if sampled."""
         if self.entries:
             header = [column.name for column in fields(Entry)]
             return table([header, *(entry.line() for entry in self.entries)])
@@ -109,7 +109,7 @@ class Report:
                 "" if row.error is None else f"{row.error:.1e}",
                 row.note,
             )
-            for row in self.rows
+            for row in sorted(self.rows, key=lambda row: row.verdict != "failed")
         ]
         return table([("layer", "gradient", "verdict", "error", ""), *lines])
 

@@ -1,6 +1,5 @@
 """Calls of a layer that has no `bprop`. Its gradient is derived by tracing its `fprop`."""
 
-import warnings
 from typing import Any
 
 import numpy as np
@@ -9,7 +8,7 @@ from nnframe.autodiff import Trace, TraceError, alias, value_of
 from nnframe.autodiff.tape import refuse
 from nnframe.backends.memory import Shape, aligned_zeros
 from nnframe.component.user_classes import explain
-from nnframe.errors import NNFrameError, brief
+from nnframe.errors import NNFrameError, brief, ignore_warnings
 from nnframe.layers.built import BuiltLayer, is_several
 from nnframe.layers.calls import (
     AddedCost,
@@ -177,7 +176,7 @@ def try_fprop(built: BuiltLayer) -> Any:
         restore, call = snapshot(built), DerivedCall(built, context)
         context.begin(differentiates=False)
         try:
-            with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
+            with np.errstate(all="ignore"), ignore_warnings():
                 return call.fprop(tuple(x) if several else x[0], False)
         except Exception as error:
             errors.append(error)

@@ -3,7 +3,6 @@
 import copy
 import math
 import os
-import warnings
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -16,7 +15,7 @@ from nnframe.backends.memory import Shape, split_outputs, structured
 from nnframe.component import Component, field_types, internal
 from nnframe.component.convert import components
 from nnframe.costs import Cost, OpCost
-from nnframe.errors import NNFrameError, brief
+from nnframe.errors import NNFrameError, brief, warn
 from nnframe.layers.base import Layer, Sequential, build_layer, copy_of, with_copies
 from nnframe.layers.built import BuildContext, BuiltLayer, Update, differs_in_length
 from nnframe.layers.containers import check_shared_names
@@ -386,19 +385,17 @@ def warn_of_useless_settings(model: Model) -> None:
     for layers, cost, _ in model.heads().values():
         label, activation = last_activation(layers)
         if isinstance(cost, OpCost) and activation in squashing.get(cost.task or "", []):
-            warnings.warn(
+            warn(
                 f"{label} ends in {activation}, but {type(cost).__name__} takes logits and turns "
                 "them into probabilities itself. Remove the activation, or the predictions are "
-                "wrong.",
-                stacklevel=3,
+                "wrong."
             )
     names = {p.name.rpartition(".")[2] for p in model.parameters()}
     for rule in rules_of(model.root):
         if unknown := set(rule.exclude_from_weight_decay) - names - {"bias", "gain"}:
-            warnings.warn(
+            warn(
                 f"exclude_from_weight_decay has {sorted(unknown)}, which excludes nothing: the "
-                f"parameters are called {some(sorted(names), 10)}.",
-                stacklevel=3,
+                f"parameters are called {some(sorted(names), 10)}."
             )
 
 

@@ -3,6 +3,7 @@
 import csv
 import io
 import math
+import re
 from typing import Any
 
 from nnframe.errors import NNFrameError
@@ -93,6 +94,20 @@ class Comparison:
                 f"In {some(self._repeating)}, several runs scored the same rows with the same "
                 "seed. They count as one."
             )
+        return found
+
+    def run_warnings(self) -> list[str]:
+        """Those of the runs. Of warnings that differ only in figures, the best run's is given."""
+        runs = [run for group in self.groups for run in group.runs]
+        alike: dict[str, dict[str, str]] = {}
+        for run in runs:
+            for message in run.result.get("warnings", []):
+                words = re.sub(r"('[^']*')|\d[\d.,]*", r"\1", message)
+                alike.setdefault(words, {}).setdefault(run.name, message)
+        found = []
+        for messages in alike.values():
+            where = "" if len(messages) == len(runs) else f"In {some(list(messages))}: "
+            found.append(where + next(iter(messages.values())))
         return found
 
     def _with_other_costs(self) -> list[str]:

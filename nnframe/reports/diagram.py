@@ -9,7 +9,6 @@ from statistics import fmean
 from typing import NamedTuple
 
 from nnframe.reports.markup import Html, tag
-from nnframe.text import shortened
 
 CHARACTER, LINE = 7.3, 18  # The width of a character of the monospace font, and a line's height.
 PADDING, GAP, ROW_GAP = 8, 18, 36
@@ -41,7 +40,7 @@ class Box:
     top: float = 0
 
     def __post_init__(self) -> None:
-        widths = [_width(shortened(left, MAX_TEXT) + right) for left, right, _ in self.lines]
+        widths = [_width(_short(left) + right) for left, right, _ in self.lines]
         self.width = max(widths) + 2 * CHARACTER + 2 * PADDING if widths else 0
         self.height = LINE * len(self.lines) + PADDING
 
@@ -63,6 +62,11 @@ def diagram(boxes: list[Box]) -> Html:
         style=f"max-width:{width:.0f}px;min-width:{MIN_SCALE * width:.0f}px",
     )
     return tag("div.scroll", svg)
+
+
+def _short(text: str) -> str:
+    """It keeps the end, where names that share a long start differ."""
+    return text if len(text) <= MAX_TEXT else f"{text[: MAX_TEXT // 2]}…{text[1 - MAX_TEXT // 2 :]}"
 
 
 def _width(text: str) -> float:
@@ -137,7 +141,7 @@ def _box(box: Box) -> Html:
     left, right, texts = round(box.x - box.width / 2), round(box.x + box.width / 2), []
     for i, line in enumerate(box.lines, 1):
         y, style = box.top + LINE * i - 1, line.colour and f"fill:{line.colour};font-weight:700"
-        shown = shortened(line.left, MAX_TEXT)
+        shown = _short(line.left)
         words = shown, tag("title", line.left) if shown != line.left else None
         texts.append(tag("text", words, x=left + PADDING, y=y, style=style))
         texts.append(tag("text.right", line.right, x=right - PADDING, y=y))

@@ -1,6 +1,7 @@
 """Finished runs, and groups of those that repeat one experiment."""
 
 import math
+import re
 import statistics
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Sequence
@@ -9,13 +10,17 @@ from pathlib import Path
 from typing import Any
 
 from nnframe.metrics import higher_is_better
-from nnframe.text import as_yaml, number
+from nnframe.text import abbreviated, as_yaml, number, without_noise
 
 # Runs that differ only in these repeat one experiment.
 REPEAT = ("seed", "dataset.seed", "dataset.fold", "backend.threads", "tensorboard")
 SPLITTING = tuple(
     f"dataset.{name}" for name in ("fold", "split", "gap", "validation_pct", "test_pct")
 )
+LAYERS = ("model.layers", "model.nodes")
+# The default model brings these with it.
+DEFAULT_MODEL = ("model", "dataset.embed", "dataset.infer_text", "tolerance")
+MAX_DETAILS = 6  # Models of other layers that differ in more settings are shown in outline.
 
 
 @dataclass
@@ -57,6 +62,15 @@ class Record:
     def own_metrics(self) -> dict[str, bool]:
         """The user's metrics, each with whether higher is better."""
         return self.result.get("higher_is_better", {})
+
+    @property
+    def layers(self) -> dict[str, str]:
+        """The type of each layer, by its path."""
+        return {p: v for p, v in self.settings.items() if re.fullmatch(r"model\..*layers\.\d+", p)}
+
+    @property
+    def has_default_model(self) -> bool:
+        return "model" in self.result.get("derived", [])
 
     def higher_is_better(self, metric: str) -> bool:
         return self.own_metrics.get(metric, higher_is_better(metric))
@@ -116,6 +130,7 @@ class Group:
 
     def summary(self, split: str, metric: str) -> str:
         mean, spread = self.mean(split, metric), self.std(split, metric)
+        mean, spread = without_noise(metric, mean), without_noise(metric, spread)
         if math.isnan(spread):
             return "" if math.isnan(mean) else number(mean)
         return f"{number(mean)} ± {number(spread, mean)}"
@@ -157,15 +172,39 @@ def grouped(records: list[Record]) -> list[Group]:
         else:
             candidates.append([record])
             found.append(candidates[-1])
-    paths = _differing([runs[0] for runs in found])
     return [
-        Group(
-            f"{runs[0].name} +{len(runs) - 1}" if len(runs) > 1 else runs[0].name,
-            {path: as_yaml(runs[0].settings.get(path, "")) for path in paths},
-            runs,
-        )
-        for runs in found
+        Group(f"{runs[0].name} +{len(runs) - 1}" if runs[1:] else runs[0].name, settings, runs)
+        for runs, settings in zip(found, _settings([runs[0] for runs in found]), strict=True)
     ]
+
+
+def _settings(records: list[Record]) -> list[dict[str, str]]:
+    """For each record, its value of each setting that tells them apart."""
+    paths, outlines = _differing(records), [dict[str, str]() for _ in records]
+    kinds = {repr(record.layers) for record in records}
+    if len(kinds) > 1 and sum(_within(path, ["model"]) for path in paths) > MAX_DETAILS:
+        outlines = [{"model": text} for text in abbreviated(list(map(_outline, records)), 60)]
+        own = [record for record in records if not record.has_default_model]
+        # Layers are compared only with their like, and what the default model brings with none.
+        kept = {path for path in paths if not _within(path, DEFAULT_MODEL)}
+        kept |= {path for path in _differing(own) if not _within(path, LAYERS)}
+        for kind in kinds:
+            kept |= set(_differing([record for record in records if repr(record.layers) == kind]))
+        paths = [path for path in paths if path in kept and path != "model"]
+    return [
+        outline | {path: as_yaml(record.settings.get(path, "")) for path in paths}
+        for record, outline in zip(records, outlines, strict=True)
+    ]
+
+
+def _outline(record: Record) -> str:
+    if record.has_default_model:
+        return f"the default, of {len(record.layers)} layers"
+    details = [
+        (kind, *(record.settings.get(f"{path}.{name}") for name in ("nout", "activation")))
+        for path, kind in record.layers.items()
+    ]
+    return ", ".join(" ".join(map(str, filter(None, words))) for words in details)
 
 
 def _differing(records: list[Record]) -> list[str]:

@@ -39,7 +39,7 @@ def tag(selector: str, *children: object, **attributes: object) -> Html:
     return Html(f"<{name}{pairs}>{join(*children)}</{name}>")
 
 
-def page(kind: str, title: str, summary: str, *body: object, script: str = "") -> str:
+def page(kind: object, title: str, summary: str, *body: object, script: str = "") -> str:
     style = Html(Path(__file__).with_name("page.css").read_text(encoding="utf-8"))
     policy = POLICY
     if script:
@@ -72,6 +72,20 @@ def note(text: str) -> Html | None:
 
 def alert(text: str) -> Html:
     return tag("p.alert", text)
+
+
+def warnings(messages: Sequence[str]) -> Html | None:
+    listed = tag("ul", [tag("li", message) for message in messages])
+    heading = tag("h2", count(len(messages), "warning"))
+    return tag("section.warnings", heading, listed) if messages else None
+
+
+def back_to_sweep(address: str) -> Html:
+    return join("Trial report · ", tag("a", "Back to the sweep", href=address))
+
+
+def bar(share: float) -> Html:
+    return tag("div.bar", tag("i", style=f"width:{share:.1%}"))
 
 
 def tiles(facts: Iterable[tuple[str, str, str]]) -> Html:

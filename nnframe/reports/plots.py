@@ -2,7 +2,9 @@
 
 import importlib
 import io
+import math
 import re
+import statistics
 import threading
 import warnings
 from collections.abc import Callable, Sequence
@@ -11,12 +13,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nnframe.reports.markup import Html
-from nnframe.text import shortened
+from nnframe.text import abbreviated, shortened
 
 MISSING = "For plots, install matplotlib: pip install 'nnframe[plot]'"
 
 COLOURS = "#2563c9", "#e07b1a", "#17936a", "#c2408f", "#7a5bd0", "#8a6d3b"
 GREY, TEXT, GRID = "#9aa5b4", "#5b6776", "#e9ecf1"
+# These colours are replaced by those of the page's theme.
+THEMED = {COLOURS[0]: "blue", TEXT: "soft", GRID: "line", "#ffffff": "paper"}
+FAR = 5  # A point this many times as far from the best as most others is off the scale.
 LOG_RATIO = 30  # Values further apart than this get a logarithmic axis.
 
 STYLE = {
@@ -67,13 +72,35 @@ def by_epoch(curves: Sequence[Curve], best: int = 0, log: bool = False) -> Html:
             axes.plot(epochs, values, "o-", color=colour, markevery=marked, ms=6, mec="white")
         if best:
             axes.axvline(best, color=TEXT, linewidth=0.8, linestyle=(0, (3, 3)), zorder=1.9)
-        if log and _spans_decades(np.concatenate([curve.values for curve in curves])):
+        every = np.concatenate([curve.values for curve in curves])
+        if log and (ceiling := ceiling_of(curves)):
+            every = every[every <= ceiling]
+            axes.set_ylim(every.min() / 1.1, 1.05 * ceiling)
+        if log and _spans_decades(every):
             _logarithmic(axes, "y")
         axes.locator_params("x", integer=True, min_n_ticks=1)
         axes.xaxis.grid(False)
         axes.set_xlabel("epoch")
 
     return _svg(draw)
+
+
+def ceiling_of(curves: Sequence[Curve]) -> float | None:
+    """Where a plot of losses ends, if some curve rises so far that it would flatten the others."""
+    known = [[value for value in curve.values if math.isfinite(value)] for curve in curves]
+    if len(known := list(filter(None, known))) < 2 or min(map(min, known)) < 0:
+        return None
+    # The first epoch of a run that learns is its worst, and is never cut off.
+    limit = FAR * statistics.median_low(values[0] for values in known)
+    tops = list(map(max, known))
+    return max(top for top in tops if top <= limit) if min(tops) <= limit < max(tops) else None
+
+
+def off_scale(scores: Sequence[float]) -> list[bool]:
+    """Which of the scores would flatten a plot of the others. The first is the best."""
+    gaps = [abs(score - scores[0]) for score in scores]
+    usual = sorted(filter(None, gaps)) or [0]
+    return [gap > FAR * usual[3 * (len(usual) - 1) // 4] for gap in gaps]
 
 
 def against_actual(actual: Sequence[float], predicted: Sequence[float], name: str) -> Html:
@@ -88,16 +115,29 @@ def against_actual(actual: Sequence[float], predicted: Sequence[float], name: st
 
 
 def against_setting(
-    values: Sequence[Any], scores: Sequence[float], choices: Sequence[str], log: bool
+    dots: Sequence[tuple[float, float]],
+    far: Sequence[float],
+    lost: Sequence[float],
+    choices: Sequence[str],
+    log: bool,
+    higher_is_better: bool,
 ) -> Html:
-    """A dot for each value, the first stressed. With `choices`, a value is an index into them."""
+    """Each dot is a value and its score, the best first. With `choices`, a value is an index.
+
+    The values whose score is `far` off the scale, or was `lost`, are marked at the worse edge.
+    """
+    (values, scores), edge = zip(*dots, strict=True), 0 if higher_is_better else 1
 
     def draw(axes: Any) -> None:
         axes.plot(values[1:], scores[1:], "o", color=GREY, ms=5, mew=0, alpha=0.8)
         axes.plot(values[:1], scores[:1], "o", color=COLOURS[0], ms=8, mec="white")
+        for own, marker in (far, "v^"[edge]), (lost, "x"):
+            style = {"color": COLOURS[1], "clip_on": False, "transform": axes.get_xaxis_transform()}
+            axes.plot(own, [edge] * len(own), marker, **style)
+        axes.margins(y=0.12)
         if choices:
             step = len(choices) // 12 + 1
-            labels = [shortened(choice, 14) for choice in choices[::step]]
+            labels = abbreviated(choices[::step], 14)
             crowded = len(labels) * max(map(len, labels)) > 40
             slant = {"rotation": 25, "ha": "right", "rotation_mode": "anchor"} if crowded else {}
             axes.set_xticks(range(0, len(choices), step), labels, **slant)
@@ -106,6 +146,13 @@ def against_setting(
             _logarithmic(axes, "x")
 
     return _svg(draw)
+
+
+def themed(style: str) -> str:
+    """Some CSS, with the page's own variables in place of the colours that a theme changes."""
+    for colour, name in THEMED.items():
+        style = style.replace(colour, f"var(--{name})")
+    return style
 
 
 def _spans_decades(values: np.ndarray) -> bool:
@@ -150,4 +197,5 @@ def _svg(
                 axis.set_major_formatter(_tick)
         figure.savefig(text, format="svg", transparent=True)
     svg = re.sub(r"(?s)^.*?(?=<svg)|<metadata>.*?</metadata>", "", text.getvalue())
+    svg = re.sub(r'style="[^"<>]*"(?=[^<>]*>)', lambda style: themed(style[0]), svg)
     return Html(re.sub(r'<g id="\w+"', "<g", svg))  # Every plot has a figure_1; ids must differ.

@@ -158,3 +158,18 @@ def test_a_run_from_before_a_layer_gained_a_field_counts_as_its_repeat(cli, tmp_
     assert count == 3
     config.write_text(text)
     assert "They count as one" in cli("compare", tmp_path / "old", tmp_path / "new").err
+
+
+def test_the_default_model_is_one_setting_and_a_group_lists_its_runs(cli):
+    rng = np.random.default_rng(0)
+    np.savetxt("t.csv", rng.normal(size=(60, 3)), delimiter=",", header="a,b,y", comments="")
+    common = {"epochs": 1, "ensemble": 1, "gradient_check": False}
+    for seed in 0, 1:
+        Train(Table("t.csv", "y", seed=0), seed=seed, **common).run(f"fit{seed}")
+    for name, rule in ("adam", Adam()), ("sgd", SGD()):
+        model = MLP([Dense(8, "tanh"), Dense()], learning_rule=rule)
+        Train(Table("t.csv", "y", seed=0), model, **common).run(name)
+    _, out, _, lines = compare(cli)
+    shown = {line.split()[0] for line in lines if line.startswith(("model", "dataset"))}
+    assert shown == {"model", "model.learning_rule", "model.learning_rule.learning_rate"}
+    assert "Dense 8 tanh, Dense" in out and "the default" in out and "fit0 +1 is fit0, fit1." in out

@@ -4,6 +4,7 @@ import csv
 import html
 import itertools
 import re
+import shutil
 import sys
 from xml.etree import ElementTree
 
@@ -11,7 +12,12 @@ import numpy as np
 import pytest
 
 import nnframe as nn
-from nnframe import MLP, SGD, Adam, Arrays, Dense, ExperimentFailed, Table, Train
+from nnframe import MLP, SGD, Adam, Arrays, Dense, ExperimentFailed, Sweep, Table, Train
+from nnframe.experiments.records import read_records
+from nnframe.reports import plots
+from nnframe.reports.comparison import Comparison
+from nnframe.reports.comparison_page import comparison_page
+from nnframe.reports.groups import grouped
 from nnframe.text import number
 
 SCRIPT, MATHS, LONG = "<script>f()</script>", r"$x$ & $\bad{$", "a_very_long_name_" * 9
@@ -124,7 +130,7 @@ def test_raw_outputs_are_reported_by_their_cost_alone(cost, tmp_path):
     result = Train(data, MLP([Dense(2)], cost()), epochs=2).run(tmp_path)
     page, expected = text(tmp_path), number(result.metrics["validation"]["cost"])
     assert "Raw outputs" in page and f"Validation cost {expected}" in page
-    assert "baseline" not in page and "R²" not in page
+    assert "has no baseline" in page and "linear" not in page and "R²" not in page
 
 
 def test_the_page_has_every_part(table, classes):
@@ -188,10 +194,118 @@ def test_very_many_classes_get_a_list_of_mistakes(tmp_path):
     assert "Commonest mistakes" in text(tmp_path)
 
 
-def test_in_a_browser_text_stays_text_and_nothing_overflows(table, classes, values, graph, tab):
-    for name, label in ("classes", LABELS[0]), ("values", MATHS), ("graph", "<img src=a>"):
-        tab.goto((table.parent / name / "report.html").as_uri())
-        assert label in tab.inner_text("body") and not tab.locator("script, img").count()
-        for width in 390, 1280:
+@pytest.fixture(scope="module")
+def sweep(table):
+    """One point diverges, and one is far worse than the others."""
+    run = train(table, MATHS, drop=["label"])
+    run.model, run.epochs, run.gradient_check = MLP([Dense()], learning_rule=SGD()), 4, False
+    vary = {"model.learning_rule.learning_rate": [0.1, 0.12, 0.14, 1e-6, 1e6]}
+    Sweep(run, vary | {"layers.0.name": ["<script>"]}, workers=1).run(table.parent / "sweep")
+    return table.parent / "sweep"
+
+
+@pytest.fixture(scope="module")
+def wide(table):
+    """It has thirty classes, whose names share a long start."""
+    y = np.arange(300) % 30
+    data = Table({"x": y % 7, "y": [f"{LONG}{i}" for i in y]}, "y", task="classification")
+    with pytest.warns(match="repeat a training row"):
+        Train(data, MLP([Dense()]), epochs=1, gradient_check=False).run(table.parent / f"{LONG}1")
+    return table.parent / f"{LONG}1"
+
+
+@pytest.fixture(scope="module")
+def pages(table, classes, values, graph, sweep, wide):
+    folder = table.parent
+    shutil.copytree(folder / "classes", folder / f"{LONG}2")
+    runs = [wide, folder / f"{LONG}2", folder / "values"]
+    records = [record for run in runs for record in read_records(run)]
+    for record in records:
+        record.name = record.path.name
+    page = comparison_page(Comparison(grouped(records), "accuracy"), folder)
+    (folder / "comparison.html").write_text(page, encoding="utf-8")
+    names = "classes", "values", "graph", "sweep", wide.name
+    files = {name: folder / name / "report.html" for name in names}
+    files |= {"wide": files.pop(wide.name), "comparison": folder / "comparison.html"}
+    return {name: file.as_uri() for name, file in files.items()}
+
+
+def test_a_sweeps_plot_keeps_its_scale_and_says_what_it_leaves_off(sweep):
+    assert "off the scale: 4 (" in text(sweep) and "no score to show: 5 (diverged)" in text(sweep)
+    assert plots.off_scale([0.9, 0.89, 0.88, 0.85, 0.1]) == [False] * 4 + [True]
+    assert not any(plots.off_scale([0.9, 0.8, 0.7, 0.6])) and not any(plots.off_scale([1, 1]))
+    curves = [plots.Curve(values, "red") for values in ([2, 1], [3, 1], [2, 1e9])]
+    assert plots.ceiling_of(curves) == 3 and plots.ceiling_of(curves[:2]) is None
+
+
+def test_text_stays_text_and_only_tables_scroll(pages, tab):
+    expected = {  # The number of plots, text on the page, and text in the plots.
+        "classes": (2, [SCRIPT, *LABELS], ["epoch"]),
+        "values": (3, [SCRIPT, MATHS], [f"actual {MATHS}"]),
+        "graph": (8, ["<img src=a>", "Added cost: kl"], [f"actual {MATHS}", "<img src=a>"]),
+        "sweep": (5, ["<script>"], ["<script>"]),
+        "wide": (2, ["…0", "…29"], []),
+        "comparison": (
+            3,
+            [MATHS, "different data", "repeat a training row", "name_1", "name_2"],
+            ["epoch"],
+        ),
+    }
+    for name, (drawn, on_page, in_plots) in expected.items():
+        tab.goto(pages[name])
+        assert all(part in tab.inner_text("body") for part in on_page), name
+        assert set(in_plots) <= set(tab.locator("svg text").all_text_contents())
+        assert (tab.locator("svg").count(), tab.locator("script, img").count()) == (drawn, 0)
+        tab.evaluate("document.querySelectorAll('details').forEach(each => each.open = true)")
+        for width in 1280, 390:
             tab.set_viewport_size({"width": width, "height": 800})
-            assert tab.evaluate("document.documentElement.scrollWidth") <= width
+            assert tab.evaluate("document.documentElement.scrollWidth") <= width, name
+
+
+def test_on_a_phone_the_verdict_is_in_view_and_row_labels_stay(pages, tab):
+    tab.set_viewport_size({"width": 390, "height": 800})
+    for name in "sweep", "comparison":
+        tab.goto(pages[name])
+        ranking = tab.locator("section:has(h2:text-is('Ranking')) .scroll").first
+        label, verdict = (ranking.locator("td").nth(i).bounding_box() for i in (0, 1))
+        assert ranking.locator("th").nth(1).inner_text() == "verdict"
+        assert verdict["x"] + verdict["width"] < 390
+        assert ranking.evaluate("box => (box.scrollLeft = 999, box.scrollLeft)") > 0
+        assert ranking.locator("td").first.bounding_box()["x"] == pytest.approx(label["x"], abs=1)
+
+
+def test_print_shows_every_column_and_what_is_folded(pages, tab):
+    tab.emulate_media(media="print", color_scheme="dark")
+    tab.set_viewport_size({"width": 688, "height": 1000})  # A4 is so wide within the margins.
+    for name, address in pages.items():
+        tab.goto(address)
+        edges = "all => all.map(each => each.scrollWidth - each.clientWidth)"
+        assert max(tab.locator("html, section, .scroll, pre").evaluate_all(edges)) <= 1, name
+        assert tab.evaluate("getComputedStyle(document.body).color") == "rgb(27, 36, 48)"
+        if name != "comparison":
+            assert tab.locator("details:has(pre)").first.bounding_box()["height"] > 200
+
+
+def test_the_dark_theme_has_light_text_on_a_dark_ground_in_plots_too(pages, tab):
+    def brightness(selector, key):
+        colour = tab.locator(selector).first.evaluate(f"each => getComputedStyle(each).{key}")
+        return np.mean(list(map(int, re.findall(r"\d+", colour)[:3])))
+
+    tab.emulate_media(color_scheme="dark")
+    for name in "classes", "sweep", "comparison":
+        tab.goto(pages[name])
+        assert all(brightness(each, "backgroundColor") < 64 for each in ("body", "section", "tr"))
+        assert brightness("td", "color") > 160 and brightness("svg text", "fill") > 160
+
+
+def test_links_lead_to_each_trial_and_the_winner_and_back(pages, tab):
+    tab.goto(pages["sweep"])
+    for link, words in ("The winner's report", "How good it is"), ("point5-seed0", "diverged"):
+        tab.get_by_role("link", name=link).first.click()
+        tab.wait_for_url(lambda address: address != pages["sweep"])
+        assert words in tab.inner_text("body")
+        tab.get_by_role("link", name="Back to the sweep").click()
+        tab.wait_for_url(pages["sweep"])
+    tab.goto(pages["comparison"])
+    tab.get_by_role("link", name="values").click()
+    tab.wait_for_url(pages["values"])

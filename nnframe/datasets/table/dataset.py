@@ -27,7 +27,7 @@ from nnframe.datasets.table.files import open_table
 from nnframe.datasets.table.files.source import Format
 from nnframe.datasets.table.inference import Inference, infer_column, log_summary
 from nnframe.datasets.table.roles import Name, Roles, added_markers, groups_of, listed, times_of
-from nnframe.datasets.table.second_pass import IdReader, add_test_rows, reread, warn_of_overlap
+from nnframe.datasets.table.second_pass import CellReader, add_test_rows, reread, warn_of_overlap
 from nnframe.datasets.table.snapshot import Snapshot
 from nnframe.datasets.table.target_reader import TargetReader
 from nnframe.datasets.table.text import FreeText
@@ -227,12 +227,12 @@ class Preparation:
             data.class_weights = target.class_weights(table.class_weights, fitted, y[train])
             data.balanced = table.class_weights == "balanced"
         data.cost_weights(train)  # It refuses weights that are all 0.
-        if encoder.returned:
-            assert data.row_numbers is not None
-            first = table.path, self.form, self.known
-            data.read_ids = IdReader(
-                encoder, first, table.test_path, data.row_numbers, len(y), self.snapshot
-            )
+        assert data.row_numbers is not None
+        first = table.path, self.form, self.known
+        cells = CellReader(encoder, first, table.test_path, data.row_numbers, len(y), self.snapshot)
+        data.read_cells, data.read_ids = cells, cells.ids if encoder.returned else None
+        by = {"group": self.group, "time": self.time}
+        data.split_columns = {key: column.name for key, column in by.items() if column}
         self.snapshot.check()
         audits.warn_of_repeats(data, train, self.merged[self.kept])
         return data

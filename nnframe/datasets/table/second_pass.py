@@ -1,4 +1,4 @@
-"""Reads with a fitted encoder: test rows from a table of their own, and the ids of scored rows."""
+"""Reads with a fitted encoder: test rows from a table of their own, and cells of scored rows."""
 
 import os
 from collections.abc import Sequence
@@ -10,7 +10,8 @@ import numpy as np
 from nnframe.backends.cache import cache
 from nnframe.datasets.data import Data
 from nnframe.datasets.scaling import check_positive
-from nnframe.datasets.table.cells.words import key, missing_words
+from nnframe.datasets.table.cells.spans import Spans
+from nnframe.datasets.table.cells.words import Cells, as_text, key, missing_words
 from nnframe.datasets.table.columns import Column, read_columns
 from nnframe.datasets.table.encoder import TableEncoder
 from nnframe.datasets.table.files import open_table
@@ -116,8 +117,8 @@ def warn_of_overlap(
 
 
 @dataclass
-class IdReader:
-    """Rereads the id columns. The first `count` rows are in `table`, the rest in `test_path`."""
+class CellReader:
+    """Rereads some cells. The first `count` rows are in `table`, the rest in `test_path`."""
 
     encoder: TableEncoder
     table: tuple[Any, Format, Sequence[str]]  # These arguments opened it.
@@ -126,16 +127,21 @@ class IdReader:
     count: int
     snapshot: Snapshot
 
-    def __call__(self, rows: np.ndarray) -> dict[str, list[str]]:
+    def ids(self, rows: np.ndarray) -> dict[str, list[str]]:
+        return self(rows, self.encoder.returned)
+
+    def __call__(self, rows: np.ndarray, names: list[str]) -> dict[str, list[str]]:
         self.snapshot.check()
         own, given = rows[rows < self.count], rows[rows >= self.count]
         test_table = self.test_path, self.encoder.format, self.encoder.names
-        first, second = self._read(self.table, own), self._read(test_table, given)
-        return {name: first[name] + second[name] for name in self.encoder.returned}
+        first, second = self._read(self.table, own, names), self._read(test_table, given, names)
+        return {name: first[name] + second[name] for name in names}
 
-    def _read(self, table: tuple[Any, ...], rows: np.ndarray) -> dict[str, list[str]]:
+    def _read(
+        self, table: tuple[Any, ...], rows: np.ndarray, names: list[str]
+    ) -> dict[str, list[str]]:
         """Cells are empty where the table lacks the column, or is a pipe and cannot be reread."""
-        ids: dict[str, list[str]] = {name: [] for name in self.encoder.returned}
+        found: dict[str, list[str]] = {name: [] for name in names}
         is_pipe = isinstance(table[0], os.PathLike) and not (
             os.path.isfile(table[0]) or os.path.isdir(table[0])
         )
@@ -144,8 +150,13 @@ class IdReader:
                 indices, numbers = self.encoder.locate(source), self.row_numbers[rows]
                 start = 0
                 for block in source.blocks():
-                    wanted = _within(numbers, start, len(block.lines)).tolist()
-                    for name, cells in self.encoder.id_cells(block, indices).items():
-                        ids[name] += [cells[i] for i in wanted]
+                    wanted = _within(numbers, start, len(block.lines))
+                    for name in indices.keys() & names:
+                        found[name] += _picked(block.columns[indices[name]], wanted)
                     start += len(block.lines)
-        return {name: cells or [""] * len(rows) for name, cells in ids.items()}
+        return {name: cells or [""] * len(rows) for name, cells in found.items()}
+
+
+def _picked(cells: Cells, rows: np.ndarray) -> list[str]:
+    picked = cells[rows] if isinstance(cells, Spans | np.ndarray) else [cells[i] for i in rows]
+    return list(map(str.strip, as_text(picked)))

@@ -2,7 +2,6 @@
 
 import logging
 import time
-import warnings
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -10,7 +9,15 @@ from typing import Any
 from nnframe.config import yaml_text
 from nnframe.config.document import Document, differences, flatten
 from nnframe.datasets.targets import Target, dotted_name, with_positive
-from nnframe.errors import ExperimentFailed, Interrupted, NNFrameError, SettingError, require, warn
+from nnframe.errors import (
+    ExperimentFailed,
+    Interrupted,
+    NNFrameError,
+    SettingError,
+    ignore_warnings,
+    require,
+    warn,
+)
 from nnframe.experiments.ranks import alone
 from nnframe.experiments.records import has_wrong_folds
 from nnframe.experiments.sweep.plan import Plan, Point, Trial
@@ -89,7 +96,7 @@ def _dry_run(plan: Plan, point: Point) -> dict[str, Any]:
     train = plan.train(plan.trials(0, point)[0])
     train.refit = plan.refit
     try:
-        with alone(), warnings.catch_warnings(action="ignore"):  # The trials will give them.
+        with alone(), ignore_warnings():  # The trials will give them.
             train, run = set_up(train, None)
     except SettingError as error:
         raise plan.locate(error, point) from None
@@ -173,7 +180,8 @@ def _conclude(
     alerts = comparison.warnings() + _lost_trial_warnings(search, directory, kept)
     heading = title(plan.settings.get("dataset", {"type": "several datasets"}))
     summary, seconds = " ".join([_describe(plan), *notes]), time.monotonic() - started
-    page = sweep_page(heading, summary, comparison, _varied(search), seconds, configs, alerts)
+    varied, folder = _varied(search), directory.path
+    page = sweep_page(heading, summary, comparison, varied, seconds, configs, alerts, folder)
     directory.write(REPORT, page)
     if best.failures():
         lost = next(run for run in best.runs if run.status != "completed")
@@ -190,7 +198,7 @@ def _conclude(
 
 
 def _save_winner(search: Search, trial: Trial, directory: RunDirectory) -> str:
-    """Copies a trial's model and scores, and returns the config that is written beside them."""
+    """Copies a trial's model, scores and report, and returns the config written beside them."""
     source = search.path(trial)
     settings = Document.read(source / CONFIG).data
     if trial.fold and not trial.refit:  # A refit needs its fold, which finds its stopping point.
@@ -198,9 +206,12 @@ def _save_winner(search: Search, trial: Trial, directory: RunDirectory) -> str:
     config = yaml_text.dump(settings)
     with RunDirectory(directory.path / WINNER) as winner:
         winner.write(CONFIG, config)
-        for name in run_directory.MODEL, run_directory.HELD_OUT, run_directory.RESULT:
+        for name in run_directory.MODEL, run_directory.HELD_OUT, REPORT, run_directory.RESULT:
             if (source / name).exists():
-                winner.write(name, (source / name).read_bytes())
+                content = (source / name).read_bytes()
+                if name == REPORT:  # The sweep's page is one folder nearer.
+                    content = content.replace(b'href="../../', b'href="../')
+                winner.write(name, content)
             else:  # The first release wrote no held_out.csv, and an earlier winner's must not stay.
                 (winner.path / name).unlink(missing_ok=True)
     return config

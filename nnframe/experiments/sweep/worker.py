@@ -25,13 +25,12 @@ from nnframe.experiments.sweep.plan import Plan, Trial
 from nnframe.experiments.training.callbacks import Callback
 from nnframe.experiments.training.run import Run
 from nnframe.experiments.training.train import run_training
-from nnframe.storage.run_directory import CONFIG
+from nnframe.storage.run_directory import CONFIG, REPORT
 
 # A forked worker is ready at once, and knows the classes that a notebook defined.
 START_METHOD = "fork" if sys.platform == "linux" else "spawn"
 GRACE_PERIOD = 10.0  # Seconds in which an interrupted worker may save its trial.
 WARM_UP = 0.25  # The share of its epochs that a trial gets before it may be pruned.
-NO_PLOTS = "A sweep's trials are not plotted. To plot some: nnframe compare DIR ... --out page.html"
 NO_START = (
     "The sweep's workers cannot start. On this system each imports your script anew, so run the "
     'sweep under `if __name__ == "__main__":`, and define your own classes in a file, outside it.'
@@ -153,7 +152,8 @@ def _end_with_parent() -> None:
 def _run_job(job: Job, plan: Plan, pruner: "Pruner") -> Ended:
     try:
         resume, callbacks = (job.path / CONFIG).exists(), [pruner] if job.prune_on else []
-        run_training(plan.train(job.trial), job.path, resume, callbacks, NO_PLOTS, plan.preset)
+        sweep_page = f"../{REPORT}" if job.trial.refit else f"../../{REPORT}"
+        run_training(plan.train(job.trial), job.path, resume, callbacks, sweep_page, plan.preset)
     except Exception as error:
         return Ended("failed", str(error) if isinstance(error, NNFrameError) else explain(error))
     return Ended("pruned" if pruner.pruned else "")

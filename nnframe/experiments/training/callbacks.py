@@ -20,7 +20,7 @@ from nnframe.storage.run_directory import RunDirectory
 
 log = logging.getLogger("nnframe")
 
-LINES = 20  # About this many epochs of a long run get a line.
+LINES = 4  # About this many epochs of a long run get a line.
 QUIET_SECONDS = 10  # An epoch also gets one after this long without any.
 
 

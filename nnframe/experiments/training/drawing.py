@@ -28,7 +28,7 @@ def drawing(model: Graph) -> Html:
             layers[MAX_LAYERS - 2 : -1] = [Line(f"… {count(len(hidden), 'more layer')}")]
         lines = [Line(name, "" if layers else shape_text(built.output_shape)), *layers]
         if name in heads:
-            lines.append(Line(f"→ {cost_text(heads[name])}", "", plots.COLOURS[0]))
+            lines.append(Line(f"→ {cost_text(heads[name])}", "", "var(--blue)"))
         sources = [boxes[source] for source in inputs_of(model.nodes[name])]
         boxes[name] = Box("output" if name in heads else "node", lines, sources)
     remark = "Inputs are grey. Outputs are blue, and end with their cost. Shapes are of one row."

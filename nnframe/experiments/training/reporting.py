@@ -1,6 +1,5 @@
 """The report of one training run."""
 
-import itertools
 import math
 from collections import Counter
 from dataclasses import dataclass
@@ -9,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from nnframe.backends.cpu import random_stream
 from nnframe.config import yaml_text
 from nnframe.datasets.table.inference import RANGES
 from nnframe.datasets.targets import (
@@ -23,33 +21,28 @@ from nnframe.datasets.targets import (
     headlines,
     positive_notes,
 )
+from nnframe.errors import brief
 from nnframe.experiments.training.drawing import cost_text, drawing, shape_text
-from nnframe.experiments.training.mistakes import worst_photos
+from nnframe.experiments.training.failures import failures
+from nnframe.experiments.training.held_out import HeldOut, held_out
+from nnframe.experiments.training.importance import Importance, importance
 from nnframe.experiments.training.result import Result
 from nnframe.experiments.training.run import Run
 from nnframe.experiments.training.shortfalls import shortfalls
 from nnframe.metrics import higher_is_better
 from nnframe.model import Graph
-from nnframe.model.base import Model, outline
+from nnframe.model.base import outline
 from nnframe.reports import markup, plots
 from nnframe.reports.markup import Html, join, note, section, table, tag
 from nnframe.reports.plots import Curve
-from nnframe.text import capital, count, duration, metric_name, number, shortened, some
+from nnframe.reports.verdict import verdict
+from nnframe.text import capital, count, duration, metric_name, number, percent, score, some
 
 SPLIT_COLOURS = {"train": plots.GREY, "validation": plots.COLOURS[0]}
-MAX_MATRIX = 30  # With more classes, the commonest mistakes are listed instead.
-MAX_MISTAKES = 15
-MAX_DOTS = 1000
+WORST_FIRST = "failed", "inconclusive", "skipped", "passed"  # These are the verdicts on gradients.
 MAX_TARGETS = 6
-MAX_BARS = 15
 MAX_CURVES = 14
-
-# The budget for importances counts passes of a row, and not seconds, so that a run is repeatable.
-SHARE = 0.1  # They get this share of the passes made in training, which cost three times as much.
-FREE_PRODUCTS = 5e8  # Even the shortest run can spare this many multiplications.
-REPEATS = 10
-MIN_ROWS, MAX_ROWS = 30, 5000
-MAX_VALUES = 4_000_000
+NOT_PLOTTED = "Trials are not plotted. The sweep's page has the curves of the best."
 
 
 @dataclass
@@ -70,30 +63,96 @@ class RunReport:
         self.best = self.record.get("best_epoch", self.run.best_epoch)
         self.members = len(self.run.models)
 
-    def html(self, no_plots: str = "") -> str:
-        """With `no_plots`, that sentence stands in for the plots."""
-        no_plots = no_plots or ("" if plots.available() else plots.MISSING)
+    def html(self, sweep_page: str = "") -> str:
+        """A sweep's trial links to `sweep_page`, and has no plots."""
+        no_plots = NOT_PLOTTED if sweep_page else "" if plots.available() else plots.MISSING
         rows = ", ".join(f"{n:,} {split}" for split, n in self.record["rows"].items() if n)
         if self.members > 1:
             rows += f", for each of {self.members} models"
-        error, model = self.record.get("error"), self.run.model
-        relied_on = self.result and _importance(self.run, self.result.evaluation.models)
-        scored = self.result and self.result.evaluation.outputs.get(self.split)
+        error, model, check = self.record.get("error"), self.run.model, self._gradient_check()
+        scored, validation, relied_on, warnings = [], [], Importance(), self.record["warnings"]
+        if self.result:
+            evaluation = self.result.evaluation
+            scored, validation = (held_out(evaluation, s) for s in (self.split, "validation"))
+            relied_on = importance(self.run, evaluation.models)
+            warnings = [*warnings, *shortfalls(self.result)]
+        rest = len(scored) - MAX_TARGETS
+        del scored[MAX_TARGETS:], validation[MAX_TARGETS:]
+        failed = not (self.record["gradient_check"] or {}).get("passed", True)
         return markup.page(
-            "Training report",
+            markup.back_to_sweep(sweep_page) if sweep_page else "Training report",
             title(self.settings["dataset"]),
             f"{_task(self.run.data.target)}. Rows: {rows}.",
             markup.alert(error.rpartition("\n\n")[2]) if error else None,
+            check if failed else None,
+            section("How good it is", self._verdicts(scored, rest)),
+            markup.warnings(warnings),
             markup.tiles(self._headlines()),
             section("Scores", self._scores()),
+            failures(scored, validation, relied_on.columns, plotted=not no_plots),
+            tag("div.pair", relied_on.html),
             section("Training", note(no_plots) if no_plots else self._curves(), self._epochs()),
-            tag("div.pair", self._predictions(plotted=not no_plots), relied_on),
-            worst_photos(self.run.data, self.split, *scored) if scored else None,
             section("Columns, as inferred", self._columns()),
             section("Graph", drawing(model)) if isinstance(model, Graph) else None,
-            tag("div.pair", section("Model", self._model()), self._gradient_check()),
+            tag("div.pair", section("Model", self._model()), None if failed else check),
             section("Settings", self._settings()),
         )
+
+    def _verdicts(self, scored: list[HeldOut], rest: int) -> Html | None:
+        """`rest` is the number of targets that are left out."""
+        if not self.result:
+            return None
+        if not self.metrics:
+            return tag("p.verdict", "No rows were held out, so how good the model is is unknown.")
+        rows = len(self.result.evaluation.outputs[self.split][1])
+        if not scored:
+            cost = self.metrics[self.split]["cost"]
+            return verdict("cost", cost, {}, count(rows, f"{self.split} row"))
+        remarks = []
+        if rest > 0:
+            remarks.append(f"The table of scores has {count(rest, 'more target')}.")
+        if self.split == "validation":
+            remarks.append("There are no test rows, and validation scores are a little optimistic.")
+        splitter = self.run.data.splitter
+        if splitter.groups is not None or splitter.times is not None:
+            remarks.append("The interval takes rows for independent, so here it may be too narrow.")
+        return join(list(map(self._verdict, scored)), note(" ".join(remarks)))
+
+    def _verdict(self, scored: HeldOut) -> Html:
+        """A threshold or class weights give up some accuracy, so they are judged by their aim."""
+        target, metric, more = scored.target, scored.metric, ""
+        if isinstance(target, Classes):
+            more = self._on_classes(scored.name, target)
+            if target.threshold is not None:
+                aim = self.settings["threshold"]
+                metric = aim if isinstance(aim, str) else "f1"
+            elif scored.data.class_weights is not None:
+                metric = "balanced_accuracy"
+        key = dotted_name(scored.name, metric)
+        rows = count(int(np.count_nonzero(scored.errors[1])), f"{self.split} row")
+        interval = scored.interval() if metric == scored.metric else None
+        value = self.metrics[self.split][key]
+        return verdict(key, value, self._baselines(key), rows, interval, more)
+
+    def _baselines(self, key: str) -> dict[str, float]:
+        return {kind: own[key] for kind, own in self.record["baselines"].items() if key in own}
+
+    def _on_classes(self, name: str, target: Classes) -> str:
+        """Says what accuracy hides: how the positive class and the probabilities fare."""
+        keys = (dotted_name(name, metric) for metric in ("recall", "precision", "log_loss"))
+        recall, precision, loss = (self.metrics[self.split].get(key, math.nan) for key in keys)
+        text = ""
+        if recall >= 0 and target.positive is not None:
+            label = brief(target.labels[target.positive])
+            text = f"It finds {percent(recall)} of the class {label}"
+            text += f", with a precision of {percent(precision)}. " if recall else ". "
+        best = min(self._baselines(dotted_name(name, "log_loss")).values(), default=math.nan)
+        if loss < best:
+            text += (
+                f"Its probabilities have a lower log loss than any baseline's: {number(loss)} "
+                f"against {number(best)}."
+            )
+        return text
 
     def _headlines(self) -> list[tuple[str, str, str]]:
         record, facts = self.record, []
@@ -126,7 +185,7 @@ class RunReport:
         }
         names = sorted(self.metrics[self.split], key=self._place_of)
         rows = [
-            [capital(metric_name(n)), *(number(s[n]) if n in s else "" for s in columns.values())]
+            [capital(metric_name(n)), *(score(n, s[n]) if n in s else "" for s in columns.values())]
             for n in names
         ]
         remarks = ""
@@ -139,13 +198,9 @@ class RunReport:
         if self.record.get("refit"):
             remarks += "The scores are from before the refit: the saved model has seen every row."
         remarks += " ".join(positive_notes(self.run.data.target))
-        advice = self.result.evaluation.advice if self.result else []
         head = ["", *map(capital, columns)]
         listed = table([head, *rows], range(1, len(head)), names.index(self.metric))
-        alerts = (
-            [markup.alert(message) for message in shortfalls(self.result)] if self.result else []
-        )
-        return join(listed, note(remarks.strip()), *map(note, advice), alerts)
+        return join(listed, note(remarks.strip()))
 
     def _place_of(self, metric: str) -> tuple[int, bool]:
         """An output's metrics stand together, before its cost. The whole model's come last."""
@@ -170,8 +225,7 @@ class RunReport:
             ]
             return plots.by_epoch(curves, best, log=not higher_is_better(metric, self.run.metrics))
 
-        mark = f"repeating-linear-gradient(90deg, {plots.TEXT} 0 4px, #fff 0 6px)"
-        rate = plots.by_epoch([Curve(values("learning_rate"), plots.TEXT)])
+        mark = "repeating-linear-gradient(90deg, var(--soft) 0 4px, transparent 0 6px)"
         names = list(dict.fromkeys(key.partition("_")[2] for key in self.keys))[:MAX_CURVES]
         validated = (key for key in self.keys if key.startswith("validation_"))
         scores = {*self.run.data.target.metrics(), *(key.partition("_")[2] for key in validated)}
@@ -180,9 +234,15 @@ class RunReport:
             for name in names
         } | {"cost": "Loss"}
         figures = [markup.figure(caption, both(name)) for name, caption in captions.items()]
-        figures.append(markup.figure("Learning rate", rate))
-        legend = markup.legend([*splits.items(), (f"best epoch: {best}", mark)])
-        return join(legend, markup.grid(figures))
+        rates, remark = values("learning_rate"), ""
+        if len(set(rates)) > 1:
+            plot = plots.by_epoch([Curve(rates, plots.TEXT)])
+            figures.append(markup.figure("Learning rate", plot))
+        else:
+            remark = f"Each epoch ended with a learning rate of {rates[0]:.4g}."
+        keys = [(split, plots.themed(colour)) for split, colour in splits.items()]
+        legend = markup.legend([*keys, (f"best epoch: {best}", mark)])
+        return join(legend, markup.grid(figures), note(remark))
 
     def _epochs(self) -> Html | None:
         if not self.history:
@@ -193,22 +253,6 @@ class RunReport:
         head = ["Epoch", *(capital(key.replace("_", " ")) for key in keys)]
         marked = epochs.index(best) if best else None
         return markup.folded("As a table", table([head, *rows], range(1, len(head)), marked))
-
-    def _predictions(self, plotted: bool) -> Html | None:
-        if not self.result or self.split not in self.result.evaluation.outputs:
-            return None
-        outputs, rows = self.result.evaluation.outputs[self.split]
-        split, pieces, sections = self.split, self.run.data.target.split(outputs), []
-        for name, part in itertools.islice(self.run.data.parts().items(), MAX_TARGETS):
-            target, y, own = part.target, part.y[rows], pieces[name]
-            if isinstance(target, Classes):
-                chosen, labels = target.indices(own)[y >= 0], list(map(str, target.labels))
-                sections.append(_confusion(split, name, y[y >= 0], chosen, labels))
-            elif isinstance(target, Values) and plotted:
-                actual, predicted = (target.decode(v).reshape(-1, target.width()) for v in (y, own))
-                names = [name] if name and target.width() == 1 else target.names
-                sections.append(_against_actual(split, name, actual, predicted, names))
-        return join(sections)
 
     def _columns(self) -> Html | None:
         rows = [(each["column"], each["kind"], each["reason"]) for each in self.run.data.columns]
@@ -239,7 +283,8 @@ class RunReport:
         if not check:
             return section(title, note("It was turned off for this run."))
         verdicts = Counter(row["verdict"] for row in check["rows"])
-        tally = ", ".join(f"{n} {verdict}" for verdict, n in verdicts.items()) or "none"
+        shown = max(verdicts["failed"], 8)
+        tally = ", ".join(f"{n} {name}" for name, n in verdicts.items()) or "none"
         rows = [
             (
                 row["where"],
@@ -247,12 +292,14 @@ class RunReport:
                 tag(f"span.{row['verdict']}", row["verdict"], title=row["note"] or None),
                 "" if row["error"] is None else f"{row['error']:.0e}",
             )
-            for row in check["rows"]
+            for row in sorted(check["rows"], key=lambda row: WORST_FIRST.index(row["verdict"]))
         ]
         return section(
             title,
             [markup.alert(finding["message"]) for finding in check["findings"]],
-            markup.long_table(("Layer", "Gradient", "Verdict", "Error"), rows, "gradient", (3,), 8),
+            markup.long_table(
+                ("Layer", "Gradient", "Verdict", "Error"), rows, "gradient", (3,), shown
+            ),
             note(f"Gradients were compared with finite differences before training: {tally}."),
         )
 
@@ -289,138 +336,3 @@ def _task(target: Target) -> str:
     if isinstance(target, Values):
         return f"Regression on {width:,} targets" if width > 1 else "Regression"
     return count(width, "yes-or-no answer")
-
-
-def _of(title: str, output: str) -> str:
-    return f"{title}: {output}" if output else title
-
-
-def _confusion(
-    split: str, output: str, actual: np.ndarray, predicted: np.ndarray, labels: list[str]
-) -> Html | None:
-    pairs, counts = np.unique(actual * len(labels) + predicted, return_counts=True)
-    cells = {divmod(int(pair), len(labels)): int(n) for pair, n in zip(pairs, counts, strict=True)}
-    wrong = sorted((pair for pair in cells if pair[0] != pair[1]), key=lambda pair: -cells[pair])
-    mistakes = sum(cells[pair] for pair in wrong)
-    tally = f"{mistakes:,} of {len(actual):,} {split} predictions are wrong."
-    if len(labels) <= MAX_MATRIX:
-        shade = "The shade is a cell's share of its row."
-        title = _of("Confusion matrix", output)
-        return section(title, _matrix(labels, cells), note(f"{tally} {shade}"))
-    rows = [(labels[a], labels[b], f"{cells[a, b]:,}") for a, b in wrong[:MAX_MISTAKES]]
-    listed = table([("Actual", "Predicted", "Times"), *rows], [2])
-    return section(_of("Commonest mistakes", output), listed if rows else None, note(tally))
-
-
-def _matrix(labels: list[str], cells: dict[tuple[int, int], int]) -> Html:
-    many, classes = len(labels) > 6, range(len(labels))
-    upright = len(labels) * min(max(map(len, labels)), 20) > (3 * len(labels) if many else 36)
-
-    def heading(label: str, turned: bool = False) -> Html:
-        text = tag("span.upright" if turned else "span", shortened(label, 20))
-        return tag("th", text, title=label)
-
-    def row(actual: int) -> Html:
-        counts = [cells.get((actual, predicted), 0) for predicted in classes]
-        shaded = [_cell(n, n / max(sum(counts), 1), i == actual) for i, n in enumerate(counts)]
-        return tag("tr", heading(labels[actual]), shaded)
-
-    head = tag("thead", tag("tr", tag("th"), [heading(label, upright) for label in labels]))
-    caption = tag("caption", "Rows: actual. Columns: predicted.")
-    body = tag("tbody", list(map(row, classes)))
-    selector = "table.matrix.many" if many else "table.matrix"
-    return tag("div.scroll", tag(selector, caption, head, body))
-
-
-def _cell(times: int, share: float, right: bool) -> Html:
-    if not times:
-        return tag("td")
-    opacity = 0.1 + 0.9 * share**0.5  # The root keeps a rare mistake visible.
-    colour = f"rgb({'37 99 201' if right else '205 80 30'} / {opacity:.2f})"
-    style = f"background:{colour};color:#fff" if opacity > 0.7 else f"background:{colour}"
-    return tag("td", f"{times:,}", style=style, title=f"{share:.1%}")
-
-
-def _against_actual(
-    split: str, output: str, actual: np.ndarray, predicted: np.ndarray, names: list[str]
-) -> Html | None:
-    step = -(-len(actual) // MAX_DOTS)
-    xs, ys, figures = actual[::step].T, predicted[::step].T, []
-    for name, x, y in zip(names[:MAX_TARGETS], xs, ys, strict=False):
-        if (known := ~np.isnan(x)).any():
-            plot = plots.against_actual(x[known].tolist(), y[known].tolist(), name)
-            figures.append(markup.figure("", plot))
-    shown = f"{len(xs[0]):,} of the " if step > 1 else "The "
-    caption = f"{shown}{count(len(actual), f'{split} row')}. The line is no error."
-    if len(names) > MAX_TARGETS:
-        caption += f" These are the first {MAX_TARGETS} of {len(names)} targets."
-    return section(_of("Predicted against actual", output), markup.grid(figures), note(caption))
-
-
-def _importance(run: Run, models: list[Model]) -> Html | None:
-    """Permutation importance (Breiman, 2001). All inputs of a table's column move together."""
-    data, title = run.data, "What the model relies on"
-    slices = getattr(data.encoder, "slices", None)
-    metrics = {
-        name: "log_loss" if isinstance(part, Classes) else "rmse"
-        for name, part in itertools.islice(data.target.named_parts().items(), MAX_TARGETS)
-        if isinstance(part, Classes | Values)
-    }
-    if not (slices and metrics):
-        return None
-    split, rows = "test", data.rows["test"]
-    if not len(rows):  # The other members have trained on these rows.
-        split, rows, models = "validation", run.plan.members[0].held_out, models[:1]
-    if len(rows) < 2:
-        return None
-    affordable = min(_budget(run) // (len(slices) + 1), MAX_ROWS * len(models))
-    if affordable < MIN_ROWS:
-        return section(title, note("Shuffling so many columns would have slowed the run."))
-    models = models[: affordable // MIN_ROWS]
-    width = max(data.x.shape[1], math.prod(run.model.root.output_shape))
-    size = min(affordable // len(models), REPEATS * len(rows), MAX_VALUES // width + 2)
-
-    rng = random_stream(run.model.backend.rng_seed, "importance")
-    sample = np.resize(rng.permutation(rows), size)  # Few rows are each shuffled several times.
-    x, y, order = data.inputs(sample), data.y[sample], rng.permutation(size)
-
-    def score() -> np.ndarray:
-        outputs = np.asarray(sum(model.infer(x)[0] for model in models) / len(models))
-        keys, weights = itertools.starmap(dotted_name, metrics.items()), data.weights_of(sample)
-        return np.array([data.target.score(outputs, y, weights, key)[key] for key in keys])
-
-    intact, rises = score(), {}
-    for column, part in slices.items():
-        original = x[:, part].copy()
-        x[:, part] = original[order]
-        rises[column] = score() - intact
-        x[:, part] = original
-    sections = []
-    for i, (output, metric) in enumerate(metrics.items()):
-        if np.isnan(intact[i]):  # None of these rows has that target.
-            continue
-        remark = (
-            f"Permutation importance: the rise in {metric_name(metric)} when a column is shuffled "
-            f"among {count(min(size, len(rows)), f'{split} row')}. Columns that carry the same "
-            "information share their importance."
-        )
-        bars = _bars({column: rise[i] for column, rise in rises.items()})
-        sections.append(section(_of(title, output), bars, note(remark)))
-    return join(sections)
-
-
-def _bars(rises: dict[str, float]) -> Html:
-    ranked = sorted(rises.items(), key=lambda item: -item[1])
-    top, bars = max(ranked[0][1], 1e-12), []
-    for name, rise in ranked:
-        bar = tag("i", style=f"width:{max(rise, 0) / top:.1%}")
-        bars.append((tag("span", name), bar, tag("small", number(rise, top))))
-    rest = bars[MAX_BARS:]
-    more = markup.folded(count(len(rest), "more column"), tag("div.bars", rest)) if rest else None
-    return join(tag("div.bars", bars[:MAX_BARS]), more)
-
-
-def _budget(run: Run) -> int:
-    trained = run.epoch * sum(len(fold.train) for fold in run.plan.members)
-    parameters = sum(parameter.size for parameter in run.model.parameters())
-    return int(SHARE * trained + FREE_PRODUCTS / max(parameters, 10_000))

@@ -41,9 +41,13 @@ class RunWriter:
     Nothing is written before `begin`, so bad input leaves no trace.
     """
 
-    def __init__(self, directory: RunDirectory, resume: bool, no_plots: str = "") -> None:
+    def __init__(
+        self, directory: RunDirectory, resume: bool, warned: list[str], sweep_page: str = ""
+    ) -> None:
+        """`warned` grows with each warning. A trial's report links to `sweep_page`."""
         self.directory, self.resume, self.started = directory, resume, time.monotonic()
-        self.no_plots = no_plots  # It says why the report has no plots.
+        self.warned, self.sweep_page = warned, sweep_page
+        self.on_resuming = 0  # So many warnings came before a resumed run went on.
         self.checkpoint: Checkpoint | None = None  # A resumed run starts from it.
         self.record: dict[str, Any] = {}  # This is the content of result.json.
         self.earlier: dict[str, Any] = {}  # This was its content before a resume.
@@ -124,6 +128,9 @@ class RunWriter:
     def save_checkpoint(self) -> None:
         data = self.run.data
         more = {key: self.record[key] for key in ("hashes", "kernels", "gradient_check")}
+        if not self.begun:
+            self.on_resuming = len(self.warned)
+        more["warnings"] = self._warnings(self.on_resuming)
         more["plan_version"] = data.splitter.version
         if kinds := self.checkpoint and self.checkpoint.content.get("kept_kinds"):
             more["kept_kinds"] = kinds
@@ -201,10 +208,16 @@ class RunWriter:
         from nnframe.experiments.training.reporting import RunReport
 
         report = RunReport(self.run, self.settings, self._so_far() | more, result)
-        self.directory.write(REPORT, report.html(self.no_plots))
+        self.directory.write(REPORT, report.html(self.sweep_page))
 
     def _write_result(self, status: str, **more: Any) -> None:
         self.directory.write_result({"status": status} | self._so_far() | more)
 
     def _so_far(self) -> dict[str, Any]:
-        return {"seconds": round(time.monotonic() - self.started, 3)} | self.record
+        seconds = round(time.monotonic() - self.started, 3)
+        return {"seconds": seconds, "warnings": self._warnings()} | self.record
+
+    def _warnings(self, start: int = 0) -> list[str]:
+        """A checkpoint has none about resuming or about the scores: a resume gives those anew."""
+        earlier = self.checkpoint.content.get("warnings", []) if self.checkpoint else []
+        return list(dict.fromkeys([*earlier, *self.warned[start:]]))

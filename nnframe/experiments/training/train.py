@@ -12,7 +12,7 @@ import numpy as np
 from nnframe.component import self_contained
 from nnframe.datasets import Table
 from nnframe.datasets.targets import filled
-from nnframe.errors import ExperimentFailed, NNFrameError, warn
+from nnframe.errors import ExperimentFailed, NNFrameError, collected_warnings, warn
 from nnframe.experiments.base import Folder, saved_settings
 from nnframe.experiments.ranks import current_ranks
 from nnframe.experiments.released import changed_kinds, is_released_table
@@ -63,21 +63,23 @@ def run_training(
     out: Folder | None,
     resume: bool,
     watchers: Sequence[Callback] = (),
-    no_plots: str = "",
+    sweep_page: str = "",
     preset: str | None = None,
 ) -> Result:
-    """`watchers` are callbacks that are not saved. `no_plots` says why the report has none.
+    """`watchers` are callbacks that are not saved. A trial's report links to `sweep_page`.
 
     `preset` takes the place of the experiment's own.
     """
     ranks, writer = current_ranks(), None
     with ExitStack() as stack:
         stack.enter_context(np.errstate(all="ignore"))  # Divergence gets one message of ours.
+        warned = stack.enter_context(collected_warnings(show=True))
         if not self_contained(given):
             stack.enter_context(_seeded_global_generator(backend_of(given).rng_seed))
         board = TensorBoard(out) if given.tensorboard else None
         if out and ranks.rank == 0:
-            writer = stack.enter_context(RunWriter(RunDirectory(Path(out)), resume, no_plots))
+            writer = RunWriter(RunDirectory(Path(out)), resume, warned, sweep_page)
+            stack.enter_context(writer)
             _note_changed_kinds(given, writer.checkpoint, Path(out))
         checkpoint = ranks.broadcast(writer.checkpoint if writer else None)
 
