@@ -21,18 +21,29 @@ static long block_pixels(long depth, long nout) {
                   out = ((o.top + i) * w.width + o.left) * w.group, end = out + o.width * w.group; \
              out < end; out += length, in += w.dilation_across * w.channels)
 
-// This copies the patches of `count` pixels into as many rows. Masked stores are slow, so it writes
-// whole vectors, and up to LANES zeros past the last row.
-static void unfold(Window w, const float *x, long first, long count, float *patch) {
-    long depth = w.height * w.width * w.group;
-    for (Pixel p = pixel_at(&w, first); count--; advance(&w, &p), patch += depth) {
+// Masked stores are slow, so this writes whole vectors, and fewer than LANES zeros past the end.
+INLINE void copy_run(float *out, const float *in, long length) {
+    if (length < LANES) return store(out, load_n(in, length));
+    for (long j = 0; j < length - LANES; j += LANES) store(out + j, load(in + j));
+    store(out + length - LANES, load(in + length - LANES));
+}
+
+// This copies the patches of `count` pixels into as many rows, which have room for those zeros.
+static Matrix unfold(Window w, const float *x, long first, long count, float *patches) {
+    long stride = w.height * w.width * w.group + LANES, step = w.across * w.channels;
+    float *patch = patches;
+    for (Pixel p = pixel_at(&w, first); count; advance(&w, &p)) {
         Overlap o = overlap_of(&w, p);
-        if (o.height < w.height || o.width < w.width) memset(patch, 0, depth * sizeof *patch);
+        long pixels = min(count, pixels_alike(&w, p, o));
+        if (o.height < w.height || o.width < w.width)
+            memset(patch, 0, pixels * stride * sizeof *patch);
         EACH_RUN(in, out, length, w, o) {
-            for (long j = 0, n; (n = length - j) > 0; j += LANES)
-                store(patch + out + j, load_n(x + in + j, n));
+            for (long k = 0; k < pixels; k++)
+                copy_run(patch + out + k * stride, x + in + k * step, length);
         }
+        count -= pixels, p.col += pixels - 1, patch += pixels * stride;
     }
+    return row_major(patches, stride);
 }
 
 // This is the gradient of `unfold`: it adds the rows to the pixels that they came from.
@@ -78,14 +89,13 @@ static void multiply_patches(const ConvolveJob *conv, long first, long pixels, f
     const Convolve *op = &conv->op;
     const Window w = conv->window;
     long depth = op->w.rows, nout = op->w.cols, width = nout * w.group / w.channels;
-    float *patches = scratch(conv->call, KERNEL_SCRATCH, pixels * depth + LANES);
+    float *patches = scratch(conv->call, KERNEL_SCRATCH, pixels * (depth + LANES));
     for (long c = 0, k = 0; patches && k < nout; c += w.group, k += width) {
-        unfold(w, op->x.data + c, first, pixels, patches);
         Product product = {
             .m = pixels,
             .n = width,
             .k = depth,
-            .a = row_major(patches, depth),
+            .a = unfold(w, op->x.data + c, first, pixels, patches),
             .b = row_major(op->w.data + k, nout),
             .scale = 1,
             .addend = row_major(is_none(op->b) ? NULL : op->b.data + k, 0),
@@ -190,14 +200,6 @@ typedef struct {
     PartialSums parts; // Each holds dw, then db.
 } ConvolveGradJob;
 
-static void add_rows(const float *rows, long count, long width, float *sums) {
-    for (long j = 0, n; (n = width - j) > 0; j += LANES) {
-        Floats sum = {0};
-        for (long i = 0; i < count; i++) sum += load_n(rows + i * width + j, n);
-        store_n(sums + j, load_n(sums + j, n) + sum, n);
-    }
-}
-
 // This adds the gradients of n pixels of the output, group by group.
 static void add_gradients(const ConvolveGradJob *conv, const float *dz, long first, long n,
                           float *patches, float *dw) {
@@ -206,10 +208,10 @@ static void add_gradients(const ConvolveGradJob *conv, const float *dz, long fir
     long depth = op->w.rows, nout = op->w.cols, width = nout * w.group / w.channels;
     for (long c = 0, k = 0; k < nout; c += w.group, k += width) {
         if (!is_none(op->dw)) {
-            unfold(w, op->x.data + c, first, n, patches);
-            multiply(conv->call, &(Product){depth, width, n, transposed(row_major(patches, depth)),
-                                            row_major(dz + k, nout), 1, row_major(dw + k, nout),
-                                            .y = dw + k, .stride = nout});
+            Matrix x = unfold(w, op->x.data + c, first, n, patches);
+            multiply(conv->call,
+                     &(Product){depth, width, n, transposed(x), row_major(dz + k, nout), 1,
+                                row_major(dw + k, nout), .y = dw + k, .stride = nout});
         }
         if (!is_none(op->dx)) {
             multiply(conv->call, &(Product){n, depth, width, row_major(dz + k, nout),
@@ -224,9 +226,10 @@ static void add_gradients(const ConvolveGradJob *conv, const float *dz, long fir
 static void convolve_grad_span(const void *job, Span span) {
     const ConvolveGradJob *conv = job;
     const ConvolveGrad *op = &conv->op;
-    long depth = op->w.rows, nout = op->w.cols, block = block_pixels(depth, nout);
-    long per_image = op->dy.shape[1] * op->dy.shape[2], end = span.end * per_image;
-    long room = round_up(block * nout, 16) + block * depth + LANES;
+    long depth = op->w.rows, nout = op->w.cols, per_image = op->dy.shape[1] * op->dy.shape[2];
+    long end = span.end * per_image, pixels = end - span.begin * per_image;
+    long block = ceil_div(pixels, max(1, pixels / block_pixels(depth, nout)));
+    long room = round_up(block * nout, 16) + block * (depth + LANES);
     float *dz = scratch(conv->call, KERNEL_SCRATCH, room);
     if (!dz) return;
     float *patches = dz + round_up(block * nout, 16), *dw = zeroed_partial_sums(&conv->parts, span);
@@ -238,7 +241,7 @@ static void convolve_grad_span(const void *job, Span span) {
                                .activation = op->activation,
                                .dz.data = dz};
         activate_grad_span(&slopes, (Span){.end = n * nout});
-        if (!is_none(op->db)) add_rows(dz, n, nout, dw + op->w.size);
+        if (!is_none(op->db)) add_rows(dz, n, nout, nout, dw + op->w.size);
         if (is_depthwise(conv->window, nout))
             depthwise_grad(conv->window, op->x.data, op->w.data, dz, first, n,
                            is_none(op->dw) ? NULL : dw, op->dx.data);
@@ -297,7 +300,7 @@ typedef struct {
 static void add_bias_grad_span(const void *job, Span span) {
     const AddBiasGradJob *sums = job;
     add_rows(sums->dz.data + span.begin * sums->dz.cols, span.end - span.begin, sums->dz.cols,
-             zeroed_partial_sums(&sums->parts, span));
+             sums->dz.cols, zeroed_partial_sums(&sums->parts, span));
 }
 
 static Error add_bias_grad(Call *call, AddBiasGrad op) {

@@ -1,4 +1,5 @@
 // These kernels compute a dense layer and its gradients.
+#include "partial_sums.h"
 #include "tile.h"
 
 typedef struct {
@@ -38,22 +39,11 @@ typedef struct {
     Array dw, db, dx;
 } DenseGrad;
 
-// It reads whole cache lines, since the rows are too far apart for the cache to keep the rest.
 static void sum_columns(const void *job, Span span) {
-    const DenseGrad op = *(const DenseGrad *)job;
-    long j = span.begin;
-    for (; j + RUN <= span.end; j += RUN) {
-        Floats sums[RUN / LANES] = {0};
-        for (const float *row = op.dz.data + j; row < op.dz.data + op.dz.size; row += op.dz.cols) {
-            UNROLLED for (int i = 0; i < RUN / LANES; i++) sums[i] += load(row + i * LANES);
-        }
-        memcpy(op.db.data + j, sums, sizeof sums);
-    }
-    for (long n; (n = span.end - j) > 0; j += LANES) {
-        Floats sum = {0};
-        for (long i = 0; i < op.dz.rows; i++) sum += load_n(op.dz.data + i * op.dz.cols + j, n);
-        store_n(op.db.data + j, sum, n);
-    }
+    const DenseGrad *op = job;
+    long cols = span.end - span.begin;
+    float *db = memset(op->db.data + span.begin, 0, cols * sizeof *db);
+    add_rows(op->dz.data + span.begin, op->dz.rows, cols, op->dz.cols, db);
 }
 
 static Error dense_grad(Call *call, DenseGrad op) {

@@ -46,6 +46,25 @@ static float *reduce(Call *call, const PartialSums *parts, Task *task, const voi
     return parts->sums;
 }
 
+// This adds `count` rows, which are `stride` apart, to the sums. It reads whole cache lines, since
+// the rows may be too far apart for the cache to keep the rest.
+static void add_rows(const float *rows, long count, long width, long stride, float *sums) {
+    long j = 0;
+    for (; j + 4 * LANES <= width; j += 4 * LANES) {
+        Floats sum[4] = {0};
+        for (long i = 0; i < count; i++) {
+            UNROLLED for (int k = 0; k < 4; k++) sum[k] += load(rows + i * stride + j + k * LANES);
+        }
+        UNROLLED for (int k = 0; k < 4; k++)
+            store(sums + j + k * LANES, load(sums + j + k * LANES) + sum[k]);
+    }
+    for (long n; (n = width - j) > 0; j += LANES) {
+        Floats sum = {0};
+        for (long i = 0; i < count; i++) sum += load_n(rows + i * stride + j, n);
+        store_n(sums + j, load_n(sums + j, n) + sum, n);
+    }
+}
+
 static void copy_unless_none(Array out, const float *values) {
     if (!is_none(out)) memcpy(out.data, values, out.size * sizeof *values);
 }

@@ -21,10 +21,16 @@ INLINE long first_output(Window w, Span span) {
     return span.begin * w.out_height * w.out_width * w.channels;
 }
 
+// This is the distance from a patch to the one below it, which is prefetched.
+INLINE long next_line(Window w) {
+    return w.down * w.in_width * w.channels;
+}
+
 // NaN propagates, so that a run that has diverged shows it.
 INLINE Floats patch_max(Window w, Overlap o, const float *x, long n) {
     Floats peak = splat(-INFINITY);
     EACH_OFFSET(at, w, o) {
+        __builtin_prefetch(x + at + next_line(w));
         Floats value = load_n(x + at, n);
         peak = where(value == value, clamp_min(peak, value), value);
     }
@@ -46,7 +52,10 @@ static void max_pool_grad_span(const void *job, Span span) {
     const Pooling pool = *(const Pooling *)job;
     const Window w = pool.window;
     long i = first_output(w, span);
-    clear_images(&w, pool.out, span);
+    // Usually each pixel is in exactly one patch, and then nothing needs to be added up.
+    bool adds = w.down != w.height || w.out_height * w.down - w.top < w.in_height ||
+                w.across != w.width || w.out_width * w.across - w.left < w.in_width;
+    if (adds) clear_images(&w, pool.out, span);
     EACH_PIXEL(p, i, w, span) {
         Overlap o = overlap_of(&w, p);
         for (long c = 0, n; (n = w.channels - c) > 0; c += LANES) {
@@ -54,7 +63,9 @@ static void max_pool_grad_span(const void *job, Span span) {
             EACH_OFFSET(at, w, o) {
                 Ints wins = load_n(pool.x + at + c, n) == peak;
                 float *dx = pool.out + at + c;
-                store_n(dx, load_n(dx, n) + where(wins, remaining, splat(0)), n);
+                __builtin_prefetch(dx + next_line(w), 1);
+                Floats share = where(wins, remaining, splat(0));
+                store_n(dx, adds ? load_n(dx, n) + share : share, n);
                 remaining = where(wins, splat(0), remaining);
             }
         }

@@ -88,6 +88,13 @@ INLINE Overlap overlap_of(const Window *w, Pixel p) {
     };
 }
 
+// This counts the pixels, from p along its line, whose overlaps differ from p's only in offset.
+INLINE long pixels_alike(const Window *w, Pixel p, Overlap o) {
+    if (o.width < w->width) return 1;
+    long last = (w->in_width - 1 + w->left - (w->width - 1) * w->dilation_across) / w->across;
+    return min(last + 1, w->out_width) - p.col;
+}
+
 // Gradients for the input are added up patch by patch, so they start at zero.
 static void clear_images(const Window *w, float *images, Span span) {
     long size = w->in_height * w->in_width * w->channels;
