@@ -1,6 +1,7 @@
 // These functions take one row through one step of a cell. numpy_ops/recurrent.py has the formulas.
 #pragma once
 
+#include "activations.h"
 #include "functions.h"
 
 // The order is that of CELLS there.
@@ -12,16 +13,24 @@ static const long GATES[CELLS] = {1, 1, 4, 3}, KEPT[CELLS] = {1, 1, 5, 4};
 #define GET(row, part) load_n((row) + (part) * width + j, width - j)
 #define PUT(row, part, value) store_n((row) + (part) * width + j, value, width - j)
 
+// Short loops let the processor overlap the long chains of operations in sigmoid and tanh.
+static void lstm_step(long width, const float *z, float *h, float *c, float *kept) {
+    activate_block(SIGMOID, z, kept, 1, 2 * width, 0);
+    activate_block(TANH, z + 2 * width, kept + 2 * width, 1, width, 0);
+    activate_block(SIGMOID, z + 3 * width, kept + 3 * width, 1, width, 0);
+    for (long j = 0; j < width; j += LANES) {
+        Floats i = GET(kept, 0), f = GET(kept, 1), g = GET(kept, 2), o = GET(kept, 3);
+        Floats old = GET(c, 0), next = f * old + i * g;
+        PUT(kept, 4, old), PUT(c, 0, next), PUT(h, 0, o * vector_tanh(next));
+    }
+}
+
 // This updates h and c. Only the GRU has a zh: for the others, z is zx + zh already.
 static void cell_step(Cell cell, long width, const float *z, const float *zh, float *h, float *c,
                       float *kept) {
+    if (cell == LSTM_CELL) return lstm_step(width, z, h, c, kept);
     for (long j = 0; j < width; j += LANES) {
-        if (cell == LSTM_CELL) {
-            Floats i = sigmoid(GET(z, 0)), f = sigmoid(GET(z, 1)), g = vector_tanh(GET(z, 2)),
-                   o = sigmoid(GET(z, 3)), old = GET(c, 0), next = f * old + i * g;
-            PUT(kept, 0, i), PUT(kept, 1, f), PUT(kept, 2, g), PUT(kept, 3, o), PUT(kept, 4, old);
-            PUT(c, 0, next), PUT(h, 0, o * vector_tanh(next));
-        } else if (cell == GRU_CELL) {
+        if (cell == GRU_CELL) {
             Floats r = sigmoid(GET(z, 0) + GET(zh, 0)), u = sigmoid(GET(z, 1) + GET(zh, 1)),
                    hn = GET(zh, 2), n = vector_tanh(GET(z, 2) + r * hn);
             PUT(kept, 0, r), PUT(kept, 1, u), PUT(kept, 2, n), PUT(kept, 3, hn);

@@ -3,6 +3,9 @@
 
 #include "tile.h"
 
+// The L2 cache holds about this many floats. Processors with AVX-512 have the larger ones.
+enum { L2_FLOATS = LANES == 16 ? 1 << 19 : 1 << 17, L2_BLOCK = LANES == 16 ? 1 << 16 : 1 << 15 };
+
 INLINE Matrix submatrix(Matrix m, long row, long col) {
     m.data += row * m.row_stride + col * m.col_stride;
     return m;
@@ -16,6 +19,13 @@ typedef struct {
 // This is the block or its transpose, whichever is row-major.
 INLINE Block as_stored(Block block) {
     return block.m.col_stride == 1 ? block : (Block){transposed(block.m), block.cols, block.rows};
+}
+
+// This queues the first rows of a row-major block, and drops them from it.
+INLINE void queue_prefetch(PrefetchQueue *prefetch, Block *part, long rows) {
+    for (; rows > 0 && part->rows > 0; rows--, part->rows--, part->m = submatrix(part->m, 1, 0))
+        for (long j = 0; j < part->cols && prefetch->count < MAX_RUNS; j += RUN)
+            prefetch->runs[prefetch->count++] = part->m.data + j;
 }
 
 // This cuts b into row-major panels of TILE_COLS columns, and pads the last to a whole vector.

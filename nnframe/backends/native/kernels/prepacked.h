@@ -19,16 +19,21 @@ static Prepacked prepack(Matrix b, long depth, long cols, float *packed) {
 }
 
 // This computes y = a @ b + addend on this thread. y is contiguous, and a is row-major.
+// Meanwhile it prefetches what is in the queue.
 static void multiply_prepacked(Call *call, Matrix a, long rows, Prepacked b, Matrix addend,
-                               float *y) {
+                               float *y, PrefetchQueue *prefetch) {
     if (call->bfloat16) {
         multiply(call, &(Product){rows, b.cols, b.depth, a, b.b, 1, addend, .y = y, b.cols});
         return;
     }
-    PrefetchQueue empty;
-    empty.count = empty.lines_fetched = 0;
-    Tile tile = {.depth = b.depth, .scale = 1, .stride = b.cols, .prefetch = &empty};
-    for (long col = 0; col < b.cols; col += TILE_COLS) {
+    Tile tile = {.depth = b.depth, .scale = 1, .stride = b.cols, .prefetch = prefetch};
+    // A single row of tiles is a strip. Otherwise each panel of b serves all rows in turn.
+    long whole = rows == TILE_ROWS ? b.cols / TILE_COLS : 0;
+    if (whole) {
+        tile.a = a, tile.b = row_major(b.packed, TILE_COLS), tile.addend = addend, tile.out = y;
+        compute_strip(&tile, whole, TILE_COLS * b.depth);
+    }
+    for (long col = whole * TILE_COLS; col < b.cols; col += TILE_COLS) {
         tile.cols = min(TILE_COLS, b.cols - col);
         tile.b = row_major(b.packed + col * b.depth, TILE_COLS);
         for (long row = 0; row < rows; row += TILE_ROWS) {

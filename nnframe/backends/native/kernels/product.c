@@ -13,9 +13,6 @@ enum {
     MIN_PARALLEL_WORK = 1 << 19, // Fewer multiply-adds run on one thread.
 };
 
-// The L2 cache holds about this many floats. Processors with AVX-512 have the larger ones.
-enum { L2_FLOATS = LANES == 16 ? 1 << 19 : 1 << 17, L2_BLOCK = LANES == 16 ? 1 << 16 : 1 << 15 };
-
 typedef struct {
     Call *call;
     Product p;
@@ -61,13 +58,6 @@ INLINE long first_column(const Plan *plan, long block) {
 INLINE Block block_of_b(const Plan *plan, long block) {
     long col = first_column(plan, block);
     return (Block){submatrix(plan->p.b, 0, col), plan->p.k, first_column(plan, block + 1) - col};
-}
-
-// This queues the first rows of a row-major block, and drops them from it.
-INLINE void queue_prefetch(PrefetchQueue *prefetch, Block *part, long rows) {
-    for (; rows > 0 && part->rows > 0; rows--, part->rows--, part->m = submatrix(part->m, 1, 0))
-        for (long j = 0; j < part->cols && prefetch->count < MAX_RUNS; j += RUN)
-            prefetch->runs[prefetch->count++] = part->m.data + j;
 }
 
 // The activation runs while the sums are still in the cache.

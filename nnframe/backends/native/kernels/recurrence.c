@@ -7,8 +7,11 @@
 enum { MAX_BLOCK_OF_SEQUENCES = 64 };
 
 // No sum crosses rows, so blocks may follow the number of threads, and the result stays the same.
-static long sequences_in_a_block(const Call *call, long rows) {
-    long blocks = round_up(ceil_div(rows, MAX_BLOCK_OF_SEQUENCES), call->threads);
+// If the weights stay in the L2 cache, a block is as high as a tile, and its sums stay in the L1.
+static long sequences_in_a_block(const Call *call, long rows, long weights) {
+    bool cached = weights <= L2_FLOATS * 3 / 4 && !call->bfloat16;
+    long blocks =
+        round_up(ceil_div(rows, cached ? TILE_ROWS : MAX_BLOCK_OF_SEQUENCES), call->threads);
     return rows ? ceil_div(rows, blocks) : 1;
 }
 
@@ -33,6 +36,14 @@ static void copy_floats(float *out, const float *in, long count) {
 
 static void clear_floats(float *out, long count) {
     memset(out, 0, count * sizeof *out);
+}
+
+// This queues step t of a span of sequences, if there is such a step.
+static void queue_step(PrefetchQueue *queue, Array a, Span span, long t) {
+    long steps = a.shape[1], rows = span.end - span.begin;
+    if (is_none(a) || t < 0 || t >= steps) return;
+    Matrix step = row_major(a.data + (span.begin * steps + t) * a.cols, steps * a.cols);
+    queue_prefetch(queue, &(Block){step, rows, a.cols}, rows);
 }
 
 typedef struct {
@@ -62,8 +73,13 @@ static void recur_span(const void *job, Span span) {
     for (long t = 0; t < steps; t++) {
         Matrix x = row_major(op.x.data + (span.begin * steps + t) * nin, steps * nin);
         Matrix addend = zh == zx ? row_major(zx, gates) : row_major(op.ub.data, 0);
-        multiply_prepacked(call, x, rows, shared->w, row_major(op.b.data, 0), zx);
-        multiply_prepacked(call, row_major(h, width), rows, shared->u, addend, zh);
+        PrefetchQueue soon;
+        soon.count = soon.lines_fetched = 0;
+        queue_step(&soon, op.kept, span, t);
+        queue_step(&soon, op.h_prev, span, t);
+        queue_step(&soon, op.x, span, t + 1);
+        multiply_prepacked(call, x, rows, shared->w, row_major(op.b.data, 0), zx, &soon);
+        multiply_prepacked(call, row_major(h, width), rows, shared->u, addend, zh, &soon);
         for (long i = 0; i < rows; i++) {
             long at = (span.begin + i) * steps + t;
             float *kept = is_none(op.kept) ? discarded : op.kept.data + at * kept_width;
@@ -94,7 +110,8 @@ static Error recur(Call *call, Recur op) {
     Prepacked u =
         prepack(row_major(op.u.data, gates), width, gates, packed + prepacked_size(nin, gates));
     RecurJob job = {call, op, w, u};
-    parallel(call, recur_span, &job, op.real.rows, sequences_in_a_block(call, op.real.rows));
+    parallel(call, recur_span, &job, op.real.rows,
+             sequences_in_a_block(call, op.real.rows, op.w.size + op.u.size));
     return NULL;
 }
 
@@ -135,7 +152,11 @@ static void recur_grad_span(const void *job, Span span) {
             }
         }
         Matrix dz = row_major(dzh + (span.begin * steps + t) * gates, steps * gates);
-        if (t) multiply_prepacked(call, dz, rows, shared->u, row_major(dh, width), dh);
+        PrefetchQueue soon;
+        soon.count = soon.lines_fetched = 0;
+        queue_step(&soon, op.kept, span, t - 1);
+        queue_step(&soon, op.dzx, span, t - 1);
+        if (t) multiply_prepacked(call, dz, rows, shared->u, row_major(dh, width), dh, &soon);
     }
 }
 
@@ -149,7 +170,8 @@ static Error recur_grad(Call *call, RecurGrad op) {
     if (!packed) return NULL;
     Prepacked u = prepack(transposed(row_major(op.u.data, gates)), gates, width, packed);
     RecurGradJob job = {call, op, u};
-    parallel(call, recur_grad_span, &job, op.real.rows, sequences_in_a_block(call, op.real.rows));
+    parallel(call, recur_grad_span, &job, op.real.rows,
+             sequences_in_a_block(call, op.real.rows, op.u.size));
     return NULL;
 }
 

@@ -9,7 +9,7 @@ enum { TILE_ROWS = 6, TILE_VECTORS = LANES == 16 ? 4 : 2, TILE_COLS = TILE_VECTO
 
 // The queue holds memory that is needed soon, in runs of a few cache lines. Tiles prefetch a line
 // every few steps: any faster, and their own loads would wait behind it.
-enum { LINE = 16, RUN_LINES = 4, RUN = RUN_LINES * LINE, STEPS_PER_LINE = 4, MAX_RUNS = 64 };
+enum { LINE = 16, RUN_LINES = 4, RUN = RUN_LINES * LINE, STEPS_PER_LINE = 4, MAX_RUNS = 128 };
 typedef struct {
     long count, lines_fetched;
     const float *runs[MAX_RUNS];
