@@ -120,7 +120,8 @@ class Updater:
         rule = self.rule
         sparse = any(isinstance(p.current_grad, SparseRows) for p in self.parameters)
         decays = rule.weight_decay and not rule.decoupled_decay
-        if sparse or decays or rule.clip_value or rule.clip_norm or self.to_finish:
+        constrained = any(p.constraint for p in self.parameters)
+        if sparse or decays or constrained or rule.clip_value or rule.clip_norm:
             return ops.call(self.step)
         self.ops_only = True
         self.ops_only = self.step()

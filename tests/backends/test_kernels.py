@@ -522,6 +522,7 @@ def rotate_cases():
 
 def recur_cases():
     sizes = (0, 2, 3, 4), (1, 1, 1, 1), (5, 4, 3, 16), (7, 3, 20, 33), (131, 5, 9, 70)
+    sizes += ((9, 2, 3, 170),)  # With AVX2, these weights leave the L2 cache.
     for (rows, steps, nin, nout), (name, cell) in itertools.product(sizes, recurrent.CELLS.items()):
         width, real = cell.gates * nout, frozen(np.uint8(integers(0, 4, rows, steps) > 0))
         w, u = normal(nin, width, scale=nin**-0.5), normal(nout, width, scale=0.5 * nout**-0.5)
