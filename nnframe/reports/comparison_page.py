@@ -191,8 +191,9 @@ def _curves(comparison: Comparison) -> Html | None:
     for key in filter(columns.__contains__, captions):
         curves = [Curve(_mean_curve(group, key), colour) for group, colour in reversed(shown)]
         is_loss = key.endswith(("cost", "rmse"))
-        figures.append(markup.figure(captions[key], plots.by_epoch(curves, log=is_loss)))
-        if is_loss and plots.ceiling_of(curves):
+        ceiling = plots.ceiling_of(curves) if is_loss else None
+        figures.append(markup.figure(captions[key], plots.by_epoch(curves, 0, is_loss, ceiling)))
+        if ceiling:
             remark = "A curve that rises far above the others leaves its plot. "
     if len(shown) < len(trained):
         remark += f"These are the best {len(shown)} of {len(trained):,}. "

@@ -62,7 +62,9 @@ def available() -> bool:
     return True
 
 
-def by_epoch(curves: Sequence[Curve], best: int = 0, log: bool = False) -> Html:
+def by_epoch(
+    curves: Sequence[Curve], best: int = 0, log: bool = False, ceiling: float | None = None
+) -> Html:
     """`best` is an epoch to rule a line at. `log` allows a logarithmic axis."""
 
     def draw(axes: Any) -> None:
@@ -73,7 +75,7 @@ def by_epoch(curves: Sequence[Curve], best: int = 0, log: bool = False) -> Html:
         if best:
             axes.axvline(best, color=TEXT, linewidth=0.8, linestyle=(0, (3, 3)), zorder=1.9)
         every = np.concatenate([curve.values for curve in curves])
-        if log and (ceiling := ceiling_of(curves)):
+        if ceiling:
             every = every[every <= ceiling]
             axes.set_ylim(every.min() / 1.1, 1.05 * ceiling)
         if log and _spans_decades(every):

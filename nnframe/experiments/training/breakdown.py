@@ -136,7 +136,7 @@ def by_threshold(held_out: HeldOut) -> Html | None:
         return None
     y, outputs, weights = target.metric_inputs(held_out.y, held_out.outputs, weights)
     weights, hit = np.ones(len(y)) if weights is None else weights, y == target.positive
-    if not (weights[hit].any() and weights[~hit].any()):
+    if not (weights[hit].any() and weights[~hit].any() and np.isfinite(outputs).all()):
         return None
     chances = target.chances(outputs)
     ranked = np.sort(chances[hit])[::-1]

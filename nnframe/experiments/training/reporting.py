@@ -28,7 +28,7 @@ from nnframe.experiments.training.held_out import HeldOut, held_out
 from nnframe.experiments.training.importance import Importance, importance
 from nnframe.experiments.training.result import Result
 from nnframe.experiments.training.run import Run
-from nnframe.experiments.training.shortfalls import shortfalls
+from nnframe.experiments.training.shortfalls import MARGINS, shortfalls
 from nnframe.metrics import higher_is_better
 from nnframe.model import Graph
 from nnframe.model.base import outline
@@ -114,8 +114,9 @@ class RunReport:
         if self.split == "validation":
             remarks.append("There are no test rows, and validation scores are a little optimistic.")
         splitter = self.run.data.splitter
-        if splitter.groups is not None or splitter.times is not None:
-            remarks.append("The interval takes rows for independent, so here it may be too narrow.")
+        related = splitter.groups is not None or splitter.times is not None
+        if related and any(each.is_single for each in scored):
+            remarks.append("An interval assumes independent rows, so here it may be too narrow.")
         return join(list(map(self._verdict, scored)), note(" ".join(remarks)))
 
     def _verdict(self, scored: HeldOut) -> Html:
@@ -147,7 +148,7 @@ class RunReport:
             text = f"It finds {percent(recall)} of the class {label}"
             text += f", with a precision of {percent(precision)}. " if recall else ". "
         best = min(self._baselines(dotted_name(name, "log_loss")).values(), default=math.nan)
-        if loss < best:
+        if loss * MARGINS["linear"] < best:
             text += (
                 f"Its probabilities have a lower log loss than any baseline's: {number(loss)} "
                 f"against {number(best)}."
