@@ -29,6 +29,8 @@ from nnframe.text import some
 SPLITS = ("train", "validation", "test")
 CONSTANT_IN_TRAINING = "constant in the training rows"  # It is a reason to ignore a column.
 
+ReadCells = Callable[[np.ndarray, list[str]], dict[str, list[str]]]
+
 
 @dataclass
 class Data:
@@ -65,7 +67,7 @@ class Data:
     row_numbers: np.ndarray | None = None
     read_ids: Callable[[np.ndarray], dict[str, list[str]]] | None = None
     probabilities: np.ndarray | None = None
-    read_cells: Callable[[np.ndarray, list[str]], dict[str, list[str]]] | None = None
+    read_cells: ReadCells | None = None
     split_columns: dict[str, str] = field(default_factory=dict)
 
     @property

@@ -121,7 +121,11 @@ def _ranking(comparison: Comparison, heading: str, splits: list[str]) -> Html:
     titles = list(map(markup.breakable, [head[0], head[at], *head[1:at], *head[at + 1 :]]))
     marked = None if comparison.best.failures() else 0
     differing = [
-        table([["setting", *names.values()], *([markup.breakable(r[0]), *r[1:]] for r in each[1:])])
+        long_table(
+            ["setting", *names.values()],
+            [[markup.breakable(path), *values] for path, *values in each[1:]],
+            "setting",
+        )
         for each in settings
     ]
     return join(

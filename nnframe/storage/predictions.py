@@ -110,6 +110,13 @@ class HeldOutFile:
         ids = data.read_ids(self.rows) if data.read_ids else {}
         self.ids = {name: np.array(cells, object) for name, cells in ids.items()}
 
+    def cells(self, rows: np.ndarray, names: list[str]) -> dict[str, list[str]]:
+        """As `Data.read_cells`, but only for the ids, which need no reading."""
+        if not np.isin(rows, self.rows).all():
+            return {}
+        positions = np.searchsorted(self.rows, rows)
+        return {name: self.ids[name][positions].tolist() for name in names if name in self.ids}
+
     def write(self, path: Path, target: Target, scored: Scored) -> None:
         names = "row", "split", "target", "weight", "prediction"
         write_table(path, self._blocks(target, scored) if scored else [[(n, []) for n in names]])

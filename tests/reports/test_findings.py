@@ -61,8 +61,8 @@ def sections(folder="run"):
     return {plain(title): body for title, body in found}
 
 
-def rows_of(title):
-    rows = re.findall(r"(?s)<tr.*?</tr>", sections()[title])[1:]
+def rows_of(title, folder="run"):
+    rows = re.findall(r"(?s)<tr.*?</tr>", sections(folder)[title])[1:]
     return [list(map(plain, re.findall(r"(?s)<td.*?</td>", row))) for row in rows]
 
 
@@ -242,6 +242,7 @@ def test_a_sweep_and_each_of_its_trials_show_a_warning_once(frame):
     Sweep(train("value"), {"epochs": [1, 2]}, workers=1).run("sweep")
     for folder in "sweep", "sweep/winner", *Path("sweep/trials").iterdir():
         assert plain(list(sections(folder).values())[1]).count("away the target") == 1
+    assert all(row[4] == f"<b>{row[0]}" for row in rows_of("Worst rows", "sweep/winner"))
 
 
 class Wrong(nn.Layer):

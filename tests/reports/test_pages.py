@@ -208,7 +208,7 @@ def sweep(table):
 def wide(table):
     """It has thirty classes, whose names share a long start."""
     y = np.arange(300) % 30
-    data = Table({"x": y % 7, "y": [f"{LONG}{i}" for i in y]}, "y", task="classification")
+    data = Table({"x": y % 7, "y": np.char.add(LONG, y.astype(str))}, "y", task="classification")
     with pytest.warns(match="repeat a training row"):
         Train(data, MLP([Dense()]), epochs=1, gradient_check=False).run(table.parent / f"{LONG}1")
     return table.parent / f"{LONG}1"

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 import numpy as np
 
-from nnframe.datasets.data import Data
+from nnframe.datasets.data import Data, ReadCells
 from nnframe.errors import NNFrameError, ignore_warnings
 from nnframe.experiments.training import breakdown, mistakes
 from nnframe.experiments.training.held_out import HeldOut
@@ -15,7 +15,11 @@ MAX_IDS, MAX_INPUTS = 2, 4  # The worst rows are shown with this many of a table
 
 
 def failures(
-    scored: list[HeldOut], validation: list[HeldOut], important: Sequence[str], plotted: bool
+    scored: list[HeldOut],
+    validation: list[HeldOut],
+    read_cells: ReadCells | None,
+    important: Sequence[str],
+    plotted: bool,
 ) -> Html | None:
     """`scored` are the test rows if there are any. `important` columns are shown first."""
     if not scored:
@@ -34,7 +38,7 @@ def failures(
     slices = (each for found in breakdowns for one in found for each in one.slices)
     rows |= {row for each in slices for row in (each.first, each.last)}
     shown = _columns_to_show(data, important)
-    cells = _read(data, sorted(rows), [*shown, *data.split_columns.values()])
+    cells = _read(read_cells, sorted(rows), [*shown, *data.split_columns.values()])
 
     sections: list[object] = []
     for own, other, positions, found in zip(scored, validation, worst, breakdowns, strict=True):
@@ -58,10 +62,10 @@ def _columns_to_show(data: Data, important: Sequence[str]) -> list[str]:
     return [*ids[:MAX_IDS], *inputs[:MAX_INPUTS]]
 
 
-def _read(data: Data, rows: list[int], columns: list[str]) -> mistakes.Cells:
+def _read(read_cells: ReadCells | None, rows: list[int], columns: list[str]) -> mistakes.Cells:
     """A file that has changed or gone since it was read costs the report its cells alone."""
-    if data.read_cells and rows:
+    if read_cells and rows:
         with suppress(NNFrameError), ignore_warnings():
-            found = data.read_cells(np.array(rows), list(dict.fromkeys(columns)))
+            found = read_cells(np.array(rows), list(dict.fromkeys(columns)))
             return {n: dict(zip(rows, own, strict=True)) for n, own in found.items() if any(own)}
     return {}

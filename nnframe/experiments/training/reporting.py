@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from nnframe.config import yaml_text
+from nnframe.datasets.data import ReadCells
 from nnframe.datasets.table.inference import RANGES
 from nnframe.datasets.targets import (
     Classes,
@@ -51,8 +51,10 @@ class RunReport:
 
     run: Run
     settings: dict[str, Any]
+    config: str  # These are the settings as YAML.
     record: dict[str, Any]
     result: Result | None
+    read_cells: ReadCells | None
 
     def __post_init__(self) -> None:
         self.history, self.metric = self.run.history, self.run.data.target.headline
@@ -89,7 +91,7 @@ class RunReport:
             markup.warnings(warnings),
             markup.tiles(self._headlines()),
             section("Scores", self._scores()),
-            failures(scored, validation, relied_on.columns, plotted=not no_plots),
+            failures(scored, validation, self.read_cells, relied_on.columns, not no_plots),
             tag("div.pair", relied_on.html),
             section("Training", note(no_plots) if no_plots else self._curves(), self._epochs()),
             section("Columns, as inferred", self._columns()),
@@ -305,7 +307,7 @@ class RunReport:
         )
 
     def _settings(self) -> Html:
-        record, config = self.record, tag("pre", yaml_text.dump(self.settings))
+        record, config = self.record, tag("pre", self.config)
         versions = ", ".join(f"{name} {version}" for name, version in record["versions"].items())
         hashes = ", ".join(f"{name} {digest}" for name, digest in record["hashes"].items())
         facts = f"Seed {record['seed']}; {record['kernels']} kernels; {versions}. Hashes: {hashes}."

@@ -207,7 +207,11 @@ class RunWriter:
     def _write_report(self, result: Result | None, **more: Any) -> None:
         from nnframe.experiments.training.reporting import RunReport
 
-        report = RunReport(self.run, self.settings, self._so_far() | more, result)
+        # Reading the table again would be a good part of a short trial.
+        read = self.held_out.cells if self.sweep_page else self.run.data.read_cells
+        report = RunReport(
+            self.run, self.settings, self.config, self._so_far() | more, result, read
+        )
         self.directory.write(REPORT, report.html(self.sweep_page))
 
     def _write_result(self, status: str, **more: Any) -> None:
