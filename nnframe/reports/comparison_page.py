@@ -12,7 +12,7 @@ from urllib.parse import quote
 from nnframe.reports import markup, plots
 from nnframe.reports.comparison import Comparison
 from nnframe.reports.groups import Group, Record
-from nnframe.reports.markup import Html, folded, grid, join, long_table, note, section, table, tag
+from nnframe.reports.markup import Html, folded, grid, join, long_table, note, section, tag
 from nnframe.reports.plots import COLOURS, Curve
 from nnframe.reports.verdict import verdict
 from nnframe.storage.run_directory import REPORT, WINNER

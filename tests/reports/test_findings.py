@@ -222,7 +222,9 @@ def test_warnings_open_the_report_whatever_the_filter_and_outlast_a_resume(frame
     frame.assign(copy=frame.value).to_csv("t.csv", index=False)
     with warnings.catch_warnings(action="ignore"):
         train("value", callbacks=[WarnsOnce()], epochs=2).run("run")
-        train("value", callbacks=[WarnsOnce()], epochs=3).resume("run")
+        again = train("value", callbacks=[WarnsOnce()], epochs=3)
+        again.dataset.path = Path("t.csv").absolute()
+        again.resume("run")
     title, body = list(sections().items())[1]
     assert title.endswith("warnings") and "The first <epoch> was odd." in plain(body)
     assert plain(body).count("'copy' gives away") == 1

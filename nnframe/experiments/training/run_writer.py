@@ -1,6 +1,7 @@
 """Keeps a training run's directory up to date."""
 
 import math
+import os
 import platform
 import shutil
 import time
@@ -224,4 +225,9 @@ class RunWriter:
     def _warnings(self, start: int = 0) -> list[str]:
         """A checkpoint has none about resuming or about the scores: a resume gives those anew."""
         earlier = self.checkpoint.content.get("warnings", []) if self.checkpoint else []
-        return list(dict.fromkeys([*earlier, *self.warned[start:]]))
+        new = [  # config.yaml has absolute paths, so a resume may name the same file otherwise.
+            message
+            for message in self.warned[start:]
+            if not any(each.endswith(message.rpartition(os.sep)[2]) for each in earlier)
+        ]
+        return [*earlier, *dict.fromkeys(new)]
