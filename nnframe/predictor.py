@@ -203,10 +203,13 @@ class Predictor:
         if len(self.models) == 1:
             return self.models[0].infer(x)[0]
         dtype = self.models[0].root.context.device.work_dtype
-        each = np.stack([model.infer(x)[0] for model in self.models])
-        if names := each.dtype.names:
-            return structured({name: each[name].mean(axis=0, dtype=dtype) for name in names})
-        return each.mean(axis=0, dtype=dtype)
+        each = np.array([model.infer(x)[0] for model in self.models])
+
+        def mean(own: np.ndarray) -> np.ndarray:  # np.mean would take a tenth of one row's time.
+            return np.add.reduce(own, 0, dtype) / len(own)
+
+        names = each.dtype.names
+        return structured({name: mean(each[name]) for name in names}) if names else mean(each)
 
     def _tokenizer(self) -> Tokenizer:
         if isinstance(self.target, Tokens):

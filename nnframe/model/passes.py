@@ -15,6 +15,7 @@ from nnframe.model.heads import Heads, call_costs, has_cost
 from nnframe.parameter import Parameter
 
 REPLAYED_VALUES = 4096  # For a larger batch, Python's share of the time is small.
+KEPT_TAPES = 64  # A server's batches differ in their number of rows.
 
 
 class Pass:
@@ -25,7 +26,8 @@ class Pass:
         if not (hook or root.rounds):  # These must see each layer's outputs.
             self.context.fuse = fuse
         self.added_costs: Any = {}  # They are the parts of the last cost that layers added.
-        self.recorded: tuple[Any, ...] = (None,)  # The last call of `infer`, and its tape.
+        self.recorded: dict[int, tuple[Any, ...]] = {}  # The tapes of `infer`, by their rows.
+        self.recorded_for: Any = None
 
     def forward(
         self,
@@ -45,18 +47,22 @@ class Pass:
 
     def infer(self, x: np.ndarray) -> np.ndarray:
         """`forward` outside training, for built-in layers. Small batches are replayed."""
-        key = x.shape, x.dtype, self.root.context.version
-        if key == self.recorded[0]:
-            _, inputs, tape, outputs, self.context.output_shapes = self.recorded
+        key, recorded = (x.shape[1:], x.dtype, self.root.context.version), self.recorded
+        if key == self.recorded_for and len(x) in recorded:
+            inputs, tape, outputs, self.context.output_shapes = recorded[len(x)]
             inputs[...] = x
             tape.play()
             return outputs
         if x.size > REPLAYED_VALUES:
             return self.forward(x, False)
-        x, results = x.copy(), []
+        # The tapes share their memory. A larger batch gets new memory, and they would hold the old.
+        grows = len(x) > max(recorded, default=0)
+        if grows or key != self.recorded_for or len(recorded) == KEPT_TAPES:
+            recorded.clear()
+        x, results, self.recorded_for = x.copy(), [], key
         tape = self.context.ops.record(lambda: results.append(self.forward(x, False)))
-        kept = tape and self.context.replayable
-        self.recorded = key if kept else None, x, tape, results[0], self.context.output_shapes
+        if tape and self.context.replayable:
+            recorded[len(x)] = x, tape, results[0], self.context.output_shapes
         return results[0]
 
     def cost(

@@ -173,7 +173,7 @@ def _value_columns(stem: str, target: Values, values: np.ndarray) -> Columns:
 
 def _columns(stem: str, cells: np.ndarray, last_axis: Sequence[object] = ()) -> Columns:
     columns = []
-    for index in np.ndindex(cells.shape[1:]):
+    for index in itertools.product(*map(range, cells.shape[1:])):
         parts = [*index[:-1], last_axis[index[-1]]] if last_axis else index
         columns.append(("_".join(map(str, [stem, *parts])), cells[:, *index].tolist()))
     return columns

@@ -268,6 +268,17 @@ def test_a_replayed_prediction_follows_weights_and_settings():
     assert model.predict(X[:1]) == 0
 
 
+def test_predictions_of_several_sizes_keep_their_tapes(monkeypatch):
+    model = nn.MLP([nn.Dense(7, "tanh"), nn.Dense(2)])
+    model.initialize(nn.CPU(), 5)
+    expected = model.predict(X[:20])
+    for rows in 1, 9:
+        model.predict(X[:rows])
+    monkeypatch.setattr("nnframe.model.passes.Pass.forward", None)
+    for part in slice(3, 12), slice(5, 6), slice(20), slice(11, 20):
+        np.testing.assert_allclose(model.predict(X[part]), expected[part], 1e-5, 1e-6)
+
+
 def test_a_tape_checks_values_each_time_and_keeps_its_arrays():
     ops, index, out = native.best_ops(1, False), np.int64([0]), np.zeros(1)
     tape = native.Tape(lambda: ops.gather(np.arange(3.0), index, out))
