@@ -54,9 +54,8 @@ class Load(NamedTuple):
 def catboost_app(path: str, names: list[str], batched: bool):
     """The model runs on the event loop, which is quicker than in a thread."""
     from catboost import CatBoostClassifier
-    from starlette.applications import Starlette
     from starlette.responses import JSONResponse
-    from starlette.routing import Route
+    from starlette.routing import Route, Router
 
     model, waiting = CatBoostClassifier().load_model(path), []
     labels = model.classes_.tolist()
@@ -82,7 +81,7 @@ def catboost_app(path: str, names: list[str], batched: bool):
             waiting.clear()
         return JSONResponse({"predictions": answers})
 
-    return Starlette(routes=[Route("/predict", together if batched else alone, methods=["POST"])])
+    return Router([Route("/predict", together if batched else alone, methods=["POST"])])
 
 
 def run_catboost(listener: socket.socket, *settings) -> None:

@@ -9,13 +9,12 @@ from collections.abc import AsyncGenerator, Awaitable, Callable
 from functools import lru_cache
 from urllib.parse import parse_qsl
 
-from starlette.applications import Starlette
 from starlette.datastructures import UploadFile
 from starlette.exceptions import HTTPException
 from starlette.formparsers import MultiPartException, MultiPartParser
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import HTMLResponse, JSONResponse, Response
-from starlette.routing import Route
+from starlette.routing import Route, Router
 
 from nnframe.errors import NNFrameError, brief, suggest
 from nnframe.predictor import Predictor
@@ -32,7 +31,8 @@ YES_OR_NO = {"": True, "true": True, "1": True, "false": False, "0": False}
 MAX_HEADER = 3000  # Proxies refuse an answer whose headers are much longer.
 
 
-def make_app(predictor: Predictor, title: str, key: str | None = None) -> Starlette:
+def make_app(predictor: Predictor, title: str, key: str | None = None) -> Router:
+    """A `Starlette` would only add its handlers of errors, and their time."""
     service, description = Service(predictor), Description(predictor, title, keyed=bool(key))
     page, schema = serving_page(description), description.openapi()
 
@@ -50,7 +50,7 @@ def make_app(predictor: Predictor, title: str, key: str | None = None) -> Starle
             body = await _body(request, headers)
             reply = await service.answer(body, asked, as_csv, request.is_disconnected)
         except Exception as error:
-            return _failure(request, error)
+            return _failure(error)
         if not as_csv:
             return Response(reply.text, media_type="application/json")
         return Response(reply.text, headers=_warning_header(reply.warnings), media_type="text/csv")
@@ -61,7 +61,7 @@ def make_app(predictor: Predictor, title: str, key: str | None = None) -> Starle
         Route("/health", _fixed(JSONResponse({"status": "ok"}))),
         Route("/openapi.json", _fixed(JSONResponse(schema))),
     ]
-    return Starlette(routes=routes, exception_handlers={HTTPException: _failure})
+    return Router(routes)
 
 
 def _fixed(response: Response) -> Callable[[Request], Awaitable[Response]]:
@@ -147,7 +147,7 @@ def _warning_header(warnings: list[str]) -> dict[str, str]:
     return {"NNFrame-Warnings": text}
 
 
-def _failure(request: Request, error: Exception) -> Response:
+def _failure(error: Exception) -> Response:
     status, message, headers = 422, str(error), None
     if isinstance(error, HTTPException):
         status, message, headers = error.status_code, error.detail, error.headers

@@ -10,7 +10,7 @@ import numpy as np
 
 from nnframe.datasets.encoders import Chunk
 
-QUICK_SECONDS = 0.01  # A quicker batch runs on the event loop, as a thread would double its time.
+QUICK_SECONDS = 0.02  # A quicker batch runs on the event loop, which spares it a change of thread.
 
 Answer = Callable[[Chunk], list[Any]]  # It gives an item for each row.
 
@@ -72,9 +72,9 @@ def joined(chunks: list[Chunk]) -> Chunk:
 
 
 def _timed(batch: list[Job]) -> float:
-    start = time.perf_counter()
+    start = time.thread_time()
     _answer(batch)
-    return time.perf_counter() - start
+    return time.thread_time() - start
 
 
 def _answer(batch: list[Job]) -> None:

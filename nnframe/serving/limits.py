@@ -10,7 +10,8 @@ MAX_BYTES = 16_000_000
 MAX_UNPACKED_BYTES = 64_000_000
 MAX_ROWS, MAX_EXPLAINED_ROWS = 100_000, 1000
 MAX_FILES = 1000
-MAX_ANSWER_CELLS = 5_000_000
+MAX_BRACKETS = 1_000_000  # They are counted before JSON is parsed, which would take seconds.
+MAX_CELLS = 5_000_000  # In an answer, and in the table that sparse rows of JSON make.
 BODY_SECONDS = 30  # A body must arrive within this time.
 
 

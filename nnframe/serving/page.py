@@ -12,7 +12,7 @@ HINTS = {"date": "2024-01-31", "id": "optional"}
 def serving_page(model: Description) -> str:
     fields = [_field(i, name, own) for i, (name, own) in enumerate(model.inputs.items())]
     is_table = any(own["x-kind"] != "array" for own in model.inputs.values())
-    takes = "A CSV, Parquet, Excel or JSON file." if is_table else "An .npy or .npz file."
+    takes = "A CSV, Parquet, Excel or JSON file" if is_table else "An .npy or .npz file"
     upload = _input("file", id="files", required="", multiple="" if model.takes_photos else None)
     return page(
         "Model",
@@ -23,8 +23,7 @@ def serving_page(model: Description) -> str:
         section("Try one row", _form("row", fields) if fields else None),
         section(
             "Predict for photos" if model.takes_photos else "Predict for a file",
-            _form("upload", [_label("Photos" if model.takes_photos else "File", upload)]),
-            note("One photo or many." if model.takes_photos else takes),
+            _form("upload", [_label("One or many" if model.takes_photos else takes, upload)]),
         ),
         note(join("Programs can read ", tag("a", "the OpenAPI schema", href="openapi.json"), ".")),
         script=_beside("page.js"),
@@ -44,7 +43,7 @@ def _settings(model: Description) -> Html | None:
         settings.append(_label("Level of an interval", level))
     if "explain" in model.options:
         box = _input("checkbox", id="explain")
-        settings.append(tag("label.check", box, "Explain by each column's effect"))
+        settings.append(tag("label.check", box, "Explain by column"))
     return tag("div.fields", settings) if settings else None
 
 

@@ -17,9 +17,10 @@ from nnframe.datasets.images.encoder import ImageEncoder
 from nnframe.datasets.table.encoder import TableEncoder
 from nnframe.datasets.table.files import open_table
 from nnframe.datasets.table.files.json_files import from_values, parse_json
+from nnframe.datasets.table.files.source import check_width
 from nnframe.errors import NNFrameError, brief, collected_warnings, warn
 from nnframe.predictor import Predictor
-from nnframe.serving.limits import MAX_ROWS, check_limit, check_unpacked
+from nnframe.serving.limits import MAX_BRACKETS, MAX_CELLS, MAX_ROWS, check_limit, check_unpacked
 
 NAME = "The request"
 
@@ -39,6 +40,8 @@ Body = bytes | list[Upload]  # Bytes are JSON.
 
 def json_values(body: bytes) -> list[Any]:
     """One value, or one for each line of JSON Lines."""
+    if len(body) > MAX_BRACKETS:
+        check_limit(body.count(b"[") + body.count(b"{"), MAX_BRACKETS, "opening brackets")
     try:
         values = parse_json(body.decode().removeprefix("\ufeff"), NAME)
     except UnicodeDecodeError as error:
@@ -118,8 +121,10 @@ def _from_json(predictor: Predictor, values: list[Any]) -> Rows:
     encoder, target, rows = predictor.encoder, predictor.target, json_rows(values)
     if isinstance(encoder, TableEncoder):
         check_limit(len(rows), MAX_ROWS, "rows")
-        if not isinstance(rows[0], list | dict):  # The cells of one row, in the table's order.
-            values, rows = [[rows]], [rows]
+        keys = set().union(*(row for row in rows if isinstance(row, dict)))
+        check_limit(len(rows) * len(keys), MAX_CELLS, "cells, with those that its rows leave out")
+        if not isinstance(rows[0], dict):
+            values = [_by_position(rows if isinstance(rows[0], list) else [rows])]
         source = from_values(values, NAME, encoder.format, encoder.names)
         return Rows(source.expected_rows or len(rows), encoder.chunks(source, target))
     if isinstance(shape := predictor.models[0].input_shape, dict):
@@ -132,6 +137,15 @@ def _from_json(predictor: Predictor, values: list[Any]) -> Rows:
     x = check_inputs(NAME, rows)
     x = x[None] if x.ndim == len(shape) else x
     return Rows(len(x), encoder.chunks(x, target))
+
+
+def _by_position(rows: list[Any]) -> dict[str, list[Any]]:
+    """Each list is a row. The reader of files would leave out one that looks like a title."""
+    check_width(NAME, width := len(rows[0]))
+    for i, row in enumerate(rows):
+        if not (isinstance(row, list) and len(row) == width):
+            raise NNFrameError(f"{NAME}, row {i}: it must be a list of {width} cells, as row 0 is.")
+    return {str(i): [row[i] for row in rows] for i in range(width)}
 
 
 def _named_arrays(rows: list[Any], names: list[str]) -> dict[str, np.ndarray]:

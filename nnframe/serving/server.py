@@ -1,12 +1,14 @@
 """Listens on a port, and runs uvicorn there in one process or several."""
 
 import errno
+import gc
 import ipaddress
 import logging
 import os
 import socket
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import uvicorn
@@ -43,7 +45,7 @@ def listen(host: str, port: int, keyed: bool) -> socket.socket:
 def run(make_app: Callable[[], Any], listener: socket.socket, workers: int) -> None:
     """Returns after SIGTERM or Ctrl-C. Each worker calls `make_app`, which must be picklable."""
     config = uvicorn.Config(
-        make_app,
+        partial(_frozen, make_app),
         factory=True,
         workers=workers,
         ws="none",
@@ -67,6 +69,14 @@ def run(make_app: Callable[[], Any], listener: socket.socket, workers: int) -> N
         else:
             os.environ["OMP_NUM_THREADS"] = str(available_cores() // workers or 1)
             _Workers(config, [listener]).run()
+
+
+def _frozen(make_app: Callable[[], Any]) -> Any:
+    """Spares the garbage collector the model and the modules, and the requests in flight."""
+    app = make_app()
+    gc.freeze()
+    gc.set_threshold(20_000)
+    return app
 
 
 class _Workers(Multiprocess):

@@ -7,13 +7,14 @@ from collections.abc import Awaitable, Callable, Iterator
 from typing import Any, NamedTuple
 
 from nnframe.datasets.encoders import Chunk
+from nnframe.datasets.images.encoder import ImageEncoder
 from nnframe.datasets.table.encoder import TableEncoder
 from nnframe.datasets.table.plain_rows import PlainRows
 from nnframe.errors import collected_warnings
 from nnframe.predictor import Predictor
 from nnframe.serving import reading
 from nnframe.serving.batching import Batches, joined
-from nnframe.serving.limits import MAX_ANSWER_CELLS, MAX_EXPLAINED_ROWS, MAX_ROWS, check_limit
+from nnframe.serving.limits import MAX_CELLS, MAX_EXPLAINED_ROWS, MAX_ROWS, check_limit
 from nnframe.storage.table_writers import Columns, rows_of, write_csv
 
 SMALL_BYTES, SMALL_ROWS = 2**15, 64  # A larger request fills batches by itself.
@@ -55,8 +56,7 @@ class Service:
         self, body: reading.Body, asked: Question, as_csv: bool, gone: Callable[[], Awaitable[bool]]
     ) -> Reply:
         """`gone` tells whether the client has left."""
-        size = len(body) if isinstance(body, bytes) else sum(len(each.content) for each in body)
-        if size <= SMALL_BYTES and not (as_csv or asked.explain):
+        if self._may_be_small(body) and not (as_csv or asked.explain):
             chunk, warnings = self._plain_chunk(body), list[str]()
             if chunk is None:
                 chunk, warnings = await asyncio.to_thread(self._small_chunk, body)
@@ -67,6 +67,12 @@ class Service:
             if await gone():
                 return Reply("", [])
             return await asyncio.to_thread(self._alone, body, asked, as_csv)
+
+    def _may_be_small(self, body: reading.Body) -> bool:
+        if isinstance(body, bytes):
+            return len(body) <= SMALL_BYTES
+        one_photo = len(body) == 1 and isinstance(self.predictor.encoder, ImageEncoder)
+        return one_photo or sum(len(upload.content) for upload in body) <= SMALL_BYTES
 
     def _plain_chunk(self, body: reading.Body) -> Chunk | None:
         if not (self.plain and isinstance(body, bytes)):
@@ -97,7 +103,7 @@ class Service:
             for start in range(0, len(x) or 1, self.rows_at_once):
                 part = slice(start, start + self.rows_at_once)
                 columns = asked.columns(Chunk(x[part], {n: ids[n][part] for n in ids}, None))
-                check_limit(rows.size * len(columns), MAX_ANSWER_CELLS, "cells in its answer")
+                check_limit(rows.size * len(columns), MAX_CELLS, "cells in its answer")
                 yield columns
 
 

@@ -99,6 +99,10 @@ def test_numbered_columns_are_found_in_any_order(tmp_path):
         assert client.post("/predict", json=body).json()["predictions"] == [
             {"prediction": expected}
         ]
+    sparse = client.post("/predict", json=[[None] * 11, ["total", *[None] * 10], cells])
+    assert "row 1: column '0' is numeric" in sparse.json()["error"]
+    sparse = client.post("/predict", json=[[None] * 11, cells, cells])
+    assert sparse.json()["predictions"][1:] == [{"prediction": expected}] * 2
 
 
 @pytest.mark.parametrize("kind", ["values", "bytes", "text"])

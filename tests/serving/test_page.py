@@ -49,7 +49,9 @@ def test_a_row_and_a_file_with_a_key(tab, orders, inputs, cli):
         tab.set_viewport_size({"width": width, "height": 800})
         assert tab.evaluate("document.documentElement.scrollWidth") <= width
         assert tab.is_visible("#key") == (media == "screen") and tab.is_visible("#row table")
-    tab.emulate_media(media="screen")
+    tab.emulate_media(media="screen", color_scheme="dark")
+    ink = tab.evaluate("getComputedStyle(document.getElementById('key')).color")
+    assert min(map(int, ink[4:-1].split(","))) > 200
     assert "did not reach the server" in submit(tab, "row")
 
 

@@ -113,6 +113,22 @@ def test_requests_that_come_during_a_slow_batch_form_the_next(monkeypatch):
     assert asyncio.run(send()) == [[2 * i] for i in range(10)] and sizes == [4, 4, 2]
 
 
+def test_a_large_request_is_dropped_if_its_client_has_left(orders, rows, monkeypatch):
+    monkeypatch.setattr(nn.Predictor, "raw_outputs", None)
+    app, body = make_app(nn.load(orders), "orders"), json.dumps(rows).encode()
+    messages, sent = [{"type": "http.disconnect"}, {"type": "http.request", "body": body}], []
+    scope = {"type": "http", "method": "POST", "path": "/predict", "query_string": b"explain"}
+
+    async def receive():
+        return messages.pop()
+
+    async def send(message):
+        sent.append(message)
+
+    asyncio.run(app(scope | {"headers": []}, receive, send))
+    assert not messages and sent[1]["body"] == b""
+
+
 def test_a_bad_cell_is_named_with_its_row(client, rows, inputs, tmp_path, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     rows[2]["a"] = "call us"
@@ -144,6 +160,7 @@ def test_warnings_go_beside_a_csv_answer(client, inputs):
         (b'{"a": 1, "a": 2}', "the key 'a' twice"),
         (b'{"a": 1, "b": 2}', "lacks the column"),
         (b'[{"a": 1}, 5]', "row 1: each row must be an object"),
+        (b"[[1, 2], [3]]", "row 1: it must be a list of 2 cells"),
         pytest.param(b"[" * 40 + b"]" * 40, "limit of 32 levels", id="nested"),
         pytest.param(b"[" * 1_000_000, "limit of 32 levels", id="unclosed"),
     ],
@@ -174,7 +191,7 @@ def test_bad_forms_and_routes(client):
     assert "no file" in refusal(client.post("/predict", content="--b--\r\n", headers=form))[1]
     assert "'a' is no file" in refusal(client.post("/predict", files={"a": (None, "1")}))[1]
     assert "one at a time" in refusal(client.post("/predict", files={"a": b"1", "b": b"2"}))[1]
-    assert [refusal(client.get(path))[0] for path in ("/predict", "/other")] == [405, 404]
+    assert [client.get(path).status_code for path in ("/predict", "/other")] == [405, 404]
 
 
 def test_a_string_is_never_a_path(client, inputs, tmp_path):
@@ -194,6 +211,8 @@ def test_requests_past_a_limit_never_reach_the_model(orders, rows, monkeypatch):
         ("/predict", {"content": gzip.compress(large, 1) * 4}, "64,000,000 bytes once"),
         ("/predict", {"content": many}, "100,000 rows"),
         ("/predict", {"json": [{}] * 100_001}, "100,000 rows"),
+        ("/predict", {"content": "[" * 1_000_001}, "1,000,000 opening brackets"),
+        ("/predict", {"json": [{i: 1} for i in range(3000)]}, "5,000,000 cells"),
         ("/predict?explain", {"json": rows[:1] * 1001}, "1,000 rows to explain"),
     ]:
         status, error = refusal(client.post(url, **body))

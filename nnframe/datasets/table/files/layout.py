@@ -37,7 +37,7 @@ def find_layout(
     if len(rows) > 1 and rows[0][0] == "#" and len(rows[0]) == len(rows[1]) + 1:
         rows = [rows[0][1:], *rows[1:]]  # numpy.savetxt writes this with spaces.
     top = _title_rows(rows[:SAMPLE_ROWS], wanted) if form.skip_rows is None else 0
-    if top == len(rows):
+    if top == len(rows) or not any(map(_filled, rows[top:])):
         raise NNFrameError(f"{name} holds no table: it has no rows. Check the file.")
     first, body = rows[top], rows[top + 1 : top + SAMPLE_ROWS]
     check_width(f"{name}:{lines[top]}", len(first))
