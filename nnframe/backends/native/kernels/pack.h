@@ -24,7 +24,7 @@ INLINE Block as_stored(Block block) {
 // This queues the first rows of a row-major block, and drops them from it.
 INLINE void queue_prefetch(PrefetchQueue *prefetch, Block *part, long rows) {
     for (; rows > 0 && part->rows > 0; rows--, part->rows--, part->m = submatrix(part->m, 1, 0))
-        for (long j = 0; j < part->cols && prefetch->count < MAX_RUNS; j += RUN)
+        for (long j = 0; j < part->cols && prefetch->count < prefetch->limit; j += RUN)
             prefetch->runs[prefetch->count++] = part->m.data + j;
 }
 

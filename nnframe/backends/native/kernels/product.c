@@ -103,7 +103,7 @@ static void multiply_block(const Plan *plan, long top, long block, int thread) {
                    ? 4
                    : min(TILE_ROWS, end - row);
         PrefetchQueue prefetch;
-        prefetch.count = prefetch.lines_fetched = 0;
+        start_queue(&prefetch, MAX_RUNS / 2); // More would slow a product of few rows.
         if (plan->exceeds_l2) {
             queue_prefetch(&prefetch, &out, rows);
             queue_prefetch(&prefetch, &next, next_rows);

@@ -74,7 +74,7 @@ static void recur_span(const void *job, Span span) {
         Matrix x = row_major(op.x.data + (span.begin * steps + t) * nin, steps * nin);
         Matrix addend = zh == zx ? row_major(zx, gates) : row_major(op.ub.data, 0);
         PrefetchQueue soon;
-        soon.count = soon.lines_fetched = 0;
+        start_queue(&soon, MAX_RUNS);
         queue_step(&soon, op.kept, span, t);
         queue_step(&soon, op.h_prev, span, t);
         queue_step(&soon, op.x, span, t + 1);
@@ -153,7 +153,7 @@ static void recur_grad_span(const void *job, Span span) {
         }
         Matrix dz = row_major(dzh + (span.begin * steps + t) * gates, steps * gates);
         PrefetchQueue soon;
-        soon.count = soon.lines_fetched = 0;
+        start_queue(&soon, MAX_RUNS);
         queue_step(&soon, op.kept, span, t - 1);
         queue_step(&soon, op.dzx, span, t - 1);
         if (t) multiply_prepacked(call, dz, rows, shared->u, row_major(dh, width), dh, &soon);

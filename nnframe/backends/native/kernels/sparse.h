@@ -12,6 +12,7 @@ enum {
     SLAB_VECTORS = 8, // This many sums hide the latency of a multiply-add.
     SLAB_COLS = SLAB_VECTORS * LANES,
     SLAB_ROWS = LANES == 16 ? 48 : 64,
+    MIN_SPARSE_SIDE = 32,
     MAX_SPARSE_BAND = 256,
 };
 
@@ -91,13 +92,16 @@ INLINE void prefetch_run(Prefetcher *p) {
     p->col = 0, p->rest.rows--, p->rest.m = submatrix(p->rest.m, 1, 0);
 }
 
+// This adds a @ slab to the sums, or starts them if it is the first.
+// `needed` is the mask from `fill_slab`.
 __attribute__((noinline)) static void add_slab(Pieces a, const SlabRow *slab, uint64_t needed,
                                                bool first, SlabRow *sums, Prefetcher soon[2]) {
     for (long i = 0; i < a.rows; i++, a.values++) {
         prefetch_run(&soon[i % 2]);
         SlabRow sum = {0};
-        UNROLLED for (int j = 0; j < SLAB_VECTORS && !first; j++) sum.vectors[j] =
-            sums[i].vectors[j];
+        UNROLLED for (int j = 0; j < SLAB_VECTORS; j++) {
+            if (!first) sum.vectors[j] = sums[i].vectors[j];
+        }
         for (uint64_t mask = a.masks[i] | needed; mask; mask &= mask - 1) {
             unsigned long p = (unsigned)__builtin_ctzll(mask);
             Floats from_a = broadcast(*a.values + p);
@@ -176,19 +180,26 @@ static void multiply_sparse_panels(const void *job, Span span) {
                               i % plan->panels * SLAB_COLS, span.thread);
 }
 
-// This estimates the time to skip a's zeros, where tiles take 1, from a sample of a.
-static float time_to_skip(const Product *p) {
-    enum { SAMPLES = 61, MIN_ROWS = 32, MIN_DEPTH = 32 };
-    if (p->m < MIN_ROWS || p->k < MIN_DEPTH) return INFINITY;
-    Block a = as_stored((Block){p->a, p->m, p->k});
+// This estimates the share of a block that is not zero. Most blocks have no zeros, and show it
+// soon.
+static float density(Block block) {
+    enum { SAMPLES = 61, FIRST_SAMPLES = 6 };
     long nonzero = 0;
     for (long i = 0; i < SAMPLES; i++) {
-        long col = i * 23 % SAMPLES * (a.cols - LANES) / SAMPLES;
-        nonzero +=
-            __builtin_popcount(nonzero_lanes(load(submatrix(a.m, i * a.rows / SAMPLES, col).data)));
+        if (i == FIRST_SAMPLES && nonzero == i * LANES) return 1;
+        long row = i * 23 % SAMPLES * block.rows / SAMPLES,
+             col = i * (block.cols - LANES) / SAMPLES;
+        nonzero += __builtin_popcount(nonzero_lanes(load(submatrix(block.m, row, col).data)));
     }
-    // The figures were measured with AVX2. For other vectors they leave a wide margin.
-    float time = (LANES == 8 ? 0.22f : 0.5f) + 1.15f * nonzero / (SAMPLES * LANES);
+    return (float)nonzero / (SAMPLES * LANES);
+}
+
+// This estimates the time of a product that skips a's zeros, where tiles take 1. The figures were
+// measured with AVX2. For other vectors they leave a wide margin.
+static float time_to_skip(const Product *p) {
+    if (min(p->m, min(p->n, p->k)) < MIN_SPARSE_SIDE) return INFINITY;
+    float overhead = (LANES == 8 ? 0.18f : 0.46f) + 8.0f / min(p->n, p->k);
+    float time = overhead + 1.15f * density(as_stored((Block){p->a, p->m, p->k}));
     return time * round_up(p->n, SLAB_COLS) / p->n;
 }
 
@@ -208,7 +219,7 @@ static bool multiply_sparse(Call *call, const Product *p) {
     long rows = plan.p.m, bands = ceil_div(rows, MAX_SPARSE_BAND);
     plan.panels = ceil_div(plan.p.n, SLAB_COLS);
     bands = round_up(bands, rows >= plan.p.n ? threads : ceil_div(threads, plan.panels));
-    plan.band_rows = round_up(ceil_div(rows, bands), LINE);
+    plan.band_rows = max(MIN_SPARSE_SIDE, round_up(ceil_div(rows, bands), LINE));
     long tasks = ceil_div(rows, plan.band_rows) * plan.panels;
     parallel(call, multiply_sparse_panels, &plan, tasks, threads > 1 ? 1 : tasks);
     return true;

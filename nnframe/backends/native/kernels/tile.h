@@ -11,9 +11,13 @@ enum { TILE_ROWS = 6, TILE_VECTORS = LANES == 16 ? 4 : 2, TILE_COLS = TILE_VECTO
 // every few steps: any faster, and their own loads would wait behind it.
 enum { LINE = 16, RUN_LINES = 4, RUN = RUN_LINES * LINE, STEPS_PER_LINE = 4, MAX_RUNS = 128 };
 typedef struct {
-    long count, lines_fetched;
+    long count, limit, lines_fetched;
     const float *runs[MAX_RUNS];
 } PrefetchQueue;
+
+INLINE void start_queue(PrefetchQueue *queue, long limit) {
+    queue->count = queue->lines_fetched = 0, queue->limit = limit;
+}
 
 // A deeper product is a sum of shallower ones. `first_cut` is the depth of the first.
 enum { MAX_DEPTH = 1024 };
