@@ -1,6 +1,6 @@
 """Microseconds per training step of models that are more than a stack of Dense layers.
 
-residual   Dense(128), three blocks of LayerNorm, Dense(256), ReLU, dropout and Dense(128), LayerNorm
+residual   Dense(128), three blocks (LayerNorm, Dense(256), ReLU, dropout, Dense(128)), LayerNorm
 towers     a Graph: two inputs of 32, each through Dense(128), ReLU and Dense(64); then Dense(64)
 siamese    the same, with one tower for both inputs
 own        32-64-64-4 with a user's Swish in place of the second ReLU, against eager PyTorch alone
