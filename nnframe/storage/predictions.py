@@ -5,6 +5,7 @@ import json
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -173,6 +174,7 @@ def _value_columns(stem: str, target: Values, values: np.ndarray) -> Columns:
 
 def _columns(stem: str, cells: np.ndarray, last_axis: Sequence[object] = ()) -> Columns:
     columns = []
+    index: Any
     for index in itertools.product(*map(range, cells.shape[1:])):
         parts = [*index[:-1], last_axis[index[-1]]] if last_axis else index
         columns.append(("_".join(map(str, [stem, *parts])), cells[:, *index].tolist()))
