@@ -6,11 +6,15 @@ import warnings
 from pathlib import Path
 from typing import NamedTuple
 
+# The tests share the cores, and idle threads would spin on them. A test of threads asks for some.
+os.environ["OMP_NUM_THREADS"] = "1"
+
 import pytest
 from hypothesis import HealthCheck, settings
 
 import nnframe
 from nnframe.cli import main
+from nnframe.reports import plots
 
 settings.register_profile(
     "quick", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -18,7 +22,10 @@ settings.register_profile(
 settings.load_profile("quick")
 
 # Child processes must import the same nnframe, wherever they start.
-os.environ["PYTHONPATH"] = str(Path(nnframe.__file__).parents[1])
+FOLDERS = Path(nnframe.__file__).parents[1], Path(__file__).with_name("without_plots")
+os.environ["PYTHONPATH"] = os.pathsep.join(map(str, FOLDERS))
+# Plots take most of a small run's time, so only the tests that ask for `with_plots` have them.
+has_matplotlib, plots.available = plots.available, lambda: False
 # A shell's background job ignores Ctrl-C, and its children would too.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
@@ -32,6 +39,13 @@ class Outcome(NamedTuple):
 @pytest.fixture
 def root():
     return Path(__file__).parents[1]
+
+
+@pytest.fixture(scope="module")
+def with_plots():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(plots, "available", has_matplotlib)
+        yield
 
 
 @pytest.fixture

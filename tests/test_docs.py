@@ -28,10 +28,34 @@ BLOCK = re.compile(r"^```(\w*) ?(.*?)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 # A page may be skipped for want of these.
 OPTIONAL = {"PIL", "onnx", "onnxruntime", "pandas", "sklearn"}
 ROUNDING_ERROR = re.compile(r"\d\.\de-(?:0[7-9]|1\d)")  # It differs from machine to machine.
+PLAIN_COMMAND = re.compile(
+    r'(nnframe|(?P<module>python -m nnframe.run))(?P<arguments>[\w ./:="-]+)'
+)
+pytestmark = pytest.mark.usefixtures("with_plots")
 pages = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 
-def run_shell(code, fails):
+def run_shell(code, fails, cli):
+    """Plain nnframe commands run in this process, since a new one takes longer than most do."""
+    lines = [PLAIN_COMMAND.fullmatch(line) for line in code.splitlines()]
+    status, printed = run_plain(lines, cli) if all(lines) else run_in_bash(code)
+    if re.search(r"needs [\w-]+: pip install|mpiexec: command not found", printed):
+        pytest.skip(printed)
+    assert bool(status) == fails and "Traceback" not in printed, printed
+    return printed
+
+
+def run_plain(lines, cli):
+    printed = ""
+    for line in lines:
+        status, out, err = cli(*["run"] * bool(line["module"]), *shlex.split(line["arguments"]))
+        printed += err + out
+        if status:
+            break
+    return status, printed
+
+
+def run_in_bash(code):
     command = f'nnframe() {{ {shlex.quote(sys.executable)} -m nnframe "$@"; }}\n{code}'
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     done = subprocess.run(
@@ -41,10 +65,7 @@ def run_shell(code, fails):
         stderr=subprocess.STDOUT,
         text=True,
     )
-    if re.search(r"needs [\w-]+: pip install|mpiexec: command not found", done.stdout):
-        pytest.skip(done.stdout)
-    assert bool(done.returncode) == fails and "Traceback" not in done.stdout, done.stdout
-    return done.stdout
+    return done.returncode, done.stdout
 
 
 def run_python(code, page, module):
@@ -76,10 +97,9 @@ def check_names(code):
 
 
 @pages
-def test_code_blocks(page, tmp_path, monkeypatch):
+def test_code_blocks(page, tmp_path, monkeypatch, cli):
     for folder in "experiments", "datasets":
         shutil.copytree(ROOT / folder, tmp_path / folder)
-    monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
     module = type(sys)("__main__")
     monkeypatch.setitem(sys.modules, "__main__", module)
@@ -97,7 +117,7 @@ def test_code_blocks(page, tmp_path, monkeypatch):
         elif (language, mark) == ("sh", "slow"):
             check_names(code)
         elif language == "sh":
-            printed = run_shell(code, mark == "fails")
+            printed = run_shell(code, mark == "fails", cli)
         else:
             assert language == "text", f"a block of {language!r} would go untested"
             if printed is not None and mark != "figure":
@@ -111,10 +131,10 @@ def test_code_blocks(page, tmp_path, monkeypatch):
         ("```python\nprint('2 rows')\n```\n```text\n3 rows\n```", AssertionError),
     ],
 )
-def test_a_wrong_page_fails(text, error, tmp_path, monkeypatch):
+def test_a_wrong_page_fails(text, error, tmp_path, monkeypatch, cli):
     (page := tmp_path / "page.md").write_text(text)
     with pytest.raises((error, pytest.skip.Exception)) as caught:
-        test_code_blocks(page, tmp_path, monkeypatch)
+        test_code_blocks(page, tmp_path, monkeypatch, cli)
     assert caught.type is error
 
 

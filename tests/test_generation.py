@@ -103,9 +103,7 @@ def run(tmp_path_factory):
     layers = [nn.Embedding(28, 32), nn.Transformer(1, 2, causal=True), nn.Dense()]
     model = nn.MLP(layers, learning_rule=nn.Adam(0.01))
     text, backend = nn.Text(folder / "book.txt", 16), nn.CPU(batch_size=8, threads=1)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("nnframe.reports.plots.available", lambda: False)
-        nn.Train(text, model, 12, gradient_check=False, backend=backend).run(folder / "run")
+    nn.Train(text, model, 12, gradient_check=False, backend=backend).run(folder / "run")
     return folder / "run"
 
 

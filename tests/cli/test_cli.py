@@ -19,6 +19,11 @@ EXAMPLES = [
     for path in sorted(Path(__file__).parents[2].glob("experiments/*.yaml"))
     if "fashion" not in path.name
 ]
+SHORT = {  # Other tests check what these learn.
+    "char_lm": "dataset.path=book.txt dataset.epoch_rows=12 epochs=1 model.layers.1.depth=1",
+    "mixture": "epochs=1",
+    "sweep_rules": "experiment.epochs=2 seeds=1",
+}
 
 
 @pytest.fixture
@@ -32,10 +37,9 @@ def result(folder):
 
 
 @pytest.mark.parametrize("example", EXAMPLES, ids=lambda path: path.stem)
-def test_example_runs(cli, example):
+def test_example_runs(cli, example, with_plots):
     Path("book.txt").write_text("It needs a text of the user's. " * 40)
-    short = ["dataset.path=book.txt", "dataset.epoch_rows=12"] if example.stem == "char_lm" else []
-    assert cli("run", example, *short).status == 0
+    assert cli("run", example, *SHORT.get(example.stem, "").split()).status == 0
     record = result(f"runs/{example.stem}-1")
     assert record["status"] == "completed"
     if example.stem == "penguins":

@@ -44,8 +44,7 @@ class Close(Far):
 
 
 @pytest.fixture(autouse=True)
-def files(cli, monkeypatch):
-    monkeypatch.setattr("nnframe.reports.plots.available", lambda: False)
+def files(cli):
     pairs = np.random.default_rng(0).normal(size=(200, 2)).round(3)
     rows = [f"{a},{b},{'yes' if a + b > a * b else 'no'},{a - b + a * b:.3f}" for a, b in pairs]
     Path("pairs.csv").write_text("\n".join(["left,right,same,gap", *rows]))

@@ -7,7 +7,6 @@ from pathlib import Path
 import pytest
 
 import nnframe
-from nnframe.reports import plots
 
 ROWS = "size,label\n" + "".join(f"{i % 7}.{i},{'ab'[i % 7 > 2]}\n" for i in range(60))
 DATASET = "{type: Table, path: train.csv, target: label}"
@@ -16,8 +15,7 @@ SWEEP = f"{{type: Sweep, workers: 1, vary: {{batch_size: [8]}}, experiment: {TRA
 
 
 @pytest.fixture(autouse=True)
-def files(cli, monkeypatch):
-    monkeypatch.setattr(plots, "available", lambda: False)
+def files(cli):
     texts = {"train.csv": ROWS, "new.csv": ROWS, "exp.yaml": TRAIN, "sweep.yaml": SWEEP}
     for name, text in texts.items():
         Path(name).write_text(text)

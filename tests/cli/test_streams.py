@@ -21,7 +21,6 @@ def table(cli):
     """Its second column gives the label away, which draws a warning."""
     rows = "".join(f"{i % 7}.{i},{'pq'[i % 2]},{'ab'[i % 2]}{RED}\n" for i in range(200))
     Path(FIT[1]).write_text(f"size,leak{RED},label\n{rows}")
-    Path("matplotlib.py").write_text("raise ImportError")  # Plots are slow.
 
 
 def unread(*arguments):

@@ -139,15 +139,12 @@ def experiment(case):
 
 
 @pytest.fixture
-def command(cli, monkeypatch):
-    monkeypatch.setattr("nnframe.reports.plots.available", lambda: False)
-
+def command(cli):
     def run(ranks, *arguments):
         if ranks == 1:
             return cli(*arguments)
         if not MPIEXEC:
             pytest.skip("needs mpiexec")
-        Path("matplotlib.py").write_text("raise ImportError")  # Plots would double the time.
         code = f"from nnframe.backends import cache; cache.MEMORY_SHARE = {cache.MEMORY_SHARE}"
         program = sys.executable, "-c", f"{code}; from nnframe.cli import main; main()"
         line = [MPIEXEC, "-n", str(ranks), *program, *arguments]

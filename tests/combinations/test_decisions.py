@@ -12,11 +12,6 @@ import nnframe as nn
 pd = pytest.importorskip("pandas")
 
 
-@pytest.fixture(autouse=True)
-def no_plots(monkeypatch):
-    monkeypatch.setattr("nnframe.reports.plots.available", lambda: False)
-
-
 def shops(rows=1500, seed=0):
     rng = np.random.default_rng(seed)
     table = pd.DataFrame({"town": rng.choice(list("xyz"), rows), "a": rng.normal(size=rows)})

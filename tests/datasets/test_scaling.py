@@ -26,11 +26,6 @@ def in_onnx(predictor, path, inputs):
     return runtime.InferenceSession(path / "model.onnx").run(None, inputs)[0]
 
 
-@pytest.fixture(autouse=True)
-def no_plots(monkeypatch):
-    monkeypatch.setattr("nnframe.reports.plots.available", lambda: False)
-
-
 @pytest.mark.parametrize("refit", [False, True])
 def test_log_predicts_the_median_and_scores_in_the_targets_units(refit, tmp_path):
     rows, test = lognormal(), lognormal(100, 1)

@@ -18,7 +18,6 @@ FLAGS = [f"{name}={value}".lower() for name, value in QUICK.items()]
 @pytest.fixture
 def frame(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("nnframe.reports.plots.available", lambda: False)
     a, b = np.random.default_rng(0).normal(size=(2, 120))
     frame = pd.DataFrame({"a": a, "b": b, "y": np.digitize(a + b, [-1, 0, 1])})
     frame.to_csv("t.csv", index=False)

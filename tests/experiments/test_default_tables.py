@@ -18,11 +18,6 @@ QUICK = {"epochs": 3, "gradient_check": False}
 pytestmark = pytest.mark.filterwarnings("ignore:'x' gives away")
 
 
-@pytest.fixture(autouse=True)
-def no_plots(monkeypatch):
-    monkeypatch.setattr("nnframe.reports.plots.available", lambda: False)
-
-
 @pytest.fixture
 def walk():
     """A rising random walk with steps of 10, beside yesterday's value."""

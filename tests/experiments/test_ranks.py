@@ -79,9 +79,7 @@ model:
 """
 
 
-def test_a_graph_with_a_derived_layer_and_an_added_cost_matches_one_process(cli, monkeypatch):
-    Path("matplotlib.py").write_text("raise ImportError")  # Plots would double the time.
-    monkeypatch.setattr("nnframe.reports.plots.available", lambda: False)
+def test_a_graph_with_a_derived_layer_and_an_added_cost_matches_one_process(cli):
     Path("own.py").write_text(
         "import nnframe\n"
         "class Small(nnframe.Layer):\n"
@@ -102,7 +100,6 @@ def test_a_graph_with_a_derived_layer_and_an_added_cost_matches_one_process(cli,
 
 
 def test_ranks_keep_one_stream_although_their_shares_draw_different_amounts():
-    Path("matplotlib.py").write_text("raise ImportError")
     Path("own.py").write_text(
         "import nnframe\n"
         "from mpi4py.MPI import COMM_WORLD\n"

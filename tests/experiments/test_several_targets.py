@@ -37,11 +37,6 @@ def train(frame, targets, model=None, test=None, **options):
     return nn.Train(data, model, **QUICK | options).run()
 
 
-@pytest.fixture(autouse=True)
-def no_plots(monkeypatch):
-    monkeypatch.setattr("nnframe.reports.plots.available", lambda: False)
-
-
 def test_default_model_learns_a_mix_and_scores_each_target_on_the_rows_that_have_it():
     test = table(200, 1, gaps=0.3)
     result = train(table(gaps=0.3), ["mass", "kind", "up"], test=test)

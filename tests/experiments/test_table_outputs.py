@@ -36,11 +36,6 @@ def train(data, model=None, out=None, epochs=20, **options):
     return nn.Train(data, model, epochs, batch_size=32, gradient_check=False, **options).run(out)
 
 
-@pytest.fixture(autouse=True)
-def no_plots(monkeypatch):
-    monkeypatch.setattr("nnframe.reports.plots.available", lambda: False)
-
-
 def test_class_and_value_are_scored_as_scikit_learn_scores_them():
     test = table(100, 1)
     data = nn.Table(table(), TARGETS, test_path=test, weight="w")

@@ -5,7 +5,6 @@ import numpy as np
 import pytest
 
 from nnframe import MLP, Arrays, Dense, NNFrameError, Train
-from nnframe.reports import plots
 
 
 def train(epochs):
@@ -24,9 +23,8 @@ def scalars(folder, tag):
             yield from ((event.step, v.simple_value) for v in event.summary.value if v.tag == tag)
 
 
-def test_events_hold_each_epoch_once_even_after_a_resume(tmp_path, monkeypatch):
+def test_events_hold_each_epoch_once_even_after_a_resume(tmp_path):
     pytest.importorskip("tensorboardX")
-    monkeypatch.setattr(plots, "available", lambda: False)
     train(2).run(tmp_path)
     history = train(3).resume(tmp_path).history
     for tag, column in ("cost/train", "train_cost"), ("accuracy/validation", "validation_accuracy"):
@@ -43,9 +41,8 @@ def test_what_is_missing_is_said_before_any_work(tmp_path, monkeypatch):
     assert not any(tmp_path.iterdir())
 
 
-def test_failed_write_is_one_warning_and_training_goes_on(tmp_path, monkeypatch):
+def test_failed_write_is_one_warning_and_training_goes_on(tmp_path):
     pytest.importorskip("tensorboardX")
-    monkeypatch.setattr(plots, "available", lambda: False)
     (tmp_path / "tensorboard").touch()
     with pytest.warns(UserWarning, match="goes on without TensorBoard") as caught:
         assert len(train(3).run(tmp_path).history) == 3

@@ -18,11 +18,6 @@ MODEL = "model={layers: [Dense], learning_rule: {type: Adam, learning_rate: 0.1}
 QUICK = MODEL, "epochs=6", "batch_size=64", "gradient_check=false"
 
 
-@pytest.fixture(autouse=True)
-def no_plots(monkeypatch):
-    monkeypatch.setattr("nnframe.reports.plots.available", lambda: False)
-
-
 def customers(labels=("churned", "stayed"), cuts=(-2.8,), rows=1000):
     """The first label is rare, and is seldom the likeliest."""
     rng = np.random.default_rng(0)

@@ -3,11 +3,6 @@ import pytest
 from tests.pretrained.checkpoints import write_bert, write_gpt2
 
 
-@pytest.fixture(autouse=True)
-def no_plots(monkeypatch):
-    monkeypatch.setattr("nnframe.reports.plots.available", lambda: False)
-
-
 @pytest.fixture
 def bert(tmp_path):
     return write_bert(tmp_path / "bert")

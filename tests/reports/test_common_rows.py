@@ -9,7 +9,6 @@ import pytest
 
 from nnframe import MLP, Adam, Arrays, BinaryCrossEntropy, Dense, Sweep, Table, Train
 from nnframe.experiments.records import read_records
-from nnframe.reports import plots
 from nnframe.reports.comparison import Comparison
 from nnframe.reports.groups import Group, grouped
 from nnframe.storage import predictions
@@ -24,9 +23,8 @@ FLAGS = Arrays(X.T, (X.T > 0).astype(int))
 
 
 @pytest.fixture(autouse=True)
-def in_a_folder_without_plots(tmp_path, monkeypatch):
+def in_a_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(plots, "available", lambda: False)
 
 
 def experiment(dataset=None, cost=None, **more):

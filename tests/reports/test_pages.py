@@ -20,6 +20,8 @@ from nnframe.reports.comparison_page import comparison_page
 from nnframe.reports.groups import grouped
 from nnframe.text import number
 
+pytestmark = pytest.mark.usefixtures("with_plots")
+
 SCRIPT, MATHS, LONG = "<script>f()</script>", r"$x$ & $\bad{$", "a_very_long_name_" * 9
 LABELS = ["<img src=x>", "$y$", "日本語"]
 

@@ -75,11 +75,6 @@ def test_the_cache_changes_no_byte_of_a_run(
     assert in_memory and run("disk", **settings) == (False, expected)
 
 
-@pytest.fixture(autouse=True)
-def no_plots(monkeypatch):
-    monkeypatch.setattr("nnframe.reports.plots.available", lambda: False)
-
-
 @linux
 def test_a_sweep_finds_the_same_winner_from_the_cache(write, tmp_path, memory_for):
     def winner(name):

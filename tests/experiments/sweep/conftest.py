@@ -3,8 +3,6 @@ from pathlib import Path
 
 import pytest
 
-from nnframe.reports import plots
-
 EXPERIMENT = """\
 type: Sweep
 experiment:
@@ -21,7 +19,6 @@ experiment:
 def sweep_file(root, tmp_path, monkeypatch):
     """Writes a sweep whose own settings begin on line 9, in a folder other than the working one."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(plots, "available", lambda: False)  # They are slow, and tested elsewhere.
     folder = tmp_path / "project"
     folder.mkdir()
     shutil.copy(root / "datasets/diabetes.csv", folder)

@@ -18,11 +18,10 @@ from nnframe.storage.run_directory import RunDirectory
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="uses process groups")
 
 CRAWLING = "vary: {callbacks.0.kind: [first, second, crawl1, crawl2, last]}\nworkers: 2"
-WITHOUT_PLOTS = "import sys; sys.modules['matplotlib'] = None; from nnframe.cli import main; main()"
 
 
 def start(*arguments, launcher=()):
-    command = [*launcher, sys.executable, "-c", WITHOUT_PLOTS, *map(str, arguments)]
+    command = [*launcher, sys.executable, "-m", "nnframe", *map(str, arguments)]
     pipe = subprocess.PIPE
     return subprocess.Popen(command, stdout=pipe, stderr=pipe, text=True, start_new_session=True)
 
@@ -100,9 +99,8 @@ SCRIPT = """
 import numpy as np
 from nnframe import Arrays, Sweep, Train
 from nnframe.experiments.sweep import worker
-from nnframe.reports import plots
 
-worker.START_METHOD, plots.available = "spawn", lambda: False
+worker.START_METHOD = "spawn"
 x = np.random.default_rng(0).normal(size=(2000, 20))  # More than a pipe holds.
 train = Train(Arrays(x, x[:, 0]), epochs=1, gradient_check=False)
 if {}:

@@ -1,0 +1,3 @@
+"""Hides matplotlib from the processes that tests start. See conftest.py."""
+
+raise ImportError
