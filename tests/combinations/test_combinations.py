@@ -50,13 +50,19 @@ REFUSED = {  # A run with one of these pairs never starts, so it could cover no 
 }
 
 
+def time_of(case):
+    """About how long it takes. A resume starts the run again, and each start of MPI is slow."""
+    starts = 1 + case.get("resume", 0) * (2 + case.get("refit", 0))
+    return 1 + starts * (1 if case.get("ranks", 1) > 1 else 0.3)
+
+
 def pairwise_cases(factors=FACTORS):
     """Of many seeded draws, it keeps taking the one that covers the most new pairs for its time."""
     rng, cases = random.Random(0), []
     draws = [{name: rng.choice(values) for name, values in factors.items()} for _ in range(1000)]
     draws = [draw for draw in draws if not any({*pair} <= draw.items() for pair in REFUSED)]
     pairs = [set(itertools.combinations(draw.items(), 2)) for draw in draws]
-    times = [1 + (draw.get("ranks", 1) > 1) / 4 + draw.get("resume", 0) / 4 for draw in draws]
+    times = list(map(time_of, draws))
     left = {
         ((a, x), (b, y))
         for a, b in itertools.combinations(factors, 2)
@@ -123,9 +129,10 @@ def experiment(case):
         models["layers"] = {"layers": [path]}
     dataset |= {"target": ["y", "z"]} if case["model"] == "graph" else {}
     positive = POSITIVE.get(case["task"]) if case["decide"] else None
+    few = case["split"] == "both" and case["fold"]  # Its validation rows may lack a class.
     return {
         "dataset": dataset | {"positive": positive},
-        "threshold": positive and "f1",
+        "threshold": positive and (0.3 if few else "f1"),
         "model": models[case["model"]],
         "average_weights": case["model"] != "derived",
         "tolerance": 0.01 if case["model"] == "default" else None,

@@ -16,12 +16,12 @@ def line(rule=None):
 
 
 def test_the_default_model_learns_a_level_that_only_the_newest_days_have():
-    days = (np.datetime64("2020-01-01") + np.arange(1001)).astype(str).tolist()
-    level = np.where(np.arange(1000) < 850, 100, 150) + np.random.default_rng(0).normal(size=1000)
+    days = (np.datetime64("2020-01-01") + np.arange(401)).astype(str).tolist()
+    level = np.where(np.arange(400) < 340, 100, 150) + np.random.default_rng(0).normal(size=400)
     columns = {"day": days[:-1], "y": level}
     table = nn.Table(columns, "y", split={"time": "day"}, test_pct=0, validation_pct=0)
     with pytest.warns(UserWarning, match="validation_pct is 0, but each member"):
-        result = nn.Train(table).run()
+        result = nn.Train(table, ensemble=2).run()
     assert result.refit and result.metrics["validation"]["rmse"] > 30
     assert result.predictor.predict({"day": days[-1:]}) == pytest.approx([150], abs=3)
 
