@@ -104,6 +104,7 @@ def later_field(component: Any, owner: type[HasFields], name: str) -> Any:
     return ours.default if taken or name in shadowed(type(component)) else getattr(component, name)
 
 
+@_once_per_class
 def shadowed(cls: type[HasFields]) -> list[str]:
     """The later fields whose name a subclass has given to a method or a constant."""
     names = []

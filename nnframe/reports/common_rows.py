@@ -5,7 +5,7 @@ import math
 from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import replace
-from functools import reduce
+from functools import cached_property, reduce
 from itertools import takewhile
 
 import numpy as np
@@ -34,11 +34,14 @@ class HeldOut:
         self.head, self.cells, self.outputs = head, cells, outputs
         self.rows, self.weights = cells[:, 0].astype(int), cells[:, weight].astype(float)
         self.of_text = head[weight + 1 :] == list(Tokens.scores)  # It has scores, not predictions.
-        columns = defaultdict(list)
-        for column in head[2:weight]:
-            owners = (name for name in outputs if f"{column}_".startswith(f"target_{name}_"))
+
+    @cached_property
+    def targets(self) -> dict[str, "Answers"]:
+        head, columns = self.head, defaultdict(list)
+        for column in head[2 : head.index("weight")]:
+            owners = (name for name in self.outputs if f"{column}_".startswith(f"target_{name}_"))
             columns[max(owners, key=len, default="")].append(column)
-        self.targets = {name: Answers(head, cells, own) for name, own in columns.items()}
+        return {name: Answers(head, self.cells, own) for name, own in columns.items()}
 
     @classmethod
     def read(cls, run: Record, split: str) -> "HeldOut":
