@@ -3,12 +3,13 @@
 import asyncio
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from nnframe.datasets.encoders import Chunk
+from nnframe.errors import collected_warnings
 
 QUICK_SECONDS = 0.02  # A quicker batch runs on the event loop, which spares it a change of thread.
 
@@ -20,6 +21,7 @@ class Job:
     chunk: Chunk
     answer: Answer
     result: list[Any] | Exception | None = None
+    warnings: list[str] = field(default_factory=list)
 
     def kind(self) -> tuple[Any, ...]:
         return self.answer, self.chunk.x.dtype, self.chunk.x.shape[1:], *self.chunk.ids
@@ -38,7 +40,8 @@ class Batches:
         self.turn = asyncio.Lock()
         self.seconds_per_byte = 1.0
 
-    async def run(self, answer: Answer, chunk: Chunk) -> list[Any]:
+    async def run(self, answer: Answer, chunk: Chunk) -> tuple[list[Any], list[str]]:
+        """The answers for the rows, and what the model warned of for them."""
         self.waiting.append(job := Job(chunk, answer))
         await asyncio.sleep(0)  # The other requests that the event loop has read now join.
         while job.result is None:
@@ -47,7 +50,7 @@ class Batches:
                     await self._run_next()
         if isinstance(job.result, Exception):
             raise job.result
-        return job.result
+        return job.result, job.warnings
 
     async def _run_next(self) -> None:
         batch, left, rows, kind = list[Job](), [], 0, self.waiting[0].kind()
@@ -78,17 +81,19 @@ def _timed(batch: list[Job]) -> float:
 
 
 def _answer(batch: list[Job]) -> None:
-    """If the model refuses a batch, as for an id that is out of range, each job runs alone."""
-    try:
-        items = batch[0].answer(joined([job.chunk for job in batch]))
-    except Exception as error:
-        if len(batch) == 1:
-            batch[0].result = error
-            return
+    """If the model refuses a batch or warns of it, each job runs alone, to find the cause."""
+    items: list[Any] | Exception
+    with collected_warnings() as warnings:
+        try:
+            items = batch[0].answer(joined([job.chunk for job in batch]))
+        except Exception as error:
+            items = error
+    if len(batch) == 1:
+        batch[0].warnings, batch[0].result = warnings, items
+    elif warnings or isinstance(items, Exception):
+        for job in batch:
+            _answer([job])
     else:
         start = 0
         for job in batch:
             job.result = items[start : (start := start + len(job.chunk.x))]
-        return
-    for job in batch:
-        _answer([job])

@@ -61,7 +61,8 @@ class Service:
             if chunk is None:
                 chunk, warnings = await asyncio.to_thread(self._small_chunk, body)
             if chunk is not None:
-                rows = await self.batches.run(asked, chunk)
+                rows, more = await self.batches.run(asked, chunk)
+                warnings = _distinct(warnings + more)
                 return Reply(_as_json({"predictions": rows, "warnings": warnings}), warnings)
         async with self.large_turns:
             if await gone():
@@ -93,8 +94,11 @@ class Service:
             blocks = self._blocks(rows, asked)
             if as_csv:
                 write_csv(file := io.StringIO(), blocks)
-                return Reply(file.getvalue(), warnings)
-            texts = ",".join(filter(None, (_as_json(_records(each))[1:-1] for each in blocks)))
+            else:
+                texts = ",".join(filter(None, (_as_json(_records(each))[1:-1] for each in blocks)))
+        warnings = _distinct(warnings)
+        if as_csv:
+            return Reply(file.getvalue(), warnings)
         return Reply(f'{{"predictions":[{texts}],"warnings":{_as_json(warnings)}}}', warnings)
 
     def _blocks(self, rows: reading.Rows, asked: Question) -> Iterator[Columns]:
@@ -105,6 +109,11 @@ class Service:
                 columns = asked.columns(Chunk(x[part], {n: ids[n][part] for n in ids}, None))
                 check_limit(rows.size * len(columns), MAX_CELLS, "cells in its answer")
                 yield columns
+
+
+def _distinct(warnings: list[str]) -> list[str]:
+    """A layer warns anew for each block of rows, and in each member of an ensemble."""
+    return list(dict.fromkeys(warnings))
 
 
 def _records(columns: Columns) -> list[dict[str, Any]]:

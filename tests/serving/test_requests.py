@@ -71,6 +71,18 @@ def test_a_row_that_the_model_refuses_fails_alone(tmp_path, monkeypatch):
         assert list(answer.values()) == model.predict([bodies[i]]).ravel().tolist()
 
 
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_a_warning_of_the_model_goes_once_to_the_request_that_caused_it(monkeypatch):
+    a, gap = np.random.default_rng(0).uniform([0, -0.5], [10, 0.5], (200, 2)).T
+    table = nn.Table({"a": a, "b": a + gap, "y": 10 * gap}, "y")
+    predictor = nn.Train(table, None, 1, ensemble=2, gradient_check=False).run().predictor
+    usual, far = {"a": 5, "b": 5.2}, {"a": 1, "b": 9}
+    responses, sizes = together(predictor, [usual, far, usual, [far] * 65], monkeypatch)
+    warned = [response.json()["warnings"] for response in responses]
+    assert 3 in sizes and list(map(len, warned)) == [0, 1, 0, 1]
+    assert warned[1] == warned[3] and "linear path" in warned[1][0]
+
+
 class Centred(nn.Layer):
     def fprop(self, x, train=False):
         if (x == 4242).any():
@@ -110,7 +122,7 @@ def test_requests_that_come_during_a_slow_batch_form_the_next(monkeypatch):
         chunks = (batching.Chunk(np.array([i]), {}, None) for i in range(10))
         return await asyncio.gather(*(batches.run(answer, chunk) for chunk in chunks))
 
-    assert asyncio.run(send()) == [[2 * i] for i in range(10)] and sizes == [4, 4, 2]
+    assert asyncio.run(send()) == [([2 * i], []) for i in range(10)] and sizes == [4, 4, 2]
 
 
 def test_a_large_request_is_dropped_if_its_client_has_left(orders, rows, monkeypatch):
