@@ -14,7 +14,7 @@ from nnframe.backends.cpu import random_stream
 from nnframe.datasets.encoders import Encoder
 from nnframe.datasets.table.encoder import TableEncoder
 from nnframe.datasets.targets import Classes, Target, Values, Weights
-from nnframe.errors import NNFrameError
+from nnframe.errors import NNFrameError, collected_warnings
 
 BACKGROUND_ROWS = 32
 DRAWS = 1000
@@ -49,7 +49,8 @@ class Explainer:
         """For each output: the baseline and then each column's effect, along the first axis."""
         wanted, widths = self._wanted(self.infer(x)), list(self.widths.values())
         indices = np.hstack(list(wanted.values()))
-        terms = shapley_values(self._answers, x, indices, self.background, widths)
+        with collected_warnings():  # They would be of mixed rows, which nobody asked about.
+            terms = shapley_values(self._answers, x, indices, self.background, widths)
         places = {column: i for i, column in enumerate(self.widths, 1)}
         terms = terms[[0, *(places[column] for column in self.columns)]]
         ends = np.cumsum([own.shape[1] for own in wanted.values()])

@@ -10,6 +10,7 @@ import tempfile
 import httpx2
 import numpy as np
 import pytest
+from starlette.testclient import TestClient
 
 import nnframe as nn
 from nnframe.serving import batching, limits
@@ -71,7 +72,7 @@ def test_a_row_that_the_model_refuses_fails_alone(tmp_path, monkeypatch):
         assert list(answer.values()) == model.predict([bodies[i]]).ravel().tolist()
 
 
-@pytest.mark.filterwarnings("error::UserWarning")
+@pytest.mark.filterwarnings("error:Some rows take", "ignore:.*give away")
 def test_a_warning_of_the_model_goes_once_to_the_request_that_caused_it(monkeypatch):
     a, gap = np.random.default_rng(0).uniform([0, -0.5], [10, 0.5], (200, 2)).T
     table = nn.Table({"a": a, "b": a + gap, "y": 10 * gap}, "y")
@@ -81,6 +82,10 @@ def test_a_warning_of_the_model_goes_once_to_the_request_that_caused_it(monkeypa
     warned = [response.json()["warnings"] for response in responses]
     assert 3 in sizes and list(map(len, warned)) == [0, 1, 0, 1]
     assert warned[1] == warned[3] and "linear path" in warned[1][0]
+    # An explanation tries mixtures of rows, which are no request's fault.
+    client = TestClient(make_app(predictor, "gaps"))
+    explained = [client.post("/predict?explain", json=row).json() for row in (usual, far)]
+    assert [answer["warnings"] for answer in explained] == warned[:2]
 
 
 class Centred(nn.Layer):
