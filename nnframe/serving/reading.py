@@ -17,7 +17,6 @@ from nnframe.datasets.images.encoder import ImageEncoder
 from nnframe.datasets.table.encoder import TableEncoder
 from nnframe.datasets.table.files import open_table
 from nnframe.datasets.table.files.json_files import from_values, parse_json
-from nnframe.datasets.table.files.source import check_width
 from nnframe.errors import NNFrameError, brief, collected_warnings, warn
 from nnframe.predictor import Predictor
 from nnframe.serving.limits import MAX_BRACKETS, MAX_CELLS, MAX_ROWS, check_limit, check_unpacked
@@ -123,8 +122,8 @@ def _from_json(predictor: Predictor, values: list[Any]) -> Rows:
         check_limit(len(rows), MAX_ROWS, "rows")
         keys = set().union(*(row for row in rows if isinstance(row, dict)))
         check_limit(len(rows) * len(keys), MAX_CELLS, "cells, with those that its rows leave out")
-        if not isinstance(rows[0], dict):
-            values = [_by_position(rows if isinstance(rows[0], list) else [rows])]
+        if not isinstance(rows[0], dict | list):  # These are the cells of one row.
+            values = [[rows]]
         source = from_values(values, NAME, encoder.format, encoder.names)
         return Rows(source.expected_rows or len(rows), encoder.chunks(source, target))
     if isinstance(shape := predictor.models[0].input_shape, dict):
@@ -137,15 +136,6 @@ def _from_json(predictor: Predictor, values: list[Any]) -> Rows:
     x = check_inputs(NAME, rows)
     x = x[None] if x.ndim == len(shape) else x
     return Rows(len(x), encoder.chunks(x, target))
-
-
-def _by_position(rows: list[Any]) -> dict[str, list[Any]]:
-    """Each list is a row. The reader of files would leave out one that looks like a title."""
-    check_width(NAME, width := len(rows[0]))
-    for i, row in enumerate(rows):
-        if not (isinstance(row, list) and len(row) == width):
-            raise NNFrameError(f"{NAME}, row {i}: it must be a list of {width} cells, as row 0 is.")
-    return {str(i): [row[i] for row in rows] for i in range(width)}
 
 
 def _named_arrays(rows: list[Any], names: list[str]) -> dict[str, np.ndarray]:

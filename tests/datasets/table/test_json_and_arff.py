@@ -8,7 +8,7 @@ import threading
 import pytest
 
 from nnframe.datasets.table.files import arff, json_files
-from nnframe.errors import NNFrameError
+from nnframe.errors import NNFrameError, collected_warnings
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning", "error::RuntimeWarning")
 
@@ -190,3 +190,20 @@ def test_json_that_is_too_large_to_read_whole_is_refused(load, monkeypatch):
     with pytest.raises(NNFrameError, match="larger than the limit .* Save it as JSON Lines"):
         load(json.dumps(RECORDS))
     assert len(load(lines(RECORDS)).x) == 60
+
+
+@pytest.mark.parametrize(
+    "odd", [[None, "Oslo", None, None], ["", "Oslo", 1, "y"], [None, None, None, None]]
+)
+def test_every_list_is_a_row(odd, load, encode):
+    data, rows = load(CSV), [odd, *ROWS[:9], odd]
+    records = [dict(zip(NAMES, row, strict=True)) for row in rows]
+    with collected_warnings():
+        expected = encode(data, records)[0].tolist()
+        for lists in rows, [NAMES, *rows]:
+            assert encode(data, json.dumps(lists))[0].tolist() == expected
+
+
+def test_a_number_in_a_list_keeps_its_point_beside_a_decimal_comma(load, encode):
+    data = load("a;b;y\n" + "".join(f"{i},5;{i % 4},25;{i % 2}\n" for i in range(9)))
+    assert (encode(data, '[[1.234, "1,5"]]')[0] == encode(data, {"a": 1.234, "b": 1.5})[0]).all()

@@ -9,7 +9,7 @@ from typing import Any
 from nnframe.backends.memory import readable
 from nnframe.datasets.table.cells.words import name_key, to_text
 from nnframe.datasets.table.files.frames import MAX_DEPTH, flattened, from_memory, from_pieces
-from nnframe.datasets.table.files.layout import column_names, from_rows
+from nnframe.datasets.table.files.layout import SAMPLE_ROWS, column_names, is_header
 from nnframe.datasets.table.files.source import Block, Format, Source, check_expansion, check_width
 from nnframe.datasets.table.files.text import Text
 from nnframe.errors import NNFrameError, brief
@@ -81,14 +81,31 @@ def from_values(values: list[Any], name: str, form: Format, known: Sequence[str]
     table = values if len(values) > 1 else _table(values[0], name, set(map(name_key, known)))
     if not table:
         raise NNFrameError(f"{name} holds no table: it has no rows. Check the file.")
-    if isinstance(table, list) and all(isinstance(row, list) and row for row in table):
-        rows = [list(map(to_text, row)) for row in table]
-        source = from_rows(name, rows, list(range(len(rows))), form, known)
-        source.has_lines = False
-        return source
+    if isinstance(table, list) and isinstance(table[0], list):
+        return _from_lists(table, name, form, known)
     if isinstance(table, list):
         _labels((_record(row, f"{name}, row {i}") for i, row in enumerate(table)), name)
     return from_memory(table, form, known, name)
+
+
+def _from_lists(rows: list[Any], name: str, form: Format, known: Sequence[str]) -> Source:
+    """Each list is a row, except for a header. Unlike a sheet, JSON has no titles or totals."""
+    check_width(name, width := len(rows[0]))
+    for i, row in enumerate(rows):
+        if not (isinstance(row, list) and len(row) == width):
+            raise NNFrameError(f"{name}, row {i}: it must be a list of {width} cells, as row 0 is.")
+    first, wanted, header = list(map(to_text, rows[0])), set(map(name_key, known)), form.header
+    if not form.binding:  # A new row may look like a header, so only the model's names make one.
+        named = wanted.intersection(map(name_key, first))
+        header = header and 2 * len(named) > min(width, len(wanted))
+    elif header is None:
+        body = [list(map(to_text, row)) for row in rows[1:SAMPLE_ROWS]]
+        header = is_header(first, body, wanted, None)
+    labels, rows = (column_names(name, first), rows[1:]) if header else (range(width), rows)
+    columns = {label: [row[i] for row in rows] for i, label in enumerate(labels)}
+    source = from_memory(columns, form, known, name)
+    source.notes.append("a header" if header else "no header")
+    return source
 
 
 def _table(document: Any, name: str, wanted: set[str]) -> Any:

@@ -43,7 +43,7 @@ def find_layout(
     check_width(f"{name}:{lines[top]}", len(first))
     header = form.header
     if header is None or not form.binding:
-        header = _is_header(first, body, wanted, form.header)
+        header = is_header(first, body, wanted, form.header)
     notes = ["a header" if header else "no header"]
     if top:
         notes.append(f"the table starts on line {lines[top]}")
@@ -263,7 +263,7 @@ def _names_a_column(first: Row, body: list[Row], wanted: set[str]) -> bool:
     )
 
 
-def _is_header(first: Row, body: list[Row], wanted: set[str], usual: bool | None) -> bool:
+def is_header(first: Row, body: list[Row], wanted: set[str], usual: bool | None) -> bool:
     if _names_a_column(first, body, wanted):
         return True
     votes = _votes(first, body)
