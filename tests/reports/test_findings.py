@@ -3,6 +3,7 @@
 import html
 import json
 import re
+import threading
 import warnings
 from pathlib import Path
 
@@ -13,6 +14,7 @@ import nnframe as nn
 from nnframe import MLP, Adam, Arrays, Dense, ExperimentFailed, Sweep, Table, Train
 from nnframe.cli.terminal import score_table
 from nnframe.errors import warn
+from nnframe.experiments.training import run
 from nnframe.reports.verdict import verdict
 from nnframe.text import abbreviated
 
@@ -116,6 +118,7 @@ def test_the_interval_of_the_rmse_is_near_the_bootstraps(frame):
     [
         ({}, {"threshold": "f1"}, "Its F1 on"),
         ({"class_weights": "balanced"}, {}, "Its balanced accuracy on"),
+        ({"class_weights": "balanced"}, {}, "The baselines have no class weights"),
         ({"test_pct": 0}, {"ensemble": 2}, "There are no test rows"),
         ({"test_pct": 0, "validation_pct": 0}, {}, "No rows were held out"),
     ],
@@ -227,6 +230,47 @@ def test_warnings_open_the_report_whatever_the_filter_and_outlast_a_resume(frame
     assert title.endswith("warnings") and "The first <epoch> was odd." in plain(body)
     assert plain(body).count("'copy' gives away") == 1
     assert len(json.loads(Path("run/result.json").read_text())["warnings"]) == 3
+
+
+def test_a_warning_on_another_thread_of_an_ensemble_is_listed(frame, monkeypatch):
+    work = vars(run)["_work"]
+
+    def warning_work(waiting):
+        if threading.current_thread() is not threading.main_thread():
+            warn("A member was odd.")
+        work(waiting)
+
+    monkeypatch.setattr(run, "_work", warning_work)
+    train("value", ensemble=2, backend=nn.CPU(threads=2)).run("run")
+    assert "A member was odd." in list(sections().values())[1]
+
+
+def test_shuffled_rows_cause_no_warning():
+    a, gap = np.random.default_rng(0).uniform([0, -0.5], [10, 0.5], (200, 2)).T
+    table = Table({"a": a, "b": a + gap, "y": 10 * gap}, "y")
+    Train(table, None, 1, ensemble=1, gradient_check=False).run("run")
+    assert "linear path" not in Path("run/result.json").read_text()
+
+
+def test_the_mean_to_beat_is_that_of_a_log_targets_own_units(frame):
+    (frame := frame.assign(value=np.exp(frame.value / 3))).to_csv("t.csv", index=False)
+    train("value", {"target_transform": "log", "weight": "w"}).run("run")
+    trained = frame.drop(pd.read_csv("run/held_out.csv").row).dropna(subset="value")
+    rows = scored(frame).assign(prediction=np.average(trained.value, weights=trained.w))
+    (shown,) = re.findall(r"(\S+) for always giving the mean", sections()["How good it is"])
+    assert float(shown) == pytest.approx(rmse(rows), rel=1e-3)
+
+
+@pytest.mark.parametrize("kind", [Table, Arrays])
+def test_rows_given_as_lists_stay_out_of_the_pages(kind):
+    x = [i + 0.123456 for i in range(40)]
+    data = Table({"x": x, "y": x}, "y") if kind is Table else Arrays([[v] for v in x], x)
+    Sweep(Train(data, MLP([Dense()]), gradient_check=False), {"epochs": [1]}, workers=1).run(
+        "sweep"
+    )
+    assert "7.123456" in Path("sweep/winner/config.yaml").read_text()
+    for folder in "sweep", "sweep/winner":
+        assert "40 rows" in (shown := sections(folder)["Settings"]) and "7.123456" not in shown
 
 
 def test_advice_that_was_followed_leaves_the_report(frame):

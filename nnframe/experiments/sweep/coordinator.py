@@ -24,7 +24,7 @@ from nnframe.experiments.sweep.plan import Plan, Point, Trial
 from nnframe.experiments.sweep.result import SweepResult
 from nnframe.experiments.sweep.search import Search
 from nnframe.experiments.sweep.worker import Pool
-from nnframe.experiments.training.reporting import title
+from nnframe.experiments.training.reporting import shown_config, title
 from nnframe.experiments.training.scoring import metric_named
 from nnframe.experiments.training.setup import set_up
 from nnframe.experiments.training.thresholds import Threshold
@@ -168,7 +168,7 @@ def _conclude(
     best, n = comparison.best, int(comparison.best.name)
     point, ranking = search.points[n - 1], comparison.rows("point", ["validation"])
     directory.write(RANKING, as_csv(ranking))
-    configs, notes = {"The sweep's config.yaml": yaml_text.dump(plan.config)}, []
+    configs, notes = {"The sweep's config.yaml": shown_config(plan.config)}, []
     if not best.failures():
         trial = search.candidates(n)[0]  # The best of them would flatter the point.
         if plan.refit and kept:
@@ -198,14 +198,13 @@ def _conclude(
 
 
 def _save_winner(search: Search, trial: Trial, directory: RunDirectory) -> str:
-    """Copies a trial's model, scores and report, and returns the config written beside them."""
+    """Copies a trial's model, scores and report, and returns its config as the page shows it."""
     source = search.path(trial)
     settings = Document.read(source / CONFIG).data
     if trial.fold and not trial.refit:  # A refit needs its fold, which finds its stopping point.
         settings["dataset"]["fold"] = None
-    config = yaml_text.dump(settings)
     with RunDirectory(directory.path / WINNER) as winner:
-        winner.write(CONFIG, config)
+        winner.write(CONFIG, yaml_text.dump(settings))
         for name in run_directory.MODEL, run_directory.HELD_OUT, REPORT, run_directory.RESULT:
             if (source / name).exists():
                 content = (source / name).read_bytes()
@@ -214,7 +213,7 @@ def _save_winner(search: Search, trial: Trial, directory: RunDirectory) -> str:
                 winner.write(name, content)
             else:  # The first release wrote no held_out.csv, and an earlier winner's must not stay.
                 (winner.path / name).unlink(missing_ok=True)
-    return config
+    return shown_config(settings)
 
 
 def _model_notes(search: Search, trial: Trial, directory: RunDirectory) -> list[str]:

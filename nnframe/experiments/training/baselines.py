@@ -8,7 +8,7 @@ import numpy as np
 from nnframe.datasets.data import Data
 from nnframe.datasets.splits import Fold
 from nnframe.datasets.table.encoder import TableEncoder
-from nnframe.datasets.targets import Classes, Scores, Tokens, Values, has_target
+from nnframe.datasets.targets import Classes, LogValues, Scores, Tokens, Values, has_target
 from nnframe.layers.ridge import MAX_INPUTS, fit_line, unsquash
 from nnframe.metrics import accuracy
 
@@ -84,6 +84,8 @@ def _constant(data: Data, train: np.ndarray) -> Predict:
     if isinstance(data.target, Classes):
         totals = np.bincount(y, weights, data.target.width())
         constant = np.log(totals / totals.sum() + 1e-9 / len(y))
+    elif isinstance(target := data.target, LogValues):  # The logarithms' mean is a lower one.
+        constant = target.encode(np.atleast_1d(np.average(target.decode(y), 0, weights)))
     else:
         constant = np.average(y, axis=0, weights=weights)
     return lambda rows: constant

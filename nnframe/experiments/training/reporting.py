@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from nnframe.config import yaml_text
 from nnframe.datasets.data import ReadCells
 from nnframe.datasets.table.inference import RANGES
 from nnframe.datasets.targets import (
@@ -21,7 +22,7 @@ from nnframe.datasets.targets import (
     headlines,
     positive_notes,
 )
-from nnframe.errors import brief
+from nnframe.errors import brief, ignore_warnings
 from nnframe.experiments.training.drawing import cost_text, drawing, shape_text
 from nnframe.experiments.training.failures import failures
 from nnframe.experiments.training.held_out import HeldOut, held_out
@@ -42,6 +43,7 @@ SPLIT_COLOURS = {"train": plots.GREY, "validation": plots.COLOURS[0]}
 WORST_FIRST = "failed", "inconclusive", "skipped", "passed"  # These are the verdicts on gradients.
 MAX_TARGETS = 6
 MAX_CURVES = 14
+DATA_FIELDS = {"Table": ("path", "test_path"), "Arrays": ("x", "y")}
 NOT_PLOTTED = "Trials are not plotted. The sweep's page has the curves of the best."
 
 
@@ -51,7 +53,6 @@ class RunReport:
 
     run: Run
     settings: dict[str, Any]
-    config: str  # These are the settings as YAML.
     record: dict[str, Any]
     result: Result | None
     read_cells: ReadCells | None
@@ -76,7 +77,8 @@ class RunReport:
         if self.result:
             evaluation = self.result.evaluation
             scored, validation = (held_out(evaluation, s) for s in (self.split, "validation"))
-            relied_on = importance(self.run, evaluation.models)
+            with ignore_warnings():  # They would be of shuffled rows.
+                relied_on = importance(self.run, evaluation.models)
             warnings = [*warnings, *shortfalls(self.result)]
         rest = len(scored) - MAX_TARGETS
         del scored[MAX_TARGETS:], validation[MAX_TARGETS:]
@@ -115,6 +117,8 @@ class RunReport:
             remarks.append(f"The table of scores has {count(rest, 'more target')}.")
         if self.split == "validation":
             remarks.append("There are no test rows, and validation scores are a little optimistic.")
+        if self.run.data.class_weights is not None:
+            remarks.append("The baselines have no class weights, which may explain a lead.")
         splitter = self.run.data.splitter
         related = splitter.groups is not None or splitter.times is not None
         if related and any(each.is_single for each in scored):
@@ -199,7 +203,7 @@ class RunReport:
         if baselines:
             remarks += f"The baselines are scored on the {self.split} rows. "
         if self.record.get("refit"):
-            remarks += "The scores are from before the refit: the saved model has seen every row."
+            remarks += "The scores are from before the refit: the saved model has seen every row. "
         remarks += " ".join(positive_notes(self.run.data.target))
         head = ["", *map(capital, columns)]
         listed = table([head, *rows], range(1, len(head)), names.index(self.metric))
@@ -307,11 +311,25 @@ class RunReport:
         )
 
     def _settings(self) -> Html:
-        record, config = self.record, tag("pre", self.config)
+        record, config = self.record, tag("pre", shown_config(self.settings))
         versions = ", ".join(f"{name} {version}" for name, version in record["versions"].items())
         hashes = ", ".join(f"{name} {digest}" for name, digest in record["hashes"].items())
         facts = f"Seed {record['seed']}; {record['kernels']} kernels; {versions}. Hashes: {hashes}."
         return join(markup.folded("config.yaml, which reruns this experiment", config), note(facts))
+
+
+def shown_config(settings: dict[str, Any]) -> str:
+    """The settings as YAML for a page, which is passed on, and so holds no rows given as lists."""
+
+    def shown(value: Any, is_data: bool = False) -> Any:
+        if isinstance(value, dict):
+            fields = DATA_FIELDS.get(str(value.get("type")), ())
+            return {key: shown(own, is_data or key in fields) for key, own in value.items()}
+        if is_data and isinstance(value, list):
+            return f"<{count(len(value), 'row')}, in config.yaml>"
+        return value
+
+    return yaml_text.dump(shown(settings))
 
 
 def title(dataset: dict[str, Any]) -> str:

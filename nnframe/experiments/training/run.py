@@ -4,6 +4,7 @@ import dataclasses
 from collections import deque
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from contextvars import copy_context
 from typing import Any
 
 import numpy as np
@@ -144,8 +145,9 @@ class Run:
 
         goal = self._longest.steps_taken + SYNC_STEPS
         waiting = deque((member, min(goal, member.epoch_steps)) for member in self.members)
-        pool = vars(self).get("_pool") or ThreadPoolExecutor(self._at_once)
-        self._pool, others = pool, [pool.submit(_work, waiting) for _ in range(self._at_once - 1)]
+        self._pool = pool = vars(self).get("_pool") or ThreadPoolExecutor(self._at_once)
+        # The context holds the list of the run's warnings.
+        others = [pool.submit(copy_context().run, _work, waiting) for _ in range(self._at_once - 1)]
         try:
             _work(waiting)
         finally:

@@ -210,9 +210,7 @@ class RunWriter:
 
         # Reading the table again would be a good part of a short trial.
         read = self.held_out.cells if self.sweep_page else self.run.data.read_cells
-        report = RunReport(
-            self.run, self.settings, self.config, self._so_far() | more, result, read
-        )
+        report = RunReport(self.run, self.settings, self._so_far() | more, result, read)
         self.directory.write(REPORT, report.html(self.sweep_page))
 
     def _write_result(self, status: str, **more: Any) -> None:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from nnframe.datasets.data import Data
-from nnframe.datasets.targets import Classes, dotted_name
+from nnframe.datasets.targets import Classes, LogValues, dotted_name
 from nnframe.experiments.training.result import Result
 from nnframe.text import metric_name, number
 
@@ -33,6 +33,8 @@ def _cause(result: Result, data: Data, baseline: str, split: str) -> str:
     outside = (y < np.nanmin(train)) | (y > np.nanmax(train))
     if data.class_weights is not None:
         return "class_weights gives up some of that for the rare classes: judge by their scores."
+    if isinstance(data.target, LogValues) and baseline == "constant":
+        return "target_transform=log aims at the median, and not at the mean: judge by the MAE."
     if baseline == "last_value":
         return "The target stays near its last value. Add that as a column, or predict the change."
     if not isinstance(data.target, Classes) and outside.mean() > 0.1:
