@@ -14,7 +14,7 @@ KEY = "NNFRAME_API_KEY"
 
 
 def serve(arguments: Namespace) -> None:
-    for module in "starlette", "uvicorn", "python_multipart":
+    for module in "starlette", "uvicorn", "httptools", "python_multipart":
         require(module, "'nnframe[serve]'", "Serving")
     from nnframe.serving import server
 

@@ -12,6 +12,7 @@ MAX_ROWS, MAX_EXPLAINED_ROWS = 100_000, 1000
 MAX_FILES = 1000
 MAX_BRACKETS = 1_000_000  # They are counted before JSON is parsed, which would take seconds.
 MAX_CELLS = 5_000_000  # In an answer, and in the table that sparse rows of JSON make.
+IDLE_SECONDS = 15  # A connection gets from once to twice this time for a request's headers.
 BODY_SECONDS = 30  # A body must arrive within this time.
 
 

@@ -1,5 +1,6 @@
 """Listens on a port, and runs uvicorn there in one process or several."""
 
+import asyncio
 import errno
 import gc
 import ipaddress
@@ -12,10 +13,12 @@ from functools import partial
 from typing import Any
 
 import uvicorn
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 from uvicorn.supervisors import Multiprocess
 
 from nnframe.backends.system import available_cores
 from nnframe.errors import NNFrameError, warn
+from nnframe.serving import limits
 
 SHUTDOWN_SECONDS = 60  # A client that never reads its answer holds up a shutdown for this long.
 
@@ -48,6 +51,7 @@ def run(make_app: Callable[[], Any], listener: socket.socket, workers: int) -> N
         partial(_frozen, make_app),
         factory=True,
         workers=workers,
+        http=Connection,
         ws="none",
         lifespan="off",
         proxy_headers=False,
@@ -77,6 +81,29 @@ def _frozen(make_app: Callable[[], Any]) -> Any:
     gc.freeze()
     gc.set_threshold(20_000)
     return app
+
+
+class Connection(HttpToolsProtocol):
+    """Closes when no request has come for long. uvicorn does so only for silence after an answer.
+
+    It looks now and then, which costs a request nothing.
+    """
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self._close_if_idle(since=None)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._next_look.cancel()
+        super().connection_lost(exc)
+
+    def _close_if_idle(self, since: object) -> None:
+        """A `cycle` is the last request whose headers have all arrived."""
+        idle = self.cycle is None or self.cycle.response_complete
+        if (state := (self.cycle, idle)) == since and idle:
+            self.transport.close()
+        else:
+            self._next_look = self.loop.call_later(limits.IDLE_SECONDS, self._close_if_idle, state)
 
 
 class _Workers(Multiprocess):

@@ -15,7 +15,7 @@ pytest.importorskip("httpx2")
 from starlette.testclient import TestClient
 
 from nnframe.serving.app import make_app
-from nnframe.serving.server import listen
+from nnframe.serving.server import Connection, listen
 
 MARKUP = "<img src=x onerror=f()>"
 
@@ -49,7 +49,8 @@ def client_of(model, key=None, classes=()):
 def running(model, key=None, classes=()):
     """The port of a server in a thread."""
     app = make_app(nn.load(model, classes), "orders", key)
-    server = uvicorn.Server(uvicorn.Config(app, log_config=None, lifespan="off", ws="none"))
+    config = uvicorn.Config(app, http=Connection, log_config=None, lifespan="off", ws="none")
+    server = uvicorn.Server(config)
     with listen("127.0.0.1", 0, False) as listener:
         (thread := threading.Thread(target=server.run, args=([listener],))).start()
         try:

@@ -65,6 +65,28 @@ def test_slow_vanished_and_costly_requests_hold_up_no_other(orders, rows, monkey
     assert "ERROR" not in caplog.text
 
 
+def test_a_connection_without_a_request_is_closed_and_one_with_a_request_is_not(
+    orders, rows, monkeypatch
+):
+    body, half = json.dumps(rows[0]).encode(), b"GET /health HTTP/1.1\r\nHost: x\r\n"
+    monkeypatch.setattr(limits, "IDLE_SECONDS", 0.5)
+    with running(orders) as port:
+        post(port, json=rows[0])  # Now the server has started.
+        busy = begin_request(port, body)
+        others = [socket.create_connection(("127.0.0.1", port), timeout=60) for _ in range(3)]
+        others[1].sendall(half)
+        others[2].sendall(half + b"\r\n")
+        with http.client.HTTPResponse(others[2]) as response:
+            response.begin()
+            response.read()
+        others[2].sendall(half)
+        for connection in others:
+            with connection:
+                assert connection.recv(100) == b""
+        busy.sendall(body)
+        assert answer_on(busy)[0] == 200
+
+
 @pytest.mark.skipif(sys.platform == "win32", reason="needs SIGTERM")
 @pytest.mark.parametrize("workers", [1, 2])
 def test_sigterm_finishes_a_request_and_the_log_holds_no_cell(orders, rows, workers):
