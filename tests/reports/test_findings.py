@@ -128,6 +128,12 @@ def test_the_verdict_suits_the_run(frame, table, settings, words):
     assert words in sections()["How good it is"]
 
 
+@pytest.mark.parametrize("threshold", [None, "f1"])
+def test_related_rows_get_a_remark_only_with_an_interval(frame, threshold):
+    train("label", {"split": {"group": "shop"}}, threshold=threshold).run("run")
+    assert sections()["How good it is"].count("interval") == (0 if threshold else 2)
+
+
 def test_the_worst_rows_are_those_of_the_file_that_count(frame):
     train("value", {"weight": "w"}).run("run")
     rows = scored(frame).query("weight > 0").eval("error = prediction - target")

@@ -48,7 +48,7 @@ class Breakdown(NamedTuple):
         title, remark = "Score over time", "The periods are in order, and of about equal size."
         if self.by == "group":
             title = "Score by group"
-            remark = f"No group of these was trained on. There are {self.total:,}, the worst first."
+            remark = f"Each of {self.total:,} groups was new to its model. The worst come first."
         heading = column or ("Group" if self.by == "group" else "Period")
         return _section(title, heading, self.held_out, slices, remark)
 

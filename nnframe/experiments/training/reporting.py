@@ -121,20 +121,19 @@ class RunReport:
             remarks.append("The baselines have no class weights, which may explain a lead.")
         splitter = self.run.data.splitter
         related = splitter.groups is not None or splitter.times is not None
-        if related and any(each.is_single for each in scored):
+        if related and any(own.is_single and self._judged_by(own) == own.metric for own in scored):
             remarks.append("An interval assumes independent rows, so here it may be too narrow.")
         return join(list(map(self._verdict, scored)), note(" ".join(remarks)))
 
-    def _verdict(self, scored: HeldOut) -> Html:
+    def _judged_by(self, scored: HeldOut) -> str:
         """A threshold or class weights give up some accuracy, so they are judged by their aim."""
-        target, metric, more = scored.target, scored.metric, ""
-        if isinstance(target, Classes):
-            more = self._on_classes(scored.name, target)
-            if target.threshold is not None:
-                aim = self.settings["threshold"]
-                metric = aim if isinstance(aim, str) else "f1"
-            elif scored.data.class_weights is not None:
-                metric = "balanced_accuracy"
+        if getattr(scored.target, "threshold", None) is not None:
+            return aim if isinstance(aim := self.settings["threshold"], str) else "f1"
+        return scored.metric if scored.data.class_weights is None else "balanced_accuracy"
+
+    def _verdict(self, scored: HeldOut) -> Html:
+        target, metric = scored.target, self._judged_by(scored)
+        more = self._on_classes(scored.name, target) if isinstance(target, Classes) else ""
         key = dotted_name(scored.name, metric)
         rows = count(int(np.count_nonzero(scored.errors[1])), f"{self.split} row")
         interval = scored.interval() if metric == scored.metric else None
