@@ -2,6 +2,7 @@
 "use strict";
 
 const NUMBER = /^-?\d+(\.\d+)?$/;
+const GROUPED = /^-?[1-9]\d{0,2}\.\d{3}$/; // The point may mark thousands, so the server decides.
 const PREVIEW_LINES = 11;
 const byId = (id) => document.getElementById(id);
 
@@ -26,8 +27,9 @@ async function predict(body, headers) {
   throw new Error(failure.error ?? `The server answered with the status ${response.status}.`);
 }
 
-function cell({ value, dataset }) {
-  if (dataset.kind === "number" && NUMBER.test(value)) return Number(value);
+function cell({ value, defaultValue, dataset }) {
+  const unclear = GROUPED.test(value) && value !== defaultValue;
+  if (dataset.kind === "number" && NUMBER.test(value) && !unclear) return Number(value);
   if (dataset.kind !== "array") return value;
   try {
     return JSON.parse(value);

@@ -128,6 +128,12 @@ def test_the_verdict_suits_the_run(frame, table, settings, words):
     assert words in sections()["How good it is"]
 
 
+def test_the_tiles_show_the_score_that_the_verdict_speaks_of(frame):
+    train("label", threshold="f1").run("run")
+    page = plain(Path("run/report.html").read_text(encoding="utf-8"))
+    assert "Test F1" in page and "Test accuracy" not in page
+
+
 @pytest.mark.parametrize("threshold", [None, "f1"])
 def test_related_rows_get_a_remark_only_with_an_interval(frame, threshold):
     train("label", {"split": {"group": "shop"}}, threshold=threshold).run("run")

@@ -167,9 +167,10 @@ def warn_of_repeats(data: Data, train: np.ndarray, merged: np.ndarray) -> None:
     seen = np.sort(hashes[train])
     wanted = np.sort(hashes[test])
     if count := np.count_nonzero(seen[np.searchsorted(seen, wanted) % len(seen)] == wanted):
+        grouping = ", or split by a group column" if data.splitter.groups is None else ""
         warn(
             f"{count:,} of the {len(test):,} test rows repeat a training row. If they are copies, "
-            "the test score is too good: remove them, or split by a group column."
+            f"the test score is too good: remove them{grouping}."
         )
 
 

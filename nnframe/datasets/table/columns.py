@@ -383,6 +383,8 @@ def warn_if_ambiguous(source: Source, name: str, parser: Parser, cells: Sequence
     """`1,234` and `1.234` are ambiguous, unless the file's separator implies the decimal sign."""
     signs = {";": ",.", "\t": ",", "|": ",", " ": ","}.get(source.separator or "", "")
     form = source.form
+    if form.decimal == ",":  # The new rows may be written as the training file was, or not.
+        signs = ",."
     is_known = form.decimal and (form.binding or form.separator == source.separator)
     if not (signs and isinstance(parser, Numbers)) or is_known or source.decimal:
         return

@@ -323,7 +323,8 @@ def _reader(feature: Feature, source: Source, index: int | None, drift: _DriftCo
         unit = feature.unit or (shown if shown and shown.casefold() in words(name) else "")
         parser = numbers = number_parser(source, index, first, unit, name)
         numbers.flags = (feature.low, feature.high) == (0, 1)
-        warn_if_ambiguous(source, name, parser, sample)
+        if index not in source.floats:
+            warn_if_ambiguous(source, name, parser, sample)
     by_name = source.header and source.form.header
     drift.odd.append(odd := OddCells(source, source.names[index] if by_name else name, parser))
 

@@ -84,13 +84,14 @@ class Number(Feature, builtin=True):
             out[:, 1] = missing
 
     def far_out(self, values: np.ndarray) -> np.ndarray:
-        """Which values lie further outside the training range than that range is wide."""
         least, most = self.usual_range()
         return (values < least) | (values > most)
 
     def usual_range(self) -> tuple[float, float]:
+        """The training range, widened by its own width, but not across 0 or to almost 0."""
         span = self.high - self.low
-        return self.low - span, self.high + span
+        least = self.low - span if self.low < 0 else max(self.low - span, self.low / 10)
+        return least, self.high + span
 
 
 def smoothly_clipped(z: np.ndarray) -> np.ndarray:

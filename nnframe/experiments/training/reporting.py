@@ -82,6 +82,10 @@ class RunReport:
             warnings = [*warnings, *shortfalls(self.result)]
         rest = len(scored) - MAX_TARGETS
         del scored[MAX_TARGETS:], validation[MAX_TARGETS:]
+        self.judged = {
+            dotted_name(own.name, own.metric): dotted_name(own.name, self._judged_by(own))
+            for own in scored
+        }
         failed = not (self.record["gradient_check"] or {}).get("passed", True)
         return markup.page(
             markup.back_to_sweep(sweep_page) if sweep_page else "Training report",
@@ -169,7 +173,7 @@ class RunReport:
             if split == "validation" and self.members > 1:
                 rows = "out of fold"
             linear = record["baselines"].get("linear", {}) if split == self.split else {}
-            for name in names[:MAX_TARGETS]:
+            for name in (self.judged.get(each, each) for each in names[:MAX_TARGETS]):
                 remark = f"linear baseline {number(linear[name])}" if name in linear else rows
                 facts.append(
                     (f"{capital(split)} {metric_name(name)}", number(scores[name]), remark)
@@ -205,7 +209,8 @@ class RunReport:
             remarks += "The scores are from before the refit: the saved model has seen every row. "
         remarks += " ".join(positive_notes(self.run.data.target))
         head = ["", *map(capital, columns)]
-        listed = table([head, *rows], range(1, len(head)), names.index(self.metric))
+        marked = names.index(self.judged.get(self.metric, self.metric))
+        listed = table([head, *rows], range(1, len(head)), marked)
         return join(listed, note(remarks.strip()))
 
     def _place_of(self, metric: str) -> tuple[int, bool]:

@@ -130,6 +130,20 @@ def test_surprises_get_one_warning(load, encode, small_blocks):
     assert "has 200 far out of range (such as '900')" in str(caught[0].message)
 
 
+@pytest.mark.parametrize("cell", [0, -999, 3.504])
+def test_a_positive_column_is_far_from_zero(load, encode, cell):
+    data = load("mass,y\n" + "".join(f"{1600 + 100 * i},{i % 2}\n" for i in range(40)))
+    with pytest.warns(UserWarning, match="1 far out of range"):
+        encode(data, f"mass\n{cell}\n1000\n")
+
+
+@pytest.mark.parametrize("cell", ["3.504", "3,504"])
+def test_ambiguous_text_is_named_after_training_on_decimal_commas(load, cell):
+    data = load("mass;y\n" + "".join(f"{i},5;{i % 2}\n" for i in range(4000)))
+    with pytest.warns(UserWarning, match=f"'{cell}' in column 'mass' is read as"):
+        list(data.encoder.chunks([{"mass": cell}], data.target))
+
+
 def test_new_rows_stream_in_constant_memory(load, write, small_blocks):
     data, peaks = load(TRAIN), []
     for rows in 10_000, 40_000:

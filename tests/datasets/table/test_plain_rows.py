@@ -22,7 +22,7 @@ PLAIN = {
     "id": st.integers(-9, 9) | st.just(" a "),
     "size": st.floats(-15, 15) | st.integers(-15, 15) | st.none(),
     "colour": st.sampled_from(["red", " RED.", 7, 7.0, "007", None, "n/a"]),
-    "count": st.integers(-100, 200).filter(lambda count: count != -1),
+    "count": st.integers(0, 200),
     "flag": st.sampled_from([True, False, 0, 1, "Y"]),
     "town": st.sampled_from(["Oslo", "lima", 2.5]),
 }
@@ -49,7 +49,7 @@ def test_plain_rows_get_the_bits_of_the_full_reader_which_warns_of_nothing(rows,
 @pytest.mark.parametrize(
     "cells",
     [
-        *({"count": cell} for cell in (-1, 201, None, np.nan, "3", True, 10**400)),
+        *({"count": cell} for cell in (-1, -2, 201, None, np.nan, "3", True, 10**400)),
         *({"town": cell} for cell in ("Rome", None, ["Oslo"])),
         {"id": 1.5},
         {"note": {"size": 1}},
