@@ -4,47 +4,48 @@ Those layers only call ops, on arrays that stay in place. So while they are give
 one recording gives the same bits.
 """
 
-import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from nnframe.layers.built import BuiltLayer
-from nnframe.layers.calls import RUNNING, Context, Forward, parts
+from nnframe.layers.calls import RUNNING, Forward, parts
+from nnframe.model.passes import Pass
 from nnframe.parameter import Parameter
 
 
 class Replay:
-    """Wraps a function that runs built-in layers, and may set these parameters' gradients."""
+    """Wraps a function that runs built-in layers in a pass, and may set these gradients."""
 
     def __init__(
-        self, function: Callable[..., Any], context: Context, parameters: Sequence[Parameter]
+        self, function: Callable[..., Any], run: Pass, parameters: Sequence[Parameter] = ()
     ) -> None:
-        self.function, self.context, self.parameters = function, context, parameters
-        self.args: tuple[Any, ...] = ()
+        self.function, self.run, self.parameters = function, run, parameters
+        self.start: tuple[Any, ...] | None = None  # How things stood before the recording.
 
     def __call__(self, *args: Any) -> Any:
-        context = self.context
+        context = self.run.context
         if not context.replayable:
             return self.function(*args)
-        same = len(args) == len(self.args) and all(map(operator.is_, args, self.args))
-        if not (same and context.used == self.start):
-            return self._record(*args)
+        # A user's code may have taken more arrays, added a cost, or changed a layer's setting.
+        start = context.used, bool(context.added), self.run.root.context.version, *map(id, args)
+        if start != self.start:
+            return self._record(start, args)
         for parameter, grad in self.grads:
             parameter.current_grad = grad
         context.used, context.mask = self.end
         cost = self.tape.play()
         return self.result if cost is None else cost
 
-    def _record(self, *args: Any) -> Any:
+    def _record(self, start: tuple[Any, ...], args: tuple[Any, ...]) -> Any:
         def work() -> None:
             self.result = self.function(*args)
 
-        context = self.context
-        self.args, self.start = (), context.used
+        context = self.run.context
         self.tape = context.ops.record(work)
-        self.args, self.end = args, (context.used, context.mask)
+        self.start, self.end = start, (context.used, context.mask)
+        self.args = args  # While they are kept, no other arrays can have their ids.
         self.grads = [(p, p.current_grad) for p in self.parameters]
         return self.result
 
@@ -52,24 +53,21 @@ class Replay:
 class ReplayAround:
     """A hook for training a model with a user's layer: it replays the layers around that one."""
 
-    def __init__(self, root: BuiltLayer, context: Context) -> None:
-        self.context, self.replayed = context, set(_built_in_parts(root))
-        self.recorded: dict[BuiltLayer, tuple[Any, Replay]] = {}
+    def __init__(self, run: Pass) -> None:
+        self.run = run
+        self.replays = {built: Replay(self._forward, run) for built in _built_in_parts(run.root)}
 
     def __call__(self, built: BuiltLayer, x: Any, call: Callable[[], Forward]) -> Forward:
-        if built not in self.replayed or RUNNING.get():
+        if built not in self.replays or RUNNING.get():
             return call()
-        settings = built.context.version, bool(self.context.added)
-        if built not in self.recorded or self.recorded[built][0] != settings:
-            self.recorded[built] = settings, Replay(self._forward, self.context, ())
         self.built, self.call = built, call
-        return self.recorded[built][1](*parts(x), *parts(self.context.mask))
+        return self.replays[built](*parts(x), *parts(self.run.context.mask))
 
     def _forward(self, *inputs: Any) -> Forward:
         """Makes the present call. The inputs serve only to tell `Replay` when it has changed."""
         parameters = self.built.parameters
         y, backward = self.call()
-        replay = Replay(backward, self.context, parameters)
+        replay = Replay(backward, self.run, parameters)
 
         def replay_unless_adding(dy: np.ndarray, input_grad: bool) -> Any:
             adds = any(p.current_grad is not None for p in parameters)

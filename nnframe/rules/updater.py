@@ -91,8 +91,8 @@ class Updater:
             groups = self._clip(groups)
 
         for first, w, g, slots in groups:
-            state.ops, own_rate = first.store.ops, rate * first.learning_rate_factor
-            if self.ops_only:
+            state.ops, own_rate = first.store.ops, rate * float(first.learning_rate_factor)
+            if self.ops_only:  # Each factor's rate is a variable, which `feeds` fills.
                 own_rate = state.variable(first.learning_rate_factor, own_rate)
             if first in self.undecayed:
                 self._step_without_decay(w, g, own_rate, slots)
@@ -123,9 +123,8 @@ class Updater:
         constrained = any(p.constraint for p in self.parameters)
         if sparse or decays or constrained or rule.clip_value or rule.clip_norm:
             return ops.call(self.step)
-        self.ops_only = True
-        self.ops_only = self.step()
-        return self.ops_only
+        self.ops_only = any(p.current_grad is not None for p in self.parameters)
+        return self.step()
 
     def feeds(self, count: int) -> list[Feed]:
         """What the recorded ops need, to take the next `count` steps."""

@@ -200,6 +200,29 @@ def test_divergence_within_a_call_names_its_step_and_leaves_the_step_before():
     assert diverge() == diverge(callbacks=[watcher])
 
 
+def test_a_factor_of_the_rate_may_be_a_float32(replayed):
+    class Slower(nn.Callback):
+        def on_start(self, run):
+            run.model.parameters()[0].learning_rate_factor = np.float32(0.3)
+
+    def model():
+        return nn.MLP([nn.Dense()], None, nn.Adam(nn.OneCycle(0.1)))
+
+    assert replayed(lambda: training(model(), callbacks=[Slower()])) > 0
+
+
+def test_a_layers_own_update_may_change_a_setting(replayed):
+    class Fading(nn.Dropout):
+        steps = 0
+
+        def update(self):
+            self.steps += 1
+            if self.steps % 5 == 0:
+                self.rate /= 2
+
+    assert replayed(lambda: training(nn.MLP([Fading(), nn.Dense()]))) > 0
+
+
 def test_a_function_as_the_rate_sees_every_step():
     seen = []
     rule = nn.SGD(lambda: seen.append(rule.global_step) or 0.01)

@@ -127,16 +127,15 @@ class Member:
         self.heads, self.trainable = model.heads(), root.trainable()
         self.update = Update(root, self.trainable)
         self.gradients: Callable[..., float] = self.forward_and_backward
-        context = self.passes.context
-        self.tape = context.hook = None
+        self.tape = self.passes.context.hook = None
         if model.backend.kernels_used == "native":
             costs = [head.cost for head in self.heads.values() if head.cost]
             if any(built.handwritten for built in root.walk()) or any(map(is_handwritten, costs)):
-                context.hook = ReplayAround(root, context)
+                self.passes.context.hook = ReplayAround(self.passes)
             elif fits_on_tape(self):
                 self.tape = StepTape(self)
             else:
-                self.gradients = Replay(self.forward_and_backward, context, root.parameters)
+                self.gradients = Replay(self.forward_and_backward, self.passes, root.parameters)
         self.settings = WatchedSettings(model)
         taken = self.epoch * self.epoch_steps + self.steps_taken
         for rule in rules_of(root):

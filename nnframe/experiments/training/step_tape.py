@@ -28,11 +28,8 @@ class StepTape:
     """
 
     def __init__(self, member: Any) -> None:
-        self.member, self.ops, self.updaters = (
-            member,
-            member.passes.context.ops,
-            member.update.updaters,
-        )
+        self.member, self.updaters = member, member.update.updaters
+        self.ops = member.passes.context.ops
         self.tape: Any = None
         self.step_seconds = SECONDS
 
@@ -40,9 +37,11 @@ class StepTape:
         """Takes up to `most` steps, all on full batches."""
         start = time.perf_counter()
         if self.tape is None:
-            count, self.tape = 1, self.ops.record(lambda: self.member.step(self._record_update))
+            count = 1
+            self.tape = self.ops.record(lambda: self.member.step(self._record_update))
         else:
-            self._repeat(count := min(most, math.ceil(SECONDS / self.step_seconds)))
+            count = min(most, math.ceil(SECONDS / self.step_seconds))
+            self._repeat(count)
         self.step_seconds = (time.perf_counter() - start) / count
 
     def _record_update(self) -> bool:
@@ -59,5 +58,5 @@ class StepTape:
             for updater in self.updaters:
                 updater.count_replays(len(costs))
             member.count_steps(costs, member.batch_size)
-        if len(costs) < count:
+        if len(costs) < count:  # The tape stopped at a cost that is not finite.
             raise member.diverged(member.next_rows(1))
