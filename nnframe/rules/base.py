@@ -111,9 +111,14 @@ class LearningRule(Component, abstract=True):
         """For a tape: the values that each of its variables has in the next `count` steps."""
         return {"learning_rate": self._read_ahead("learning_rate", count)}
 
-    def _ops(self, w: np.ndarray, g: np.ndarray) -> NumpyOps:
+    def _ops(self, rate: Any, w: np.ndarray, *others: np.ndarray | None) -> NumpyOps:
         """A subclass may pass `step` arrays of its own, which the kernels need not take."""
-        plain = all(a.dtype == np.float32 and a.flags.c_contiguous for a in (w, g))
+        plain = not getattr(rate, "ndim", 0) and all(
+            isinstance(a, np.ndarray)
+            and (a.dtype, a.shape, a.flags.c_contiguous) == (np.float32, w.shape, True)
+            for a in (w, *others)
+            if a is not None
+        )
         return self.rule_state.ops if plain else NumpyOps()
 
     def _read_ahead(self, name: str, count: int) -> np.ndarray:

@@ -46,7 +46,7 @@ class SGD(LearningRule, builtin=True):
 
     def step(self, w: Array, g: Array, rate: float, s: Array | None = None) -> None:
         momentum = self.rule_state.variable("momentum", self._momentum)
-        self._ops(w, g).sgd(w, g, s, rate, momentum, self.nesterov)
+        self._ops(rate, w, g, s).sgd(w, g, s, rate, momentum, self.nesterov)
 
 
 @dataclass
@@ -95,20 +95,8 @@ class Adam(LearningRule, builtin=True):
     def step(self, w: Array, g: Array, rate: float, m: Array, v: Array) -> None:
         power1, power2 = map(self.rule_state.variable, ("power1", "power2"), self.beta_powers)
         decay = self.weight_decay if self.decoupled_decay else 0.0
-        self._ops(w, g).adam(
-            w,
-            g,
-            m,
-            v,
-            rate,
-            decay,
-            self.beta1,
-            self.beta2,
-            power1,
-            power2,
-            self.epsilon,
-            self._nesterov,
-        )
+        settings = decay, self.beta1, self.beta2, power1, power2, self.epsilon, self._nesterov
+        self._ops(rate, w, g, m, v).adam(w, g, m, v, rate, *settings)
 
 
 class Nadam(Adam, builtin=True):
@@ -152,7 +140,7 @@ class RMSProp(LearningRule, builtin=True):
     elementwise = True
 
     def step(self, w: Array, g: Array, rate: float, r: Array) -> None:
-        self._ops(w, g).rms_prop(w, g, r, rate, self.decay, 1 - self.decay, self.epsilon)
+        self._ops(rate, w, g, r).rms_prop(w, g, r, rate, self.decay, 1 - self.decay, self.epsilon)
 
 
 @dataclass
@@ -173,7 +161,7 @@ class AdaGrad(LearningRule, builtin=True):
     elementwise = True
 
     def step(self, w: Array, g: Array, rate: float, r: Array) -> None:
-        self._ops(w, g).rms_prop(w, g, r, rate, 1.0, 1.0, self.epsilon)
+        self._ops(rate, w, g, r).rms_prop(w, g, r, rate, 1.0, 1.0, self.epsilon)
 
 
 @dataclass
@@ -198,7 +186,7 @@ class AdaDelta(LearningRule, builtin=True):
     elementwise = True
 
     def step(self, w: Array, g: Array, rate: float, r: Array, s: Array) -> None:
-        self._ops(w, g).adadelta(w, g, r, s, rate, self.decay, self.epsilon)
+        self._ops(rate, w, g, r, s).adadelta(w, g, r, s, rate, self.decay, self.epsilon)
 
 
 @dataclass
@@ -222,4 +210,4 @@ class Lion(LearningRule, builtin=True):
     decoupled_decay = True
 
     def step(self, w: Array, g: Array, rate: float, m: Array) -> None:
-        self._ops(w, g).lion(w, g, m, rate, self.weight_decay, self.beta1, self.beta2)
+        self._ops(rate, w, g, m).lion(w, g, m, rate, self.weight_decay, self.beta1, self.beta2)

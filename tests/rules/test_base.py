@@ -3,6 +3,7 @@ from dataclasses import dataclass
 import numpy as np
 import pytest
 
+import nnframe as nn
 from nnframe import SGD, Adam, LearningRule, MaxNorm, Momentum, NonNegative, Parameter, SparseRows
 
 
@@ -107,3 +108,29 @@ def test_bad_step_moves_nothing(at, rule, second, message):
     with pytest.raises(ValueError, match=message):
         rule.apply_gradients([(at.grad([1, 1]), a), second(a, b)])
     assert (a.value.tolist(), b.value.tolist(), rule.global_step) == ([1, 2], [3, 4], 0)
+
+
+@pytest.mark.parametrize("base", [nn.Momentum, nn.AdamW, nn.RMSProp, nn.AdaDelta, nn.Lion])
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda g, rate, slots: (g.mean(), rate, slots),
+        lambda g, rate, slots: (g[:1], rate, slots),
+        lambda g, rate, slots: (g, rate / (1 + g * g), slots),
+        lambda g, rate, slots: (g, rate, [slot.astype(float) for slot in slots]),
+    ],
+    ids=["scalar gradient", "broadcast gradient", "array of rates", "float64 slots"],
+)
+def test_a_subclass_may_give_a_built_in_formula_whatever_numpy_takes(base, change):
+    class Changed(base):
+        def step(self, w, g, rate, *slots):
+            g, rate, slots = change(g, rate, slots)
+            super().step(w, g, rate, *slots)
+
+    def stepped(backend):
+        model = nn.MLP([nn.Dense(2)], nn.MeanSquaredError(), Changed(0.1))
+        model.initialize(backend, 3)
+        model.minimize(np.eye(3), np.full((3, 2), 5.0))
+        return model.parameters()[0].value
+
+    np.testing.assert_allclose(stepped(nn.CPU()), stepped(nn.CPU(dtype="float64")), atol=1e-5)

@@ -19,7 +19,7 @@ class RuleOps:
         nesterov: bool,
         /,
     ) -> None:
-        rate, momentum = float(rate), float(momentum)
+        momentum = float(momentum)
         if s is None:
             w -= rate * g
         else:
@@ -44,9 +44,9 @@ class RuleOps:
         /,
     ) -> None:
         """The powers are beta1**t and beta2**t. The decay is decoupled."""
-        alpha = float(rate * math.sqrt(1 - power2) / (1 - power1))
+        alpha = rate * math.sqrt(1 - power2) / float(1 - power1)
         if weight_decay:
-            w *= 1 - float(rate) * weight_decay
+            w *= 1 - rate * weight_decay
         m *= beta1
         m += (1 - beta1) * g
         v *= beta2
@@ -67,7 +67,7 @@ class RuleOps:
         """With a decay and a gain of 1, this is AdaGrad."""
         r *= decay
         r += gain * g * g
-        w -= float(rate) * g / (np.sqrt(r) + epsilon)
+        w -= rate * g / (np.sqrt(r) + epsilon)
 
     def adadelta(
         self,
@@ -83,7 +83,7 @@ class RuleOps:
         r += (1 - decay) * (g * g - r)
         d = g * np.sqrt((s + epsilon) / (r + epsilon))
         s += (1 - decay) * (d * d - s)
-        w -= float(rate) * d
+        w -= rate * d
 
     def lion(
         self,
@@ -96,6 +96,6 @@ class RuleOps:
         beta2: float,
         /,
     ) -> None:
-        w *= 1 - float(rate) * weight_decay
-        w -= float(rate) * np.sign(beta1 * m + (1 - beta1) * g)
+        w *= 1 - rate * weight_decay
+        w -= rate * np.sign(beta1 * m + (1 - beta1) * g)
         m += (1 - beta2) * (g - m)
