@@ -87,8 +87,9 @@ class Updater:
         if sparse:
             gathered = [self._gather(p, grad) for p, grad in sparse.items()]
             groups = groups + gathered
-        if rule.clip_value or rule.clip_norm:
-            groups = self._clip(groups)
+        decay = 0.0 if rule.decoupled_decay else rule.weight_decay
+        if rule.clip_value or rule.clip_norm or decay:
+            groups = self._adjusted(groups, decay)
 
         for first, w, g, slots in groups:
             state.ops, own_rate = first.store.ops, rate * float(first.learning_rate_factor)
@@ -96,10 +97,7 @@ class Updater:
                 own_rate = state.variable(first.learning_rate_factor, own_rate)
             if first in self.undecayed:
                 self._step_without_decay(w, g, own_rate, slots)
-                continue
-            if rule.weight_decay and not rule.decoupled_decay:
-                g = g + rule.weight_decay * w
-            if rule.global_step > 2 or declares(rule, "self_contained"):
+            elif rule.global_step > 2 or declares(rule, "self_contained"):
                 rule.step(w, g, own_rate, *slots)
             else:
                 _step_and_check(rule, w, g, own_rate, slots)
@@ -117,11 +115,7 @@ class Updater:
 
     def record(self, ops: NumpyOps) -> bool:
         """`step`, while a tape records. If it is more than ops, the tape calls it as a whole."""
-        rule = self.rule
-        sparse = any(isinstance(p.current_grad, SparseRows) for p in self.parameters)
-        decays = rule.weight_decay and not rule.decoupled_decay
-        constrained = any(p.constraint for p in self.parameters)
-        if sparse or decays or constrained or rule.clip_value or rule.clip_norm:
+        if any(p.constraint or isinstance(p.current_grad, SparseRows) for p in self.parameters):
             return ops.call(self.step)
         self.ops_only = any(p.current_grad is not None for p in self.parameters)
         return self.step()
@@ -184,14 +178,21 @@ class Updater:
         slots = [slot.take(grad.indices, axis=0) for slot in self._slots(p)]
         return ParameterGroup(p, p.master.take(grad.indices, axis=0), grad.values, slots)
 
-    def _clip(self, groups: list[ParameterGroup]) -> list[ParameterGroup]:
-        if limit := self.rule.clip_value:
-            groups = [group._replace(g=np.clip(group.g, -limit, limit)) for group in groups]
-        if limit := self.rule.clip_norm:
-            norm = math.sqrt(sum(p.store.ops.dot(g.ravel(), g.ravel()) for p, _, g, _ in groups))
-            if norm > limit:
-                groups = [group._replace(g=group.g * (limit / norm)) for group in groups]
-        return groups
+    def _adjusted(self, groups: list[ParameterGroup], decay: float) -> list[ParameterGroup]:
+        """The groups with new gradients: clipped by value, then by norm, and with decay added."""
+        limit, max_norm = self.rule.clip_value or math.inf, self.rule.clip_norm or math.inf
+        copies = [group._replace(g=np.empty_like(group.g)) for group in groups]
+        squares = None
+        if self.rule.clip_norm:
+            squares = np.zeros(len(groups))
+            for i, (first, w, g, _) in enumerate(groups):
+                if self.rule.clip_value:
+                    first.store.ops.adjust(g, w, limit, None, math.inf, 0.0, g := copies[i].g)
+                first.store.ops.sum_squares(g, squares[i : i + 1])
+        for (first, w, g, _), copy in zip(groups, copies, strict=True):
+            own_decay = 0.0 if first in self.undecayed else decay
+            first.store.ops.adjust(g, w, limit, squares, max_norm, own_decay, copy.g)
+        return copies
 
 
 def _step_and_check(rule: Any, w: np.ndarray, g: np.ndarray, rate: float, slots: list) -> None:

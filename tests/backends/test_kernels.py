@@ -290,6 +290,18 @@ def adam_cases():
         yield normal(size).copy(), normal(size, scale=scale), m, v, *settings
 
 
+def sum_squares_cases():
+    for size in SIZES:
+        yield normal(size), np.full(1, np.nan)
+
+
+def adjust_cases():
+    for size in SIZES:
+        yield normal(size), normal(size), 0.5, None, np.inf, 0.0, out(size)
+        yield normal(size), normal(size), np.inf, frozen(np.float64([9, 16])), 2.0, 0.1, out(size)
+        yield normal(size), normal(size), 1.0, frozen(np.float64([1])), 2.0, 0.1, out(size)
+
+
 def rms_prop_cases():
     for size, (decay, gain) in itertools.product(SIZES, [(0.9, 0.1), (1.0, 1.0)]):
         yield normal(size).copy(), normal(size), normal(size) ** 2, 0.1, decay, gain, 1e-8
@@ -606,6 +618,8 @@ def test_op_refuses_any_array_of_the_wrong_shape_dtype_or_layout(native, op):
                 wrong[0] = array[:, 1:].copy()
             if (op, place) in [("attend", 0), ("attend", 1), ("rotate", 4)]:  # Columns are spare.
                 wrong[0] = array[1:].copy()
+            if (op, place) in [("sum_squares", 0), ("adjust", 3)]:  # Any size is right.
+                del wrong[0]
             wrong += [array[::-1]] * (len(array) > 1)
             for bad in wrong + ([frozen(array.copy())] if array.flags.writeable else []):
                 with pytest.raises(ValueError, match=op):

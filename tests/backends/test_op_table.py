@@ -12,7 +12,7 @@ from nnframe.backends.numpy_ops import NumpyOps
 NATIVE = Path(nnframe.backends.__file__).with_name("native")
 SOURCE = "".join(re.sub("//.*", "", path.read_text()) for path in NATIVE.rglob("*.[ch]"))
 TABLE = re.findall(r'OP\((\w+), (\w+), "(.*)"\)', SOURCE)
-C_TYPES = dict.fromkeys("flba", "Array") | {"i": "int64_t", "d": "double"}
+C_TYPES = dict.fromkeys("flbaw", "Array") | {"i": "int64_t", "d": "double"}
 
 
 @pytest.mark.parametrize(("op", "struct", "letters"), TABLE)

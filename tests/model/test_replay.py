@@ -8,7 +8,7 @@ import pytest
 import nnframe as nn
 from nnframe.component import builtin_types
 from nnframe.component.convert import components
-from nnframe.experiments.training import step, step_tape
+from nnframe.experiments.training import run, step, step_tape
 from nnframe.rules.updater import Updater
 
 native = pytest.importorskip("nnframe.backends.native")
@@ -169,12 +169,18 @@ def test_every_rule_and_schedule_steps_without_python(replayed, rule, rate):
     assert replayed(lambda: training(model()), (Updater, "step")) == 2 * 2 * (160 // 12 - 1)
 
 
-@pytest.mark.parametrize(
-    "options", [{"clip_norm": 0.1}, {"clip_value": 0.01}, {"weight_decay": 0.1}]
-)
-def test_clipping_and_decay_are_called_from_the_tape(replayed, options):
+@pytest.mark.parametrize("names", ["clip_norm", "clip_value", "clip_norm clip_value weight_decay"])
+def test_clipping_and_decay_step_without_python(replayed, names):
     def model():
+        options = dict.fromkeys(names.split(), 0.1) | {"exclude_from_weight_decay": ["bias"]}
         return nn.MLP([nn.Dense()], None, nn.Adam(nn.OneCycle(0.1), **options))
+
+    assert replayed(lambda: training(model()), (Updater, "step")) == 2 * (160 // 12 - 1)
+
+
+def test_a_constraint_is_called_from_the_tape(replayed):
+    def model():
+        return nn.MLP([nn.Dense(constraints={"weights": nn.MaxNorm(0.1)})])
 
     assert replayed(lambda: training(model())) == 2 * (160 // 12 - 1)
 
@@ -311,3 +317,16 @@ def test_a_tape_checks_values_each_time_and_keeps_its_arrays():
     index[0] = 3
     with pytest.raises(ValueError, match="gather"):
         tape.play()
+
+
+def test_slow_members_of_an_ensemble_meet_after_each_step_and_give_the_same_bits(monkeypatch):
+    def train(seconds):
+        meetings, meet = [], run.Run._step_members  # noqa: SLF001
+        with monkeypatch.context() as patch:
+            patch.setattr(run, "SYNC_SECONDS", seconds)
+            patch.setattr(run.Run, "_step_members", lambda self: meetings.append(meet(self)))
+            result = training(nn.MLP([nn.Dropout(), nn.Dense()]), ensemble=2).run()
+        return len(meetings), list(map(as_bytes, result.predictor.models))
+
+    (often, slow), (seldom, fast) = train(0), train(100)
+    assert (often, seldom) == (2 * 14, 3) and slow == fast

@@ -10,6 +10,7 @@
 typedef struct {
     union {
         float *data;
+        double *doubles;
         int64_t *integers;
         uint8_t *bytes;
     };

@@ -29,8 +29,8 @@ static bool has_dtype(Parser *parser, PyArrayObject *array, char letter) {
         parser->dtype = dtype;
         return !PyDataType_REFCHK(dtype) && (!last || PyArray_EquivTypes(last, dtype));
     }
-    char kind = letter == 'f' ? 'f' : letter == 'l' ? 'i' : 'u';
-    int itemsize = letter == 'f' ? 4 : letter == 'l' ? 8 : 1;
+    char kind = letter == 'b' ? 'u' : letter == 'l' ? 'i' : 'f';
+    int itemsize = letter == 'b' ? 1 : letter == 'f' ? 4 : 8;
     return dtype->kind == kind && PyArray_ITEMSIZE(array) == itemsize &&
            PyArray_ISNOTSWAPPED(array) && PyArray_ISALIGNED(array);
 }
@@ -38,6 +38,7 @@ static bool has_dtype(Parser *parser, PyArrayObject *array, char letter) {
 static const char *expected_dtype(char letter) {
     switch (letter) {
     case 'f': return "an aligned array of float32";
+    case 'w': return "an aligned array of float64";
     case 'l': return "an aligned array of int64";
     case 'b': return "an array of uint8";
     default: return "an array of plain data, in the same dtype as the other";

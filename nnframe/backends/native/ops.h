@@ -4,7 +4,7 @@
 //
 // A line has the op's name, the struct of its arguments, and a letter for each of its fields:
 //   f  a float32 Array    l  an int64 Array    b  a uint8 Array    a  an Array of any one dtype
-//   i  an int64_t         d  a double
+//   w  a float64 Array    i  an int64_t        d  a double
 // A capital is an array that the op writes. "?" follows an array that may be None, whose data is
 // then NULL. A final "=" returns call->result.
 #pragma once
@@ -19,6 +19,7 @@
     OP(add, Add, "f f F")                                          \
     OP(add_norm, AddNorm, "F f f f? d i d l F")                    \
     OP(add_norm_grad, NormGrad, "f f f f? i d i d l F? F? F F?")   \
+    OP(adjust, Adjust, "f f d w? d d F")                           \
     OP(attend, Attend, "f f l i i i d l F")                        \
     OP(attend_grad, AttendGrad, "f f l f i i i d l F F")           \
     OP(add_bias, AddBias, "f F")                                   \
@@ -69,6 +70,7 @@
     OP(scale_rows, ScaleRows, "f f F")                             \
     OP(sgd, Sgd, "F f F? d d i")                                   \
     OP(softmax_cross_entropy, SoftmaxCrossEntropy, "f l f? d F F") \
+    OP(sum_squares, SumSquares, "f W")                             \
     OP(take_steps, MoveSteps, "f l F")                             \
     OP(unpack_bags, UnpackBags, "f i L F")                         \
     OP(update_moments, UpdateMoments, "f f i d F F")

@@ -9,6 +9,28 @@ Variable = float | Array  # A tape reads a 0-d array anew each time that it is p
 
 
 class RuleOps:
+    def sum_squares(self, x: Array, out: Array, /) -> None:
+        """`out` is one float64."""
+        out[...] = np.multiply(x, x, dtype=np.float64).sum()
+
+    def adjust(
+        self,
+        g: Array,
+        w: Array,
+        clip_value: float,
+        squares: Array | None,
+        clip_norm: float,
+        weight_decay: float,
+        out: Array,
+        /,
+    ) -> None:
+        """Clips a gradient and adds decay. `squares` add up to the square of the joint norm."""
+        np.clip(g, -clip_value, clip_value, out=out)
+        if squares is not None and (norm := math.sqrt(sum(squares.tolist()))) > clip_norm:
+            out *= clip_norm / norm
+        if weight_decay:
+            out += weight_decay * w
+
     def sgd(
         self,
         w: Array,

@@ -1,16 +1,17 @@
 """A training run in progress: what callbacks see, and what a checkpoint saves."""
 
 import dataclasses
+import math
+import time
 from collections import deque
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from contextvars import copy_context
 from typing import Any
 
 import numpy as np
 
 from nnframe.backends.cache import cache
-from nnframe.component import internal
+from nnframe.component import internal, self_contained
 from nnframe.component.convert import Reader, components, plain_config
 from nnframe.datasets.data import Data, select_weights, spread
 from nnframe.datasets.splits import SplitPlan
@@ -26,8 +27,9 @@ from nnframe.rules.base import schedules_of
 
 TRAIN_SAMPLE = 1000  # This many training rows are scored after each epoch, for the history.
 TRAIN_TOKENS = 8192  # Of a text, as many rows are scored as hold this many.
-SYNC_STEPS = 32  # An ensemble's members take this many steps before the threads meet again.
-TASK_STEPS = 8  # A thread moves on after this many, so that five members keep two cores busy.
+SYNC_STEPS = 32  # An ensemble's members take at most this many steps before the threads meet again.
+SYNC_SECONDS = 0.1  # They meet after about this long if nobody can tell, so that Ctrl-C is prompt.
+TURN_STEPS = 2  # A thread moves on after this many, so that five members keep two cores busy.
 
 
 @dataclasses.dataclass
@@ -104,6 +106,11 @@ class Run:
     def loop(self, callbacks: list[Any], on_step: list[Any]) -> None:
         """Runs the epochs that are left. `on_step` are the hooks to call after each step."""
         advance = self._step_alone if len(self.members) == 1 else self._step_members
+        # A user's code or another rank could tell when an ensemble's members meet.
+        first = self.members[0]
+        observed = first.watched or first.ranks.size > 1 or first.transforms
+        self._paced_by_clock = not observed and self_contained(self.model)
+        self._sync_steps = 1 if self._paced_by_clock else SYNC_STEPS
         for callback in callbacks:
             callback.on_start(self)
         while self._longest.steps_taken or (self.epoch < self.epochs and not self._stopped):
@@ -143,16 +150,20 @@ class Run:
         """Members share nothing, so their results do not depend on which thread takes a step."""
         from concurrent.futures import ThreadPoolExecutor
 
-        goal = self._longest.steps_taken + SYNC_STEPS
+        start, steps = time.perf_counter(), self._sync_steps
+        goal = self._longest.steps_taken + steps
+        turn = math.ceil(steps / 4) if self._paced_by_clock else TURN_STEPS
         waiting = deque((member, min(goal, member.epoch_steps)) for member in self.members)
-        self._pool = pool = vars(self).get("_pool") or ThreadPoolExecutor(self._at_once)
-        # The context holds the list of the run's warnings.
-        others = [pool.submit(copy_context().run, _work, waiting) for _ in range(self._at_once - 1)]
+        pool = self._pool = vars(self).get("_pool") or ThreadPoolExecutor(self._at_once)
+        others = [pool.submit(_work, waiting, turn) for _ in range(self._at_once - 1)]
         try:
-            _work(waiting)
+            _work(waiting, turn)
         finally:
             for other in others:
                 other.result()
+        if self._paced_by_clock and goal <= self.epoch_steps:
+            fitting = int(steps * SYNC_SECONDS / (time.perf_counter() - start))
+            self._sync_steps = min(max(fitting, 1), SYNC_STEPS)
 
     def _end_epoch(self) -> None:
         members, shown = self.members, headlines(self.data.target)
@@ -272,13 +283,13 @@ def apply_settings(model: Model, config: dict[str, Any]) -> None:
 
 
 @np.errstate(all="ignore")
-def _work(waiting: deque[tuple[Member, int]]) -> None:
+def _work(waiting: deque[tuple[Member, int]], turn: int) -> None:
     while True:
         try:
             member, goal = waiting.popleft()
         except IndexError:
             return
-        pause = min(member.steps_taken + TASK_STEPS, goal)
+        pause = min(member.steps_taken + turn, goal)
         while member.steps_taken < pause:
             member.advance(pause - member.steps_taken)
         if member.steps_taken < goal:

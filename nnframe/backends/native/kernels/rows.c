@@ -54,3 +54,14 @@ static Error dot(Call *call, Dot op) {
     for (long i = 0; i * job.grain < op.a.size; i++) call->result += parts[i];
     return NULL;
 }
+
+typedef struct {
+    Array x, out;
+} SumSquares;
+
+static Error sum_squares(Call *call, SumSquares op) {
+    REQUIRE(op.out.size == 1);
+    Error error = dot(call, (Dot){op.x, op.x});
+    *op.out.doubles = call->result;
+    return error;
+}

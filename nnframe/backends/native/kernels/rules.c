@@ -2,6 +2,33 @@
 #include "vector.h"
 
 typedef struct {
+    Array g, w;
+    double clip_value;
+    Array squares;
+    double clip_norm, weight_decay;
+    Array out;
+} Adjust;
+
+static void adjust_span(const void *job, Span span) {
+    const Adjust op = *(const Adjust *)job;
+    double total = 0;
+    for (long i = 0; i < op.squares.size; i++) total += op.squares.doubles[i];
+    float factor = sqrt(total) > op.clip_norm ? op.clip_norm / sqrt(total) : 1;
+    float limit = op.clip_value, decay = op.weight_decay;
+    for (long i = span.begin, n; (n = span.end - i) > 0; i += LANES) {
+        Floats g = load_n(op.g.data + i, n);
+        g = factor * where(g > limit, splat(limit), where(g < -limit, splat(-limit), g));
+        store_n(op.out.data + i, decay ? g + decay * load_n(op.w.data + i, n) : g, n);
+    }
+}
+
+static Error adjust(Call *call, Adjust op) {
+    REQUIRE(same_shape(op.g, op.w) && same_shape(op.g, op.out));
+    parallel(call, adjust_span, &op, op.g.size, grain_for(1));
+    return NULL;
+}
+
+typedef struct {
     Array w, g, s;
     double rate, momentum;
     int64_t nesterov;
