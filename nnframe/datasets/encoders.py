@@ -1,13 +1,9 @@
 """Reads and checks arrays of examples, and encodes raw rows and targets for a model."""
 
-import gzip
 import math
 import numbers
 import os
 import struct
-import tokenize
-import zipfile
-import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -24,7 +20,6 @@ from nnframe.errors import NNFrameError, suggest, warn
 
 CHUNK_ROWS = 8192
 IDX_TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
-READ_ERRORS = (OSError, EOFError, ValueError, zlib.error, zipfile.BadZipFile, tokenize.TokenError)
 MAX_CLASSES = 1_000_000
 FEW_CLASSES = 10  # Integer targets with no more values than this are never suspected to be counts.
 
@@ -93,10 +88,15 @@ def read_array(path: Path, name: str, alone: bool = True) -> np.ndarray:
                 return np.asarray(np.load(path, mmap_mode="r"))
             if magic[:2] == b"PK":
                 return _read_npz(path, name, alone)
-            return _read_idx(gzip.open(file) if magic[:2] == b"\x1f\x8b" else file, path)  # type: ignore[arg-type]
+            from xopen import xopen  # It is slow to import, and only these files need it.
+
+            # xopen would trust a suffix, which stays when a browser unpacks a file.
+            file.raw.name = ""  # type: ignore[attr-defined]
+            with xopen(file, "rb", threads=0) as unpacked:
+                return _read_idx(unpacked, path)
     except NNFrameError:
         raise
-    except (*READ_ERRORS, MemoryError) as error:
+    except Exception as error:  # Each library that unpacks has errors of its own.
         raise NNFrameError(
             f"{path}: the file is truncated or damaged ({error}). Fetch or save it again."
         ) from error

@@ -247,10 +247,10 @@ def test_warnings_open_the_report_whatever_the_filter_and_outlast_a_resume(frame
 def test_a_warning_on_another_thread_of_an_ensemble_is_listed(frame, monkeypatch):
     work = vars(run)["_work"]
 
-    def warning_work(waiting):
+    def warning_work(*args):
         if threading.current_thread() is not threading.main_thread():
             warn("A member was odd.")
-        work(waiting)
+        work(*args)
 
     monkeypatch.setattr(run, "_work", warning_work)
     train("value", ensemble=2, backend=nn.CPU(threads=2)).run("run")

@@ -6,6 +6,7 @@ import time
 from collections import deque
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from contextvars import copy_context
 from typing import Any
 
 import numpy as np
@@ -155,7 +156,8 @@ class Run:
         turn = math.ceil(steps / 4) if self._paced_by_clock else TURN_STEPS
         waiting = deque((member, min(goal, member.epoch_steps)) for member in self.members)
         pool = self._pool = vars(self).get("_pool") or ThreadPoolExecutor(self._at_once)
-        others = [pool.submit(_work, waiting, turn) for _ in range(self._at_once - 1)]
+        contexts = [copy_context() for _ in range(self._at_once - 1)]  # They hold the warnings.
+        others = [pool.submit(context.run, _work, waiting, turn) for context in contexts]
         try:
             _work(waiting, turn)
         finally:
