@@ -14,8 +14,14 @@ from pathlib import Path
 
 import numpy as np
 from harness import Work, cores, print_table, race
+from limits import at_peak
 
 BATCH, STEPS = 128, 10
+# For a row: two products with the inputs, and three with anything else.
+MULTIPLY_ADDS = {
+    "cnn": 2 * 784 * 9 * 32 + 3 * (196 * 9 * 32 * 64 + 3136 * 128 + 128 * 10),
+    "lstm": 28 * (2 * 28 + 3 * 128) * 512 + 3 * 128 * 10,
+}
 EXPERIMENTS = Path(__file__).parents[1] / "experiments"
 
 
@@ -161,11 +167,15 @@ def main() -> None:
     idle = race({key: partial(with_imports_alone, m) for key, (_, m) in LIBRARIES.items()}, 1)
     rows = []
     for name in sys.argv[1:] or ["cnn", "lstm"]:
-        scores = race({key: partial(set_up, name) for key, (set_up, _) in LIBRARIES.items()})
+        works = {key: partial(set_up, name) for key, (set_up, _) in LIBRARIES.items()}
+        scores = race(works | {"limit": partial(at_peak, BATCH * MULTIPLY_ADDS[name])})
+        limit = scores.pop("limit").seconds
         for key, (seconds, megabytes) in scores.items():
             times = f"{seconds * 1e3:.1f}", f"{seconds / scores['nnframe'].seconds:.2f}"
             sizes = f"{megabytes:.0f}", f"{megabytes - idle[key].megabytes:.0f}"
             rows.append([name.upper(), key, *times, *sizes])
+        ratio = limit / scores["nnframe"].seconds
+        rows.append([name.upper(), "limit", f"{limit * 1e3:.1f}", f"{ratio:.2f}", "", ""])
     print_table(["model", "library", "ms per step", "ratio", "peak MB", "less imports"], rows)
 
 

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 import trainers
 from harness import Work, print_table, race
+from limits import at_peak
 from trainers import Task
 
 TASKS = {
@@ -22,6 +23,13 @@ TASKS = {
     "own": Task((32, 4), 32, 1000),
 }
 BLOCKS, DROPOUT = 3, 0.1
+# For a row: two products in a first layer, and three in each other.
+MULTIPLY_ADDS = {
+    "residual": 2 * 64 * 128 + 3 * (BLOCKS * 2 * 128 * 256 + 128 * 10),
+    "towers": 2 * (2 * 32 * 128 + 3 * 128 * 64) + 3 * (128 * 64 + 64 * 10),
+    "own": 2 * 32 * 64 + 3 * (64 * 64 + 64 * 4),
+}
+MULTIPLY_ADDS["siamese"] = MULTIPLY_ADDS["towers"]
 
 
 def with_nnframe(name: str, task: Task) -> Work:
@@ -126,14 +134,15 @@ def main() -> None:
     parser.add_argument("models", nargs="*", default=TASKS)
     parser.add_argument("--rounds", type=int, default=15)
     args = parser.parse_args()
-    names, rows = ["nnframe", "JAX", "PyTorch", "torch.compile"], []
+    names, rows = ["nnframe", "JAX", "PyTorch", "torch.compile", "limit"], []
     for name in args.models:
         task, make = TASKS[name], partial(torch_model, name)
         peers = {"PyTorch": partial(trainers.pytorch, task, make=make)}
         if name != "own":
             peers["torch.compile"] = partial(trainers.pytorch, task, compiled=True, make=make)
             peers["JAX"] = partial(trainers.jax_scan, task, partial(jax_model, name))
-        scores = race({"nnframe": partial(with_nnframe, name, task)} | peers, args.rounds)
+        limit = {"limit": partial(at_peak, task.batch * MULTIPLY_ADDS[name])}
+        scores = race({"nnframe": partial(with_nnframe, name, task)} | peers | limit, args.rounds)
         times = [f"{scores[each].seconds * 1e6:,.0f}" if each in scores else "" for each in names]
         speedup = min(scores[peer].seconds for peer in peers) / scores["nnframe"].seconds
         rows.append([f"{name}, batch {task.batch}", *times, f"{speedup:.2f}"])

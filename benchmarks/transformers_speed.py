@@ -18,6 +18,7 @@ from pathlib import Path
 
 import numpy as np
 from harness import Work, cores, print_table, race
+from limits import at_peak, from_memory
 from transformer_peers import with_jax, with_onnxruntime, with_torch
 from transformer_tasks import NEW_TOKENS, TASKS, Task, weights
 
@@ -55,7 +56,8 @@ def built_model(task: Task, threads: int, bfloat16: bool):
 def with_nnframe(task: Task, threads: int, bfloat16: bool = False) -> Callable:
     from nnframe.generation import CachedReader
     from nnframe.layers.built import Update
-    from nnframe.model.passes import Pass, Tape
+    from nnframe.model.passes import Pass
+    from nnframe.model.replay import Replay
 
     net, (ids, labels) = built_model(task, threads, bfloat16), task.batch()
     run, trainable = Pass(net.root), net.root.trainable()
@@ -66,7 +68,8 @@ def with_nnframe(task: Task, threads: int, bfloat16: bool = False) -> Callable:
         run.backward(dy)
         return cost
 
-    tape, update = Tape(forward_and_backward, run), Update(net.root, trainable)
+    tape = Replay(forward_and_backward, run.context, trainable)
+    update = Update(net.root, trainable)
     dloss = np.full(task.rows, 1 / task.rows, np.float32)
 
     def train_step():
@@ -113,10 +116,23 @@ def contenders(task: Task) -> dict[str, Callable]:
     return found
 
 
+def limit_of(task: Task) -> Work:
+    """A token must read every matrix from memory. Other work is held to the peak of arithmetic."""
+    model, (ids, _) = task.model, task.batch()
+    used = ("weights",) if model.family == "bert" else ("weights", "tokens")
+    size = sum(value.size for name, value in weights(task) if name.endswith(used))
+    if task.kind == "decode":
+        return from_memory(size * (2 if model.family == "llama" else 4))
+    lengths = (ids != 0).sum(axis=1)
+    attended = (lengths**2).sum() * model.depth * model.width * (2 if model.family == "bert" else 1)
+    return at_peak((lengths.sum() * size + attended) * (3 if task.kind == "train" else 1))
+
+
 def speed_rows(task: Task) -> list[list[str]]:
     with tempfile.TemporaryDirectory() as folder:
         files = {name: Path(folder, f"{name}.npy") for name in contenders(task)}
         works = {name: partial(timed, f, task, files[name]) for name, f in contenders(task).items()}
+        works["limit"] = partial(limit_of, task)
         scores = race(works, rounds=7 if task is TASKS["gpt"] else 3)
         ours = np.load(files["nnframe"])
         # Each library draws its own dropout, and in bfloat16 greedy decoding may take another path.
