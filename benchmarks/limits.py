@@ -20,7 +20,7 @@ def at_peak(multiply_adds: float) -> Work:
 
     def work() -> float:
         gflops = float(subprocess.check_output([Path(folder.name, "peak"), str(cores())]))
-        return 2e-9 * multiply_adds / gflops
+        return 2e-9 * float(multiply_adds) / gflops
 
     return work
 

@@ -68,7 +68,7 @@ def with_nnframe(task: Task, threads: int, bfloat16: bool = False) -> Callable:
         run.backward(dy)
         return cost
 
-    tape = Replay(forward_and_backward, run.context, trainable)
+    tape = Replay(forward_and_backward, run, trainable)
     update = Update(net.root, trainable)
     dloss = np.full(task.rows, 1 / task.rows, np.float32)
 
