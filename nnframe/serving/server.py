@@ -1,6 +1,5 @@
 """Listens on a port, and runs uvicorn there in one process or several."""
 
-import asyncio
 import errno
 import gc
 import ipaddress
@@ -89,7 +88,7 @@ class Connection(HttpToolsProtocol):
     It looks now and then, which costs a request nothing.
     """
 
-    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+    def connection_made(self, transport: Any) -> None:
         super().connection_made(transport)
         self._close_if_idle(since=None)
 
