@@ -53,6 +53,7 @@ class LearningRule(Component, abstract=True):
     slots: ClassVar[tuple[str, ...]] = ()
     elementwise: ClassVar[bool] = False  # If so, `step` may get many parameters as one flat array.
     decoupled_decay: ClassVar[bool] = False  # If so, `step` applies `weight_decay` itself.
+    _one_op: ClassVar[bool] = False  # If so, `step` only calls an op, which a tape can replay.
     global_step = 0  # The number of steps taken.
 
     def step(self, *args: Any, **kwargs: Any) -> None:

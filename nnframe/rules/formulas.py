@@ -30,7 +30,7 @@ class SGD(LearningRule, builtin=True):
     momentum: Rate | None = None
     nesterov: bool = False
 
-    elementwise = True
+    elementwise = _one_op = True
 
     def get_slot_names(self) -> list[str]:
         return ["momentum"] if isinstance(self.momentum, np.ndarray) or self.momentum else []
@@ -76,7 +76,7 @@ class Adam(LearningRule, builtin=True):
     epsilon: PositiveFloat = 1e-8
 
     slots = ("m", "v")
-    elementwise = True
+    elementwise = _one_op = True
     _nesterov = False
 
     @property
@@ -137,7 +137,7 @@ class RMSProp(LearningRule, builtin=True):
     epsilon: PositiveFloat = 1e-8
 
     slots = ("mean_square",)
-    elementwise = True
+    elementwise = _one_op = True
 
     def step(self, w: Array, g: Array, rate: float, r: Array) -> None:
         self._ops(rate, w, g, r).rms_prop(w, g, r, rate, self.decay, 1 - self.decay, self.epsilon)
@@ -158,7 +158,7 @@ class AdaGrad(LearningRule, builtin=True):
     epsilon: PositiveFloat = 1e-10
 
     slots = ("sum_of_squares",)
-    elementwise = True
+    elementwise = _one_op = True
 
     def step(self, w: Array, g: Array, rate: float, r: Array) -> None:
         self._ops(rate, w, g, r).rms_prop(w, g, r, rate, 1.0, 1.0, self.epsilon)
@@ -183,7 +183,7 @@ class AdaDelta(LearningRule, builtin=True):
     epsilon: PositiveFloat = 1e-6
 
     slots = ("mean_square", "mean_square_step")
-    elementwise = True
+    elementwise = _one_op = True
 
     def step(self, w: Array, g: Array, rate: float, r: Array, s: Array) -> None:
         self._ops(rate, w, g, r, s).adadelta(w, g, r, s, rate, self.decay, self.epsilon)
@@ -206,7 +206,7 @@ class Lion(LearningRule, builtin=True):
     beta2: Fraction = 0.99
 
     slots = ("m",)
-    elementwise = True
+    elementwise = _one_op = True
     decoupled_decay = True
 
     def step(self, w: Array, g: Array, rate: float, m: Array) -> None:

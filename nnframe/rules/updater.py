@@ -115,7 +115,8 @@ class Updater:
 
     def record(self, ops: NumpyOps) -> bool:
         """`step`, while a tape records. If it is more than ops, the tape calls it as a whole."""
-        if any(p.constraint or isinstance(p.current_grad, SparseRows) for p in self.parameters):
+        plain = not any(p.constraint or isinstance(p.grad, SparseRows) for p in self.parameters)
+        if not (plain and declares(self.rule, "_one_op")):
             return ops.call(self.step)
         self.ops_only = any(p.current_grad is not None for p in self.parameters)
         return self.step()

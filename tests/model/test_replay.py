@@ -178,6 +178,15 @@ def test_clipping_and_decay_step_without_python(replayed, names):
     assert replayed(lambda: training(model()), (Updater, "step")) == 2 * (160 // 12 - 1)
 
 
+def test_a_rule_without_an_op_is_called_from_the_tape(replayed, monkeypatch):
+    class Sign(nn.LearningRule):
+        def step(self, w, g, rate):
+            w -= rate * np.sign(g)
+
+    monkeypatch.setattr(step, "fits_on_tape", lambda member: True)
+    assert replayed(lambda: training(nn.MLP([nn.Dense()], None, Sign()))) == 2 * (160 // 12 - 1)
+
+
 def test_a_constraint_is_called_from_the_tape(replayed):
     def model():
         return nn.MLP([nn.Dense(constraints={"weights": nn.MaxNorm(0.1)})])
