@@ -102,11 +102,11 @@ class Data:
     def inputs(self, rows: np.ndarray) -> np.ndarray:
         return self.x[rows] if self.scale is None else self.x[rows] * np.float32(self.scale)
 
-    def row_number(self, row: int) -> int:
-        """A row's place in its file or array. Test rows that were given apart start from 0."""
+    def numbers_of(self, rows: Any) -> np.ndarray:
+        """Each row's place in its file or array. Test rows that were given apart start from 0."""
         if self.row_numbers is not None:
-            return int(self.row_numbers[row])
-        return row if row < self.splitter.count else row - self.splitter.count
+            return self.row_numbers[rows]
+        return rows - self.splitter.count * (rows >= self.splitter.count)
 
     def for_training(self) -> "Data":
         """The data whose rows `epoch_order` names."""

@@ -94,11 +94,7 @@ class HeldOutFile:
 
     def __init__(self, data: Data, plan: SplitPlan, outputs: int) -> None:
         """`outputs` is the number that the model gives for a row."""
-        numbers = data.row_numbers
-        if numbers is None:
-            counts = data.splitter.count, len(data.y) - data.splitter.count
-            numbers = np.concatenate([np.arange(count) for count in counts])
-        self.data, self.numbers = data, numbers
+        self.data = data
         parts = [fold.held_out for split in ("validation", "test") for fold in plan.scored(split)]
         rows = np.sort(np.concatenate([np.arange(0), *parts]))
         self.width = 3
@@ -107,7 +103,7 @@ class HeldOutFile:
             self.width += outputs if isinstance(part.target, RawOutputs) else part.y[0].size * each
         # Runs that thin out their rows by the file's own numbers still have rows in common.
         self.step = math.ceil(len(rows) * self.width / MAX_CELLS) or 1
-        self.rows = rows[self.numbers[rows] % self.step == 0]
+        self.rows = rows[data.numbers_of(rows) % self.step == 0]
         ids = data.read_ids(self.rows) if data.read_ids else {}
         self.ids = {name: np.array(cells, object) for name, cells in ids.items()}
 
@@ -134,7 +130,7 @@ class HeldOutFile:
     def _columns(
         self, split: str, rows: np.ndarray, weights: np.ndarray, target: Target, outputs: np.ndarray
     ) -> Columns:
-        before = [("row", self.numbers[rows].tolist()), ("split", [split] * len(rows))]
+        before = [("row", self.data.numbers_of(rows).tolist()), ("split", [split] * len(rows))]
         for name, part in self.data.parts().items():
             before += _truth(f"target_{name}" if name else "target", part, rows)
         before += [("weight", weights.tolist())]

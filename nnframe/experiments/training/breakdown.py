@@ -73,7 +73,7 @@ def by_split(by: str, held_out: HeldOut) -> Breakdown | None:
         if by == "time":
             slices.append(Slice(f"{len(slices) + 1}", sizes[i], errors[i], first, last))
         else:
-            label = f"that of row {held_out.data.row_number(first):,}"
+            label = f"that of row {held_out.data.numbers_of(first):,}"
             slices.append(Slice(label, sizes[i], errors[i], first, first))
     return Breakdown(by, held_out, slices, len(kept)) if slices[1:] else None
 

@@ -76,7 +76,7 @@ def worst_rows(held_out: HeldOut, positions: np.ndarray, cells: Cells) -> Html |
     if isinstance(target, Tokens):
         texts = {"Text": list(map(target.tokenizer.decode, y.tolist()))}
     shown = [*columns.values(), *([_text(cell) for cell in own] for own in texts.values())]
-    numbers = [f"{data.row_number(row):,}" for row in rows]
+    numbers = [f"{row:,}" for row in data.numbers_of(rows).tolist()]
     listed = table([["Row", *columns, *texts], *zip(numbers, *shown, strict=True)], numeric)
     remark += " Rows are counted from 0, as in held_out.csv."
     return section(held_out.titled("Worst rows"), listed, note(remark))
