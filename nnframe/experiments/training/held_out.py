@@ -11,6 +11,7 @@ from nnframe.datasets.targets import Classes, Flags, RawOutputs, Values, dotted_
 from nnframe.experiments.training.result import Evaluation
 from nnframe.text import percent, score
 
+MAX_TARGETS = 6  # A report goes into detail for this many.
 Z = 1.959964  # A normal value lies within this many standard deviations in 95% of cases.
 
 

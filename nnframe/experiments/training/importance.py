@@ -8,13 +8,13 @@ import numpy as np
 
 from nnframe.backends.cpu import random_stream
 from nnframe.datasets.targets import Classes, Values, dotted_name
+from nnframe.experiments.training.held_out import MAX_TARGETS
 from nnframe.experiments.training.run import Run
 from nnframe.model.base import Model
 from nnframe.reports import markup
 from nnframe.reports.markup import Html, join, note, section, tag
 from nnframe.text import count, metric_name, number
 
-MAX_TARGETS = 6
 MAX_BARS = 15
 
 # The budget for importances counts passes of a row, and not seconds, so that a run is repeatable.

@@ -25,7 +25,7 @@ from nnframe.datasets.targets import (
 from nnframe.errors import brief, ignore_warnings
 from nnframe.experiments.training.drawing import cost_text, drawing, shape_text
 from nnframe.experiments.training.failures import failures
-from nnframe.experiments.training.held_out import HeldOut, held_out
+from nnframe.experiments.training.held_out import MAX_TARGETS, HeldOut, held_out
 from nnframe.experiments.training.importance import Importance, importance
 from nnframe.experiments.training.result import Result
 from nnframe.experiments.training.run import Run
@@ -41,7 +41,6 @@ from nnframe.text import capital, count, duration, metric_name, number, percent,
 
 SPLIT_COLOURS = {"train": plots.GREY, "validation": plots.COLOURS[0]}
 WORST_FIRST = "failed", "inconclusive", "skipped", "passed"  # These are the verdicts on gradients.
-MAX_TARGETS = 6
 MAX_CURVES = 14
 DATA_FIELDS = {"Table": ("path", "test_path"), "Arrays": ("x", "y")}
 NOT_PLOTTED = "Trials are not plotted. The sweep's page has the curves of the best."
@@ -82,7 +81,7 @@ class RunReport:
             warnings = [*warnings, *shortfalls(self.result)]
         rest = len(scored) - MAX_TARGETS
         del scored[MAX_TARGETS:], validation[MAX_TARGETS:]
-        self.judged = {
+        judged_by = {  # Each target's usual metric, and the one that its verdict speaks of.
             dotted_name(own.name, own.metric): dotted_name(own.name, self._judged_by(own))
             for own in scored
         }
@@ -95,8 +94,8 @@ class RunReport:
             check if failed else None,
             section("How good it is", self._verdicts(scored, rest)),
             markup.warnings(warnings),
-            markup.tiles(self._headlines()),
-            section("Scores", self._scores()),
+            markup.tiles(self._headlines(judged_by)),
+            section("Scores", self._scores(judged_by)),
             failures(scored, validation, self.read_cells, relied_on.columns, not no_plots),
             tag("div.pair", relied_on.html),
             section("Training", note(no_plots) if no_plots else self._curves(), self._epochs()),
@@ -164,7 +163,7 @@ class RunReport:
             )
         return text
 
-    def _headlines(self) -> list[tuple[str, str, str]]:
+    def _headlines(self, judged_by: dict[str, str]) -> list[tuple[str, str, str]]:
         record, facts = self.record, []
         own = [metric.key for metric in self.run.metrics]
         names = headlines(self.run.data.target) or ["cost", *own]
@@ -173,7 +172,7 @@ class RunReport:
             if split == "validation" and self.members > 1:
                 rows = "out of fold"
             linear = record["baselines"].get("linear", {}) if split == self.split else {}
-            for name in (self.judged.get(each, each) for each in names[:MAX_TARGETS]):
+            for name in (judged_by.get(each, each) for each in names[:MAX_TARGETS]):
                 remark = f"linear baseline {number(linear[name])}" if name in linear else rows
                 facts.append(
                     (f"{capital(split)} {metric_name(name)}", number(scores[name]), remark)
@@ -185,7 +184,7 @@ class RunReport:
         facts.append(("Time", duration(record["seconds"]), count(record["threads"], "thread")))
         return facts
 
-    def _scores(self) -> Html | None:
+    def _scores(self, judged_by: dict[str, str]) -> Html | None:
         if not self.metrics:
             return None
         baselines, columns = self.record["baselines"], dict(reversed(self.metrics.items()))
@@ -209,7 +208,7 @@ class RunReport:
             remarks += "The scores are from before the refit: the saved model has seen every row. "
         remarks += " ".join(positive_notes(self.run.data.target))
         head = ["", *map(capital, columns)]
-        marked = names.index(self.judged.get(self.metric, self.metric))
+        marked = names.index(judged_by.get(self.metric, self.metric))
         listed = table([head, *rows], range(1, len(head)), marked)
         return join(listed, note(remarks.strip()))
 
