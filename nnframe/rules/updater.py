@@ -4,7 +4,6 @@ import dis
 import itertools
 import math
 from collections.abc import Sequence
-from functools import cached_property
 from types import CodeType
 from typing import Any, NamedTuple
 
@@ -28,10 +27,7 @@ class RuleState:
         self.stepped: dict[Parameter, None] = {}
         self.last_rate = math.nan
         self.ops = NumpyOps()  # These are the ops of the parameter that is being stepped.
-
-    @cached_property
-    def variables(self) -> dict[Any, np.ndarray]:
-        return {}
+        self.variables: dict[Any, np.ndarray] = {}
 
     def variable(self, key: Any, value: float) -> Any:
         """A number that changes from step to step, in an array that a tape reads each time."""
@@ -69,6 +65,7 @@ class Updater:
         excluded = rule.exclude_from_weight_decay
         self.undecayed = {p for p in parameters if p.name.rpartition(".")[2] in excluded}
         self.ops_only = False  # Whether a tape holds the ops of `step`, and not a call of it.
+        self.rates = np.empty(0)  # These are the rates of the steps that `feeds` last prepared.
         self.dense: list[Parameter] = []
         self.groups: list[ParameterGroup] = []
         self.state: RuleState | None = None  # The groups' slots belong to it.

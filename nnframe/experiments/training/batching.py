@@ -35,7 +35,7 @@ class Batcher:
         if self.prefetch:
             ops.call(self.prefetch, index)
         if not self.plain:
-            ops.call(lambda: x.__setitem__(..., data.inputs(index)))
+            ops.call(lambda: ops.convert(data.inputs(index), x))
         elif data.scale:
             ops.gather_scaled(data.x, index, data.scale, x)
         else:
@@ -43,7 +43,7 @@ class Batcher:
         if targets.size and targets.flags.c_contiguous:
             ops.gather(targets, index, y)
         elif targets.size:
-            ops.call(lambda: y.__setitem__(..., targets[index]))
+            ops.call(lambda: ops.convert(targets[index], y))
         return [x, y, dloss]
 
     def feeds(self, batches: np.ndarray) -> list[Feed]:

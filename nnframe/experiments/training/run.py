@@ -29,8 +29,9 @@ from nnframe.rules.base import schedules_of
 TRAIN_SAMPLE = 1000  # This many training rows are scored after each epoch, for the history.
 TRAIN_TOKENS = 8192  # Of a text, as many rows are scored as hold this many.
 SYNC_STEPS = 32  # An ensemble's members take at most this many steps before the threads meet again.
-SYNC_SECONDS = 0.1  # They meet after about this long if nobody can tell, so that Ctrl-C is prompt.
-TURN_STEPS = 2  # A thread moves on after this many, so that five members keep two cores busy.
+SYNC_SECONDS = 0.1  # Slow members meet after about this long, so that Ctrl-C is prompt.
+TURNS = 4  # When the clock sets the steps between meetings, a member takes them in this many turns.
+TURN_STEPS = 2  # Otherwise a turn has this many steps. Short turns keep every core busy.
 
 
 @dataclasses.dataclass
@@ -107,7 +108,7 @@ class Run:
     def loop(self, callbacks: list[Any], on_step: list[Any]) -> None:
         """Runs the epochs that are left. `on_step` are the hooks to call after each step."""
         advance = self._step_alone if len(self.members) == 1 else self._step_members
-        # A user's code or another rank could tell when an ensemble's members meet.
+        # With a user's code or other ranks, the results may depend on when the members meet.
         first = self.members[0]
         observed = first.watched or first.ranks.size > 1 or first.transforms
         self._paced_by_clock = not observed and self_contained(self.model)
@@ -153,7 +154,7 @@ class Run:
 
         start, steps = time.perf_counter(), self._sync_steps
         goal = self._longest.steps_taken + steps
-        turn = math.ceil(steps / 4) if self._paced_by_clock else TURN_STEPS
+        turn = math.ceil(steps / TURNS) if self._paced_by_clock else TURN_STEPS
         waiting = deque((member, min(goal, member.epoch_steps)) for member in self.members)
         pool = self._pool = vars(self).get("_pool") or ThreadPoolExecutor(self._at_once)
         contexts = [copy_context() for _ in range(self._at_once - 1)]  # They hold the warnings.

@@ -48,7 +48,7 @@ class RunWriter:
         """`warned` grows with each warning. A trial's report links to `sweep_page`."""
         self.directory, self.resume, self.started = directory, resume, time.monotonic()
         self.warned, self.sweep_page = warned, sweep_page
-        self.on_resuming = 0  # So many warnings came before a resumed run went on.
+        self.resume_warnings = 0  # It counts those that a resume gave before training went on.
         self.checkpoint: Checkpoint | None = None  # A resumed run starts from it.
         self.record: dict[str, Any] = {}  # This is the content of result.json.
         self.earlier: dict[str, Any] = {}  # This was its content before a resume.
@@ -130,8 +130,8 @@ class RunWriter:
         data = self.run.data
         more = {key: self.record[key] for key in ("hashes", "kernels", "gradient_check")}
         if not self.begun:
-            self.on_resuming = len(self.warned)
-        more["warnings"] = self._warnings(self.on_resuming)
+            self.resume_warnings = len(self.warned)
+        more["warnings"] = self._warnings(self.resume_warnings)
         more["plan_version"] = data.splitter.version
         if kinds := self.checkpoint and self.checkpoint.content.get("kept_kinds"):
             more["kept_kinds"] = kinds
